@@ -5,7 +5,9 @@ AM_CPPFLAGS = -I$(srcdir) $(UCX_CPPFLAGS) $(CUDA_CPPFLAGS)
 AM_CFLAGS   = $(BASE_CFLAGS) -fvisibility=hidden
 
 noinst_LTLIBRARIES = libcis.la
-libcis_la_SOURCES  =
+libcis_la_SOURCES  = \
+	abi/abi.h abi/adapter.h abi/layout.h \
+	abi/component.c abi/iface.c abi/md.c abi/version.c
 
 # UCX opens only names that end in .so.0 and have a single underscore. It has
 # no way to unregister a component, so the module must never be unloaded.
