@@ -5,6 +5,7 @@ dnl   BASE_CFLAGS, BASE_CXXFLAGS  what a Makefile.am normally uses
 dnl   WARN_CFLAGS, WARN_CXXFLAGS  the same without sanitizers and coverage, for
 dnl                               code that is loaded into foreign programs
 dnl   SANITIZE                    the argument of --enable-sanitize, or empty
+dnl   BUILD_FUZZERS               a conditional
 AC_DEFUN([CIS_BUILD_FLAGS], [
 AC_ARG_ENABLE([werror],
     [AS_HELP_STRING([--enable-werror], [treat compiler warnings as errors])])
@@ -13,6 +14,9 @@ AC_ARG_ENABLE([sanitize],
         [build with -fsanitize=LIST, such as address,undefined or thread])])
 AC_ARG_ENABLE([coverage],
     [AS_HELP_STRING([--enable-coverage], [count executed lines for gcov])])
+AC_ARG_ENABLE([fuzzers],
+    [AS_HELP_STRING([--enable-fuzzers],
+        [build the libFuzzer targets; needs CC=clang])])
 
 CPPFLAGS="-D_GNU_SOURCE $CPPFLAGS"
 
@@ -32,6 +36,9 @@ AS_IF([test -n "$SANITIZE"],
     [cis_instrument="-fsanitize=$SANITIZE -fno-sanitize-recover=all -fno-omit-frame-pointer"])
 AS_IF([test "x$enable_coverage" = xyes],
     [cis_instrument="$cis_instrument --coverage -fprofile-update=atomic"])
+AS_IF([test "x$enable_fuzzers" = xyes],
+    [cis_instrument="$cis_instrument -fsanitize=fuzzer-no-link"])
+AM_CONDITIONAL([BUILD_FUZZERS], [test "x$enable_fuzzers" = xyes])
 
 AC_SUBST([SANITIZE])
 AC_SUBST([WARN_CFLAGS])
