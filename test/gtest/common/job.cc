@@ -15,6 +15,7 @@
 #include <dlfcn.h>
 #include <filesystem>
 #include <sys/wait.h>
+#include <uct/api/version.h>
 
 namespace cis_test
 {
@@ -116,6 +117,11 @@ Job::Job() : m_index(jobs_in_test++)
     env("UCX_NET_DEVICES", "lo");
     env("CUDASIM_WORLD", m_dir + "/world");
     env("CUDASIM_CALLER", is_stock() ? "libuct_cuda.so" : "libuct_cudaipcsafe");
+    /* Otherwise UCM spins for 50 ms at each hook, 0.4 s before main(). */
+    if (UCT_VERNO_MINOR >= 22) {
+        env("UCX_MEM_BISTRO_GRACE_DURATION", "0");
+    }
+
     if (is_stock()) {
         setting("ENABLE_GET_ZCOPY", "on");
         env("UCX_WARN_UNUSED_ENV_VARS", "n");
