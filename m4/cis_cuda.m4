@@ -28,6 +28,12 @@ AS_CASE([$CUDA_INCLUDEDIR],
     [/usr/include], [CUDA_CPPFLAGS=],
     [CUDA_CPPFLAGS="-isystem $CUDA_INCLUDEDIR"])
 
+AC_MSG_CHECKING([the version of the CUDA headers])
+cis_version=$(sed -n 's/^.define  *CUDA_VERSION  *//p' "$CUDA_INCLUDEDIR/cuda.h")
+AC_MSG_RESULT([$cis_version])
+AS_IF([test "${cis_version:-0}" -lt 12080],
+    [AC_MSG_ERROR([the CUDA headers in $CUDA_INCLUDEDIR are older than 12.8: pass --with-cuda=DIR for newer ones. The driver that runs the module may be older.])])
+
 AC_SUBST([CUDA_CPPFLAGS])
 AC_SUBST([CUDA_INCLUDEDIR])
 ])

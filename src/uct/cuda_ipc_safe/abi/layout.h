@@ -355,6 +355,10 @@ extern void uct_base_iface_query(uct_base_iface_t *iface,
 extern ucs_status_t uct_base_iface_estimate_perf(uct_iface_h iface,
                                                  uct_perf_attr_t *attr);
 
+/* Runs the error handler that the iface was opened with, if any. */
+extern ucs_status_t uct_iface_handle_ep_err(uct_iface_h iface, uct_ep_h ep,
+                                            ucs_status_t status);
+
 #if CIS_UCX_HAS_IFACE_QUERY_V2
 extern ucs_status_t uct_iface_base_query_v2(uct_iface_h iface, void *attr);
 #endif
