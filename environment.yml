@@ -8,6 +8,7 @@ dependencies:
   - openmpi=5.0
   - cuda-version=12.9
   - cuda-cudart-dev
+  - cuda-driver-dev
   - cuda-nvml-dev
   - autoconf
   - automake

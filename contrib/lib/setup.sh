@@ -78,7 +78,7 @@ configure_build() {
         CC=gcc CXX=g++ CXXFLAGS="-O0 -g1" "$@")
     local stamp=$CIS_BUILD_DIR/options
 
-    if [[ ! -x $CIS_SOURCE_DIR/configure ]]; then
+    if [[ ! -x $CIS_SOURCE_DIR/configure || ! -f $CIS_SOURCE_DIR/build-aux/depcomp ]]; then
         quietly "$CIS_WORK_DIR/autogen.log" "$CIS_SOURCE_DIR/autogen.sh"
     fi
     if [[ ! -f $stamp || $(<"$stamp") != "${options[*]}" ]]; then
