@@ -32,3 +32,4 @@ dependencies:
   - ruff=0.16  # ci
   - mypy=1.20  # ci
   - gcovr  # ci
+  - valgrind  # ci

@@ -15,6 +15,16 @@
 
 BEGIN_C_DECLS
 
+/* The flags that each series expects of a domain that maps device memory. */
+#if CIS_UCX_SINCE(21)
+#define CIS_ABI_MD_FLAGS_DEVICE_IPC                                            \
+    (UCT_MD_FLAG_MEMTYPE_COPY | UCT_MD_FLAG_RKEY_PTR)
+#elif CIS_UCX_SINCE(19)
+#define CIS_ABI_MD_FLAGS_DEVICE_IPC UCT_MD_FLAG_MEMTYPE_COPY
+#else
+#define CIS_ABI_MD_FLAGS_DEVICE_IPC 0
+#endif
+
 /* Zeroed before the callback runs. */
 typedef struct {
     uint64_t flags; /* UCT_MD_FLAG_* */
@@ -71,9 +81,10 @@ typedef struct {
     /* Access must have ended on return, if invalidate is set: the adapter then
      * runs the caller's completion. memh is never NULL. */
     ucs_status_t (*mem_dereg)(uct_md_h md, uct_mem_h memh, bool invalidate);
-    /* The address is NULL and the length SIZE_MAX from uct_md_mkey_pack. */
+    /* The address is NULL and the length SIZE_MAX from uct_md_mkey_pack.
+     * peer_errors: the key may be invalidated, as in UCP's peer error mode. */
     ucs_status_t (*mkey_pack)(uct_md_h md, uct_mem_h memh, void *address,
-                              size_t length, void *packed);
+                              size_t length, bool peer_errors, void *packed);
 
     /* local_device is a hint, or UCS_SYS_DEVICE_ID_UNKNOWN. */
     ucs_status_t (*rkey_unpack)(const void *packed,

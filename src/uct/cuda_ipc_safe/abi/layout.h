@@ -30,7 +30,10 @@ typedef ucs_status_t (*cis_abi_unused_slot_t)(void);
 /* Memory domains */
 
 enum {
-    UCT_MD_FLAG_INVALIDATE_RMA = UCS_BIT(11)
+    UCT_MD_FLAG_INVALIDATE_RMA = UCS_BIT(11),
+#if CIS_UCX_SINCE(19)
+    UCT_MD_FLAG_MEMTYPE_COPY = UCS_BIT(13)
+#endif
 };
 
 typedef struct {

@@ -64,13 +64,17 @@ static ucs_status_t mkey_pack(uct_md_h md, uct_mem_h memh, void *address,
                               const uct_md_mkey_pack_params_t *params,
                               void *packed)
 {
+    unsigned flags =
+        CIS_ABI_PARAM(params, UCT_MD_MKEY_PACK_FIELD_FLAGS, flags, 0);
+
     /* An exported key has another size, which we advertise as zero. */
-    if (CIS_ABI_PARAM(params, UCT_MD_MKEY_PACK_FIELD_FLAGS, flags, 0) &
-        UCT_MD_MKEY_PACK_FLAG_EXPORT) {
+    if (flags & UCT_MD_MKEY_PACK_FLAG_EXPORT) {
         return UCS_ERR_UNSUPPORTED;
     }
 
-    return cis_abi_transport->mkey_pack(md, memh, address, length, packed);
+    return cis_abi_transport->mkey_pack(
+        md, memh, address, length, flags & UCT_MD_MKEY_PACK_FLAG_INVALIDATE_RMA,
+        packed);
 }
 
 static uct_md_ops_t md_ops = {

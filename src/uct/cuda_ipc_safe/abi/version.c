@@ -6,6 +6,7 @@
 #include <ucs/debug/log_def.h>
 
 #include <dlfcn.h>
+#include <glob.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
@@ -17,28 +18,46 @@ typedef struct {
 } cis_version_t;
 
 /* Only libucp knows the version, and the program may not use it, or may have
- * loaded it privately. So ask the one that lies beside the loaded libuct. */
-static bool read_loaded_version(cis_version_t *version)
+ * loaded it privately. So open the one that lies beside the loaded libuct. */
+static void *open_libucp(void)
 {
-    void (*get_version)(unsigned *, unsigned *, unsigned *);
+    /* It stays loaded: its constructors link it into lists that libucs owns. */
+    const int mode = RTLD_LAZY | RTLD_LOCAL | RTLD_NODELETE;
     char path[PATH_MAX];
     const char *slash;
+    glob_t renamed;
     Dl_info libuct;
     void *libucp;
     int length;
 
     if (!dladdr((void *)uct_component_register, &libuct)) {
-        return false;
+        return NULL;
     }
 
     slash  = strrchr(libuct.dli_fname, '/');
     length = (slash == NULL) ? 0 : (int)(slash - libuct.dli_fname) + 1;
     snprintf(path, sizeof(path), "%.*slibucp.so.0", length, libuct.dli_fname);
+    libucp = dlopen(path, mode);
+    if (libucp != NULL) {
+        return libucp;
+    }
 
-    /* It stays loaded: its constructors link it into lists that libucs owns. */
-    libucp = dlopen(path, RTLD_LAZY | RTLD_LOCAL | RTLD_NODELETE);
+    /* A Python wheel that bundles UCX adds a hash to each library's name. */
+    snprintf(path, sizeof(path), "%.*slibucp-*.so*", length, libuct.dli_fname);
+    if (glob(path, 0, NULL, &renamed) == 0 && renamed.gl_pathc == 1) {
+        libucp = dlopen(renamed.gl_pathv[0], mode);
+    }
+
+    globfree(&renamed);
+    return libucp;
+}
+
+static bool read_loaded_version(cis_version_t *version)
+{
+    void (*get_version)(unsigned *, unsigned *, unsigned *);
+    void *libucp = open_libucp();
+
     if (libucp == NULL) {
-        ucs_debug("cannot read the UCX version: %s", dlerror());
         return false;
     }
 
