@@ -1,0 +1,24 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * What the driver and its NVML must agree on about a node. */
+
+#ifndef CUDASIM_IDENTITY_H
+#define CUDASIM_IDENTITY_H
+
+#include <stdbool.h>
+
+#define SIM_MAX_DEVICES    16
+#define SIM_FIRST_PCI_BUS  0xd0
+#define SIM_UUID_TEXT_SIZE 41
+
+typedef struct {
+    unsigned device_count, nvlinks, cluster, clique;
+    char uuids[SIM_MAX_DEVICES][SIM_UUID_TEXT_SIZE]; /* "GPU-..." */
+} sim_identity_t;
+
+/* Exported by the driver as "cudasim_nvml_enter". Counts the NVML call `name`
+ * and describes the node. Returns false if the call is to fail. Takes the
+ * driver's lock itself. */
+typedef bool sim_nvml_enter_t(const char *name, const void *return_address,
+                              sim_identity_t *identity);
+
+#endif
