@@ -18,4 +18,16 @@
 #define CIS_BUILT_MODULE_DIR  "../uct/cuda_ipc_safe/.libs"
 #define CIS_BUILT_PRELOAD_DIR ".libs"
 
+/* Absolute paths. */
+typedef struct {
+    char *plugin_dir;
+    char *module;
+    char *preload;
+    char *probe;
+} cis_layout_t;
+
+/* The parts that belong to the running command; ends it if the module is
+ * missing. The result lives until exit. */
+const cis_layout_t *cis_layout(void);
+
 #endif

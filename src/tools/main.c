@@ -1,0 +1,176 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * ucx-cuda-safe: the command line. It links with neither UCX nor CUDA, so it
+ * starts on any node. */
+#include "config.h"
+
+#include "doctor.h"
+#include "settings.h"
+#include "table.h"
+#include "util.h"
+
+#include <uct/api/version.h>
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define SEE_HELP "; see ucx-cuda-safe --help"
+
+static const char help[] =
+    "Usage: ucx-cuda-safe run [--keep-stock] [--] COMMAND [ARGUMENT...]\n"
+    "       ucx-cuda-safe env [--keep-stock]\n"
+    "       ucx-cuda-safe doctor [--json] [--verbose] [--timeout=SECONDS]\n"
+    "\n"
+    "Makes UCX, Open MPI and MPICH use the cuda_safe transport for CUDA IPC.\n"
+    "\n"
+    "  run     run COMMAND with the settings; around or under mpirun or srun\n"
+    "  env     print them, for: eval \"$(ucx-cuda-safe env)\"\n"
+    "  doctor  check this node, with a real transfer of each kind of memory;\n"
+    "          exit with 1 if cuda_safe would not be used\n"
+    "\n"
+    "  --keep-stock       leave stock cuda_ipc enabled beside cuda_safe\n"
+    "  --json             print the findings as JSON\n"
+    "  --verbose          also show what UCX printed, on stderr\n"
+    "  --timeout=SECONDS  give up on UCX or the driver after this long (120)\n"
+    "  --help, --version\n"
+    "\n"
+    "With UCX_CUDA_IPC_SAFE_REPORT=y each process says what cuda_safe did.\n";
+
+typedef struct {
+    bool keep_stock;
+    bool json;
+    bool verbose;
+    unsigned timeout;
+    char **operands;
+} options_t;
+
+static _Noreturn void finish(int status)
+{
+    if (fflush(stdout) != 0 || ferror(stdout)) {
+        cis_die(CIS_EXIT_BROKEN, "cannot write: %s", strerror(errno));
+    }
+    exit(status);
+}
+
+static void answer_common_option(const char *word)
+{
+    if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0) {
+        fputs(help, stdout);
+        finish(EXIT_SUCCESS);
+    }
+    if (strcmp(word, "--version") == 0) {
+        printf("ucx-cuda-safe %s (for UCX %d.%d)\n", PACKAGE_VERSION,
+               UCT_VERNO_MAJOR, UCT_VERNO_MINOR);
+        finish(EXIT_SUCCESS);
+    }
+}
+
+static unsigned parse_timeout(const char *text)
+{
+    char *end;
+    long seconds = strtol(text, &end, 10);
+
+    if (*end != '\0' || seconds < 1 || seconds > 86400) {
+        cis_die(CIS_EXIT_USAGE, "--timeout takes 1 to 86400 seconds, not '%s'",
+                text);
+    }
+    return (unsigned)seconds;
+}
+
+/* Options end at the first other word, so that COMMAND keeps its own. */
+static options_t parse_options(const char *verb, char **words)
+{
+    static const char timeout[] = "--timeout=";
+    const bool doctor           = strcmp(verb, "doctor") == 0;
+    options_t options           = {.timeout = 120};
+
+    while (*words != NULL && **words == '-') {
+        const char *word = *words++;
+
+        answer_common_option(word);
+        if (strcmp(word, "--") == 0) {
+            break;
+        }
+
+        if (!doctor && strcmp(word, "--keep-stock") == 0) {
+            options.keep_stock = true;
+        } else if (doctor && strcmp(word, "--json") == 0) {
+            options.json = true;
+        } else if (doctor && strcmp(word, "--verbose") == 0) {
+            options.verbose = true;
+        } else if (doctor && strncmp(word, timeout, strlen(timeout)) == 0) {
+            options.timeout = parse_timeout(word + strlen(timeout));
+        } else {
+            cis_die(CIS_EXIT_USAGE, "%s has no option '%s'" SEE_HELP, verb,
+                    word);
+        }
+    }
+
+    if (strcmp(verb, "run") != 0 && *words != NULL) {
+        cis_die(CIS_EXIT_USAGE, "%s takes no argument '%s'" SEE_HELP, verb,
+                *words);
+    }
+    options.operands = words;
+    return options;
+}
+
+/* The command replaces this process, so its exit status, its signals and the
+ * descriptors from a launcher need no passing on. */
+static int run(const options_t *options)
+{
+    const char *command = options->operands[0];
+
+    if (command == NULL) {
+        cis_die(CIS_EXIT_USAGE, "run needs a command" SEE_HELP);
+    }
+
+    cis_settings_apply(options->keep_stock, command);
+    execvp(command, options->operands);
+    cis_die((errno == ENOENT) ? CIS_EXIT_NOT_FOUND : CIS_EXIT_NOT_EXECUTABLE,
+            "cannot run '%s': %s", command, strerror(errno));
+}
+
+static int env(const options_t *options)
+{
+    cis_settings_apply(options->keep_stock, NULL);
+    cis_settings_print();
+    return EXIT_SUCCESS;
+}
+
+static int doctor(const options_t *options)
+{
+    cis_settings_apply(false, NULL);
+    cis_doctor_examine(options->timeout, options->verbose);
+    if (options->json) {
+        cis_table_print_json();
+    } else {
+        cis_table_print_text();
+    }
+    return cis_table_failed() ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+int main(int argc, char **argv)
+{
+    static const struct {
+        const char *name;
+        int (*function)(const options_t *options);
+    } verbs[] = {{"run", run}, {"env", env}, {"doctor", doctor}};
+
+    if (argc < 2) {
+        fputs(help, stderr);
+        return CIS_EXIT_USAGE;
+    }
+
+    answer_common_option(argv[1]);
+    for (size_t i = 0; i < CIS_COUNT(verbs); ++i) {
+        if (strcmp(argv[1], verbs[i].name) == 0) {
+            options_t options = parse_options(argv[1], argv + 2);
+
+            finish(verbs[i].function(&options));
+        }
+    }
+
+    cis_die(CIS_EXIT_USAGE, "'%s' is not run, env or doctor" SEE_HELP, argv[1]);
+}

@@ -1,0 +1,217 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Sends a buffer of each kind to a second process and gets another back, then
+ * judges the bytes and, from the module's counters, the route. */
+#include "gpu.h"
+#include "pair.h"
+#include "probe.h"
+
+#include <ucs/datastruct/string_buffer.h>
+#include <ucs/vfs/base/vfs_obj.h>
+
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char *const checks[CIS_KIND_LAST] = {CIS_TRANSFER_CHECKS};
+
+/* What one side saw. */
+typedef struct {
+    int gpu;
+    CUresult driver;
+    ucs_status_t ucx;
+    bool wrong_bytes;
+    uint64_t carried; /* Bytes that cuda_safe moved */
+    char message[CIS_PROBE_TEXT_MAX];
+} outcome_t;
+
+static uint64_t read_counter(const char *path)
+{
+    ucs_string_buffer_t text;
+    uint64_t value = 0;
+
+    ucs_string_buffer_init(&text);
+    if (ucs_vfs_path_read_file(path, &text) == UCS_OK) {
+        value = strtoull(ucs_string_buffer_cstr(&text), NULL, 10);
+    }
+    ucs_string_buffer_cleanup(&text);
+    return value;
+}
+
+static uint64_t bytes_carried(void)
+{
+    return read_counter("/uct/cuda_ipc_safe/put_bytes") +
+           read_counter("/uct/cuda_ipc_safe/get_bytes");
+}
+
+/* No two words of a run are equal, so misplaced or stale data shows. */
+static uint32_t word_of(unsigned message, size_t index)
+{
+    return (uint32_t)((message << 24) + index + 1) * 2654435761U;
+}
+
+static void move_message(cis_pair_t *pair, const cis_buffer_t *buffer,
+                         unsigned message, bool send, outcome_t *outcome)
+{
+    static uint32_t words[CIS_BUFFER_SIZE / sizeof(uint32_t)];
+    ucs_status_t status;
+    CUresult result;
+
+    for (size_t i = 0; i < CIS_COUNT(words); ++i) {
+        words[i] = send ? word_of(message, i) : 0;
+    }
+    result = cis_gpu.MemcpyHtoD(buffer->address, words, sizeof(words));
+    if (result == CUDA_SUCCESS) {
+        result = cis_gpu.CtxSynchronize();
+    }
+
+    status = cis_pair_move(pair, send, (void *)buffer->address, sizeof(words));
+    if (status != UCS_OK) {
+        /* UCP does not tell the other side, which would wait for ever. */
+        cis_complain("cannot %s: %s", send ? "send" : "receive",
+                     ucs_status_string(status));
+        _Exit(EXIT_FAILURE);
+    }
+
+    if (result == CUDA_SUCCESS) {
+        result = cis_gpu.MemcpyDtoH(words, buffer->address, sizeof(words));
+    }
+    for (size_t i = 0; i < CIS_COUNT(words); ++i) {
+        outcome->wrong_bytes |= words[i] != word_of(message, i);
+    }
+    if (result != CUDA_SUCCESS) {
+        outcome->driver = result;
+    }
+}
+
+/* Exchanges outcomes, and folds them into one that is the same on both sides,
+ * but for `gpu`, which is the other side's. */
+static outcome_t agree(cis_pair_t *pair, outcome_t *mine)
+{
+    outcome_t both;
+
+    cis_probe_take_message(mine->message);
+    cis_pair_swap(pair, mine, &both, sizeof(both));
+
+    both.driver = (mine->driver != CUDA_SUCCESS) ? mine->driver : both.driver;
+    both.ucx    = (mine->ucx != UCS_OK) ? mine->ucx : both.ucx;
+    both.wrong_bytes |= mine->wrong_bytes;
+    both.carried += mine->carried;
+    if (*mine->message != '\0') {
+        memcpy(both.message, mine->message, sizeof(both.message));
+    }
+    return both;
+}
+
+static void judge(cis_kind_t kind, const outcome_t *outcome)
+{
+    const char *check = checks[kind];
+    const char *fix   = (*outcome->message != '\0') ? outcome->message : NULL;
+    const size_t mebibytes = CIS_BUFFER_SIZE >> 20;
+
+    if (outcome->driver == CUDA_ERROR_NOT_SUPPORTED && kind != CIS_KIND_PLAIN) {
+        cis_probe_row(check, CIS_SKIP, "", "this GPU has no such memory");
+    } else if (outcome->driver != CUDA_SUCCESS) {
+        cis_probe_row(check, CIS_FAIL,
+                      "see in nvidia-smi whether a GPU is full or taken",
+                      "the driver answers %s", cis_gpu_error(outcome->driver));
+    } else if (outcome->ucx != UCS_OK) {
+        cis_probe_row(check, CIS_FAIL,
+                      "UCX_TLS needs a transport for messages too, such as sm, "
+                      "and every UCX_ setting must be valid",
+                      "UCP cannot connect: %s",
+                      fix ? fix : ucs_status_string(outcome->ucx));
+    } else if (outcome->wrong_bytes) {
+        cis_probe_row(check, CIS_FAIL,
+                      "do not use this kind of memory here; report it, with "
+                      "the output of --verbose",
+                      "wrong bytes arrived");
+    } else if (outcome->carried == 2 * CIS_BUFFER_SIZE) {
+        cis_probe_row(check, CIS_OK, "",
+                      "%zu MiB each way over cuda_safe, GPU 0 and GPU %d",
+                      mebibytes, outcome->gpu);
+    } else if (kind == CIS_KIND_MANAGED) {
+        cis_probe_row(check, CIS_OK, "",
+                      "%zu MiB each way, staged: CUDA has no IPC for it",
+                      mebibytes);
+    } else {
+        cis_probe_row(check, CIS_FAIL,
+                      fix ? fix
+                          : "unset UCX_SHM_DEVICES and UCX_RNDV_*; "
+                            "UCX_PROTO_INFO=y with --verbose shows the route",
+                      "the bytes arrived, but not over cuda_safe");
+    }
+}
+
+static outcome_t try_kind(cis_pair_t *pair, cis_kind_t kind, int gpu)
+{
+    const bool first = pair->peer != 0;
+    uint64_t before  = bytes_carried();
+    cis_buffer_t buffer;
+    outcome_t mine = {.gpu = gpu, .driver = cis_buffer_alloc(kind, &buffer)};
+    outcome_t both = agree(pair, &mine);
+
+    if (both.driver == CUDA_SUCCESS) {
+        move_message(pair, &buffer, 2 * kind, first, &mine);
+        move_message(pair, &buffer, (2 * kind) + 1, !first, &mine);
+        mine.carried = bytes_carried() - before;
+        both         = agree(pair, &mine);
+    }
+
+    cis_buffer_free(&buffer);
+    return both;
+}
+
+static void take_part(cis_pair_t *pair)
+{
+    const bool first  = pair->peer != 0;
+    const char *error = cis_gpu_load();
+    outcome_t mine    = {0}, ready;
+    int count         = 0;
+
+    if (error != NULL) {
+        cis_die(EXIT_FAILURE, "%s", error);
+    }
+
+    cis_gpu.Init(0);
+    cis_gpu.DeviceGetCount(&count);
+    mine.gpu    = !first && count > 1;
+    mine.driver = cis_gpu_enter(mine.gpu);
+    mine.ucx    = cis_pair_connect(pair);
+    ready       = agree(pair, &mine);
+
+    for (cis_kind_t kind = 0; kind < CIS_KIND_LAST; ++kind) {
+        if (ready.driver == CUDA_SUCCESS && ready.ucx == UCS_OK) {
+            outcome_t outcome = try_kind(pair, kind, mine.gpu);
+
+            if (first) {
+                judge(kind, &outcome);
+            }
+        } else if (first && kind == CIS_KIND_PLAIN) {
+            judge(kind, &ready);
+        } else if (first) {
+            cis_probe_row(checks[kind], CIS_SKIP, "", "not tried");
+        }
+    }
+
+    cis_pair_close(pair);
+    if (mine.driver == CUDA_SUCCESS) {
+        cis_gpu_leave();
+    }
+}
+
+void cis_probe_transfer(void)
+{
+    cis_pair_t pair;
+
+    cis_pair_start(&pair);
+    take_part(&pair);
+}
+
+void cis_probe_peer(void)
+{
+    cis_pair_t pair;
+
+    cis_pair_join(&pair);
+    take_part(&pair);
+}

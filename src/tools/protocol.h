@@ -1,0 +1,26 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * What the command asks of the probe, and how the probe answers.
+ *
+ * The probe takes one argument and answers on a descriptor of its own, because
+ * UCX logs to stdout:
+ *
+ *   UCX_<NAME>  that setting, from the environment or any ucx.conf
+ *   system      rows for CIS_SYSTEM_CHECKS, in order
+ *   transfer    rows for CIS_TRANSFER_CHECKS, in order
+ *
+ * A row is a line of four fields between tabs: check, status, detail and fix.
+ */
+#ifndef CIS_TOOLS_PROTOCOL_H
+#define CIS_TOOLS_PROTOCOL_H
+
+#define CIS_PROBE_FD 3
+
+#define CIS_SYSTEM_CHECKS   "ucx", "driver", "gpus", "module", "hooks"
+#define CIS_TRANSFER_CHECKS "plain", "vmm", "pool", "managed"
+
+#define CIS_OK   "ok"
+#define CIS_WARN "warn" /* IPC works, with a loss */
+#define CIS_FAIL "FAIL" /* IPC would not be used */
+#define CIS_SKIP "skip"
+
+#endif
