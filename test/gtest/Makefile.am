@@ -41,3 +41,10 @@ libfixture_a_SOURCES = \
 noinst_PROGRAMS = test_cuda_safe
 test_cuda_safe_SOURCES = common/test_fixture.cc
 EXTRA_DIST =
+
+# The tests for other UCX series alone, which are much quicker to build.
+EXTRA_PROGRAMS = test_compat
+test_compat_SOURCES =
+CLEANFILES = $(EXTRA_PROGRAMS)
+
+include $(srcdir)/transport/Makefile.inc

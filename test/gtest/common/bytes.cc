@@ -49,8 +49,11 @@ testing::AssertionResult same_bytes(const Bytes &expected, const Bytes &actual)
                << actual.size() << " bytes instead of " << expected.size();
     }
 
-    for (size_t i = 0; i < actual.size(); ++i) {
-        if (actual[i] != expected[i]) {
+    /* Plain pointers, because tests are built without optimisation. */
+    const char *left  = expected.data();
+    const char *right = actual.data();
+    for (size_t i = 0, size = actual.size(); i < size; ++i) {
+        if (left[i] != right[i]) {
             first = (wrong++ == 0) ? i : first;
             last  = i;
         }

@@ -80,6 +80,26 @@ bool has_kind(const std::vector<Record> &records, Record::Kind kind)
                        [&](const Record &one) { return one.kind == kind; });
 }
 
+bool is_verbose()
+{
+    return getenv("CIS_TEST_VERBOSE") != nullptr;
+}
+
+void show_output(int rank, const std::string &output)
+{
+    constexpr size_t at_each_end         = 50;
+    const std::vector<std::string> lines = split(output);
+
+    for (size_t i = 0; i < lines.size(); ++i) {
+        if (is_verbose() || (i < at_each_end) ||
+            (lines.size() - i <= at_each_end)) {
+            printf("[ rank %-3d ] %s\n", rank, lines[i].c_str());
+        } else if (i == at_each_end) {
+            printf("[ rank %-3d ] ... CIS_TEST_VERBOSE=1 shows all\n", rank);
+        }
+    }
+}
+
 void report_skip(const std::string &reason)
 {
     GTEST_SKIP() << reason;
@@ -116,9 +136,11 @@ Job::Job() : m_index(jobs_in_test++)
         std::string("self,posix,sysv,cuda_copy,") + transport_name());
     env("UCX_NET_DEVICES", "lo");
     env("CUDASIM_WORLD", m_dir + "/world");
+    unset_env(
+        "CUDASIM_MISUSE_LOG"); /* the job judges misuse, not contrib/sim */
     env("CUDASIM_CALLER", is_stock() ? "libuct_cuda.so" : "libuct_cudaipcsafe");
     /* Otherwise UCM spins for 50 ms at each hook, 0.4 s before main(). */
-    if (UCT_VERNO_MINOR >= 22) {
+    if (UCT_VERNO_MINOR >= 21) {
         env("UCX_MEM_BISTRO_GRACE_DURATION", "0");
     }
 
@@ -323,12 +345,9 @@ bool Job::run()
     const std::vector<std::string> failures = run_for_failures();
     const bool in_test_process              = Identity::self().rank < 0;
 
-    if (in_test_process &&
-        (!failures.empty() || (getenv("CIS_TEST_VERBOSE") != nullptr))) {
+    if (in_test_process && (!failures.empty() || is_verbose())) {
         for (int rank = 0; rank < int(m_members.size()); ++rank) {
-            for (const std::string &line : split(output(rank))) {
-                printf("[ rank %-3d ] %s\n", rank, line.c_str());
-            }
+            show_output(rank, output(rank));
         }
     }
 

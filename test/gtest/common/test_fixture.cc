@@ -172,7 +172,7 @@ TEST(Fixture, NoticesOneWrongByteInEveryKindOfMemory)
              {Memory::PLAIN, Memory::VMM_FD, Memory::VMM_PRIVATE,
               Memory::POOL_FD, Memory::POOL_DEFAULT, Memory::MANAGED,
               Memory::PINNED, Memory::HOST}) {
-            const Buffer buffer(4 * MiB, kind, 2);
+            const Buffer buffer((2 * MiB) + 9, kind, 2);
             Bytes last = pattern(1, 1, buffer.size() - 1);
 
             buffer.fill(1);

@@ -1,0 +1,250 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * How many driver calls a window of small copies costs, and why.
+ *
+ * The simulator is stepped, so that no count depends on timing. */
+
+#include "common/fixture.h"
+
+using namespace cis_test;
+
+namespace
+{
+
+constexpr size_t WINDOW = 64;
+constexpr size_t PIECE  = 8 * KiB;
+
+const char *const SINGLE_COPIES = "cuMemcpyAsync,cuMemcpyDtoDAsync";
+
+class Batching : public testing::Test
+{
+protected:
+    void SetUp() override
+    {
+        SKIP_ON_STOCK();
+    }
+
+    /* The body starts on a warm interface, with the call counts at zero. */
+    static void run(Job &job, const ImporterBody &body)
+    {
+        job.sim("STEPPED", "1");
+        run_importer(job, 2 * MiB, [&](Importer &i) {
+            for (size_t n = 0; n < WINDOW; ++n) {
+                i.put(n * 2, 1, n * 2);
+            }
+
+            CHECK_UCS(i.ep.flush());
+            sim().reset();
+            i.route = Route();
+            body(i);
+        });
+    }
+
+    static void post_window(Importer &i, size_t stride, bool get = false)
+    {
+        for (size_t n = 0; n < WINDOW; ++n) {
+            if (get) {
+                i.get(n * stride, PIECE, (n * stride) + 1);
+            } else {
+                i.put(n * stride, PIECE, (n * stride) + 1);
+            }
+        }
+    }
+
+    static void finish_window(Importer &i)
+    {
+        EXPECT_EQ(UCS_OK, i.ep.flush());
+        EXPECT_TRUE(i.route.carried(WINDOW * PIECE));
+    }
+
+    static void scattered_window(Importer &i, bool get = false)
+    {
+        post_window(i, 2 * PIECE, get);
+        finish_window(i);
+    }
+
+    /* How many copies the driver is given for a contiguous window. */
+    static uint64_t copies_of_adjacent_window(Importer &i)
+    {
+        Hold hold;
+
+        post_window(i, PIECE);
+        i.iface.progress();
+        const uint64_t copies = sim().counter(CUDASIM_PENDING_COPIES);
+        hold.release();
+        finish_window(i);
+        return copies;
+    }
+};
+
+} // namespace
+
+TEST_F(Batching, AScatteredWindowCostsAtMostOneCallForEachOperation)
+{
+    for (const char *driver : {"12080", "13000"}) {
+        for (const bool get : {false, true}) {
+            Job job;
+
+            job.sim("VERSION", driver);
+            run(job, [get](Importer &i) {
+                const uint64_t batches = counter("batches");
+
+                scattered_window(i, get);
+                EXPECT_LE(sim().calls(NOT_POLLING), WINDOW);
+                EXPECT_GE(sim().calls("cuMemcpyBatchAsync"), 1U);
+                EXPECT_LE(counter("batches") - batches, 4U);
+                EXPECT_EQ(counter("batches") - batches,
+                          sim().calls("cuEventRecord"));
+            });
+        }
+    }
+}
+
+TEST_F(Batching, WithoutBatchCopyTheEventIsStillShared)
+{
+    for (const bool old_driver : {false, true}) {
+        Job job;
+
+        if (old_driver) {
+            job.sim("VERSION", "12000");
+        } else {
+            job.setting("BATCH_COPY", "n");
+        }
+
+        run(job, [](Importer &i) {
+            scattered_window(i);
+            EXPECT_EQ(0U, sim().calls("cuMemcpyBatchAsync"));
+            EXPECT_EQ(WINDOW, sim().calls(SINGLE_COPIES));
+            EXPECT_LE(sim().calls("cuEventRecord"), 4U);
+        });
+    }
+}
+
+TEST_F(Batching, WithoutGatheringEachOperationGoesAtOnce)
+{
+    Job job;
+
+    job.setting("GATHER", "n");
+    run(job, [](Importer &i) {
+        post_window(i, 2 * PIECE);
+        EXPECT_EQ(WINDOW, sim().calls("cuEventRecord"));
+        finish_window(i);
+    });
+}
+
+TEST_F(Batching, AdjacentOperationsAreMerged)
+{
+    Job job;
+
+    run(job, [](Importer &i) { EXPECT_LE(copies_of_adjacent_window(i), 4U); });
+}
+
+TEST_F(Batching, MergingCanBeSwitchedOff)
+{
+    Job job;
+
+    job.setting("MERGE", "n");
+    run(job,
+        [](Importer &i) { EXPECT_EQ(WINDOW, copies_of_adjacent_window(i)); });
+}
+
+TEST_F(Batching, OperationsAdjacentAtOneEndOnlyAreNotMerged)
+{
+    Job job;
+
+    run(job, [](Importer &i) {
+        for (size_t n = 0; n < WINDOW / 2; ++n) {
+            i.put(n * PIECE, PIECE, n * 2 * PIECE);
+        }
+        for (size_t n = 0; n < WINDOW / 2; ++n) {
+            i.put(n * 2 * PIECE, PIECE, MiB + (n * PIECE));
+        }
+        finish_window(i);
+    });
+}
+
+TEST_F(Batching, APutIsNotMergedWithAnAdjacentGet)
+{
+    Job job;
+
+    run(job, [](Importer &i) {
+        for (size_t n = 0; n < WINDOW; n += 2) {
+            i.put(n * PIECE, PIECE, n * PIECE);
+            i.get((n + 1) * PIECE, PIECE, (n + 1) * PIECE);
+        }
+        finish_window(i);
+    });
+}
+
+TEST_F(Batching, BatchesAreBounded)
+{
+    Job job;
+
+    job.setting("BATCH_MAX", "8");
+    run(job, [](Importer &i) {
+        post_window(i, 2 * PIECE);
+        EXPECT_GE(sim().counter(CUDASIM_PENDING_COPIES), WINDOW - 8)
+            << "a full batch must not wait for progress";
+        finish_window(i);
+        EXPECT_GE(sim().calls("cuEventRecord"), WINDOW / 8);
+    });
+}
+
+TEST_F(Batching, OnlySmallOperationsBehindOthersWait)
+{
+    Job job;
+
+    job.setting("GATHER_MAX_SIZE", "4k");
+    run(job, [](Importer &i) {
+        Hold hold;
+
+        i.put(0, 8, 0);
+        EXPECT_EQ(1U, sim().counter(CUDASIM_PENDING_COPIES)) << "idle queue";
+        i.put(PIECE, 4 * KiB, PIECE);
+        EXPECT_EQ(1U, sim().counter(CUDASIM_PENDING_COPIES)) << "small";
+        i.put(MiB, (4 * KiB) + 1, MiB);
+        EXPECT_EQ(3U, sim().counter(CUDASIM_PENDING_COPIES)) << "large";
+        hold.release();
+        EXPECT_EQ(UCS_OK, i.ep.flush());
+        EXPECT_TRUE(i.route.carried(PIECE + 9));
+    });
+}
+
+TEST_F(Batching, ProgressFlushAndArmEachSubmitWhatWasGathered)
+{
+    Job job;
+
+    run(job, [](Importer &i) {
+        const std::function<void()> triggers[] = {
+            [&] { i.iface.progress(); },
+            [&] { uct_ep_flush(i.ep.handle, 0, nullptr); },
+            [&] { uct_iface_flush(i.iface.handle, 0, nullptr); },
+            [&] { i.iface.arm(); }};
+
+        for (const auto &trigger : triggers) {
+            Hold hold;
+
+            i.route = Route();
+            post_window(i, 2 * PIECE);
+            trigger();
+            EXPECT_EQ(WINDOW, sim().counter(CUDASIM_PENDING_COPIES))
+                << "trigger " << (&trigger - triggers);
+            hold.release();
+            finish_window(i);
+        }
+    });
+}
+
+TEST_F(Batching, AnIdleInterfaceLeavesTheDriverAlone)
+{
+    Job job;
+
+    job.setting("CHECK_INTERVAL", "1000s");
+    run(job, [](Importer &i) {
+        for (int n = 0; n < 1000; ++n) {
+            EXPECT_EQ(0U, i.iface.progress());
+        }
+
+        EXPECT_EQ(UCS_OK, i.iface.flush());
+        EXPECT_EQ(0U, sim().calls("*"));
+    });
+}
