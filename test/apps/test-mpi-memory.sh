@@ -1,0 +1,31 @@
+#!/usr/bin/env bash
+# SPDX-License-Identifier: BSD-3-Clause
+# Under Open MPI, each shareable kind of memory goes over cuda_safe, and comes
+# back when it is freed.
+set -euo pipefail
+# shellcheck source=test/apps/launch.sh
+source "$(dirname "$0")/launch.sh"
+start_script
+need_mpi
+
+# Otherwise UCX calls pool memory managed, and never offers it to the plugin.
+export UCX_CUDA_COPY_ASYNC_MEM_TYPE=cuda
+
+kinds=(vmm pool)
+if [[ ${CIS_DRIVER:-} == sim ]]; then
+    export CUDASIM_IMEX=1 CUDASIM_CLUSTER=1
+    kinds+=(vmm_fabric pool_fabric)
+else
+    echo "skip fabric handles: they need an IMEX channel"
+fi
+
+for kind in "${kinds[@]}"; do
+    test_case "$kind" run_mpi_check 2 --memory="$kind" --max-size=9000001
+done
+
+for kind in plain vmm pool; do
+    CUDASIM_CAPACITY=32M \
+        test_case "$kind comes back" run_mpi_check 2 --memory="$kind" churn
+done
+
+end_script
