@@ -114,6 +114,7 @@ static usage_t soak(MPI_Request requests[2], char *source, const char *target,
         seed += job.size;
         pattern_write(source, SOAK_LENGTH, seed + job.rank);
         MPI_Startall(2, requests);
+        /* NOLINTNEXTLINE(clang-analyzer-optin.mpi.*): it knows no MPI_Start. */
         MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
         pattern_check(target, SOAK_LENGTH, seed + job.previous);
     }

@@ -167,12 +167,12 @@ int main(int argc, char **argv)
     MPI_Init(NULL, NULL);
     MPI_Comm_rank(MPI_COMM_WORLD, &job.rank);
     MPI_Comm_size(MPI_COMM_WORLD, &job.size);
-    job.next     = (job.rank + 1) % job.size;
-    job.previous = (job.rank + job.size - 1) % job.size;
     if (job.size < 2) {
         fail("it takes two ranks or more");
     }
 
+    job.next     = (job.rank + 1) % job.size;
+    job.previous = (job.rank + job.size - 1) % job.size;
     device_open();
     for (int i = optind; i < argc; ++i) {
         run_check(argv[i]);

@@ -139,6 +139,7 @@ static void persistent_step(const transfer_t *transfer)
     for (int round = 0; round < PERSISTENT_ROUNDS; ++round) {
         begin_round(transfer, 1);
         MPI_Startall(2, requests);
+        /* NOLINTNEXTLINE(clang-analyzer-optin.mpi.*): it knows no MPI_Start. */
         MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
         end_round(transfer, 1);
     }

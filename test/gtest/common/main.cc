@@ -8,6 +8,7 @@ namespace
 
 class TestCleaner : public testing::EmptyTestEventListener
 {
+public:
     void OnTestEnd(const testing::TestInfo & /* test */) override
     {
         cis_test::end_test();

@@ -193,7 +193,7 @@ Rkey::Rkey(const Key &key) : Rkey(key, std::nothrow)
 Rkey::Rkey(const Key &key, std::nothrow_t /* tag */)
     : address(key.address),
       status(uct_rkey_unpack(component(), key.packed, &bundle)),
-      m_held(status == UCS_OK)
+      m_component((status == UCS_OK) ? component() : nullptr)
 {
 }
 
@@ -222,9 +222,9 @@ int Rkey::compare(const Rkey &other) const
 
 void Rkey::release()
 {
-    if (m_held) {
-        m_held = false;
-        EXPECT_EQ(UCS_OK, uct_rkey_release(component(), &bundle));
+    if (m_component != nullptr) {
+        EXPECT_EQ(UCS_OK, uct_rkey_release(m_component, &bundle));
+        m_component = nullptr;
     }
 }
 

@@ -123,7 +123,7 @@ public:
     const ucs_status_t status;
 
 private:
-    bool m_held;
+    uct_component_h m_component; /* null once released */
 };
 
 /* An interface on a worker of its own, with progress enabled. */
