@@ -1,1 +1,26 @@
 # SPDX-License-Identifier: BSD-3-Clause
+# test_contract and test_hooks state what we assume about the CUDA driver, and
+# run on a real one too. test_simulator tests the simulated one.
+
+AM_CPPFLAGS = -I$(top_srcdir)/test/sim $(CUDA_CPPFLAGS) $(GTEST_CPPFLAGS) \
+              $(UCX_CPPFLAGS)
+AM_CXXFLAGS = $(BASE_CXXFLAGS)
+AM_LDFLAGS  = -no-install
+
+# The stub only names the symbols; LD_LIBRARY_PATH picks the driver at run time.
+LDADD = libcontract.a -lgtest_main $(GTEST_LIBS) -ldl \
+        -L$(CUDA_INCLUDEDIR)/../lib/stubs -lcuda
+
+noinst_LIBRARIES = libcontract.a
+libcontract_a_SOURCES = gpu.cc gpu.h nvml_client.h process.cc process.h
+
+noinst_PROGRAMS = test_contract test_hooks test_simulator
+
+test_contract_SOURCES = test_context.cc test_ipc.cc test_loading.cc \
+                        test_pool.cc test_stream.cc test_unknown.cc test_vmm.cc
+
+test_hooks_SOURCES = test_hooks.cc
+test_hooks_LDFLAGS = $(AM_LDFLAGS) $(UCX_LDFLAGS)
+test_hooks_LDADD   = $(LDADD) -lucs -lucm
+
+test_simulator_SOURCES = sim_controls.cc sim_misuse.cc sim_world.cc

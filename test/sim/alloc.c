@@ -31,26 +31,16 @@ static sim_object_t *take_memory(const sim_region_t *region, size_t size)
     }
 
     object = sim_object_create(&(sim_object_t){
-        .kind = SIM_OBJECT_BLOCK, .device = region->device, .size = size});
+        .kind   = SIM_OBJECT_BLOCK,
+        .device = region->device,
+        .size   = size,
+        .parent = pool ? sim_object_ref(pool) : (sim_ref_t){0}});
     if ((object == NULL) && (kept > 0)) {
         sim_object_resize(pool, kept);
     }
 
     sim_world_unlock();
     return object;
-}
-
-static void return_memory(const sim_region_t *region, sim_object_t *object)
-{
-    sim_object_t *pool = region->pool ? region->pool->object : NULL;
-    size_t size        = object->size;
-
-    sim_world_lock();
-    if (sim_object_put(object) && (pool != NULL)) {
-        sim_object_resize(pool, pool->size + size);
-    }
-
-    sim_world_unlock();
 }
 
 static const void *owner_of(const sim_region_t *region)
@@ -192,7 +182,7 @@ void sim_block_free(sim_region_t *region)
     }
 
     sim_address_return(block->base, block->object->size);
-    return_memory(region, block->object);
+    sim_object_put(block->object);
     free(block->slots);
     free(block);
 }
@@ -204,7 +194,7 @@ CUresult sim_block_export(sim_region_t *region, void *bytes, size_t size)
             .kind    = SIM_OBJECT_EXPORT,
             .device  = region->device,
             .size    = region->range.size,
-            .block   = sim_object_ref(region->block->object),
+            .parent  = sim_object_ref(region->block->object),
             .offset  = region->range.base - region->block->base,
             .address = region->range.base,
             .pool_id = region->pool ? region->pool->object->id : 0});
@@ -226,7 +216,7 @@ CUresult sim_block_map(sim_region_t *region, sim_object_t *export)
     /* The owner cannot free it between the check and the open. */
     sim_world_lock();
     if (!export->revoked && sim_object_owner_lives(export)) {
-        memory = sim_object_open(export->block, SIM_OBJECT_BLOCK);
+        memory = sim_object_open(export->parent, SIM_OBJECT_BLOCK);
     }
 
     sim_world_unlock();

@@ -98,7 +98,7 @@ static _Unwind_Reason_Code skip_hooks(struct _Unwind_Context *frame, void *arg)
     return (*caller >= CALLER_HOOK) ? _URC_NO_REASON : _URC_END_OF_STACK;
 }
 
-bool sim_caller_is_selected(const void *return_address)
+bool sim_caller_is_selected(const void *return_address, bool hooked)
 {
     caller_t caller;
 
@@ -107,7 +107,7 @@ bool sim_caller_is_selected(const void *return_address)
     }
 
     caller = caller_at((uintptr_t)return_address);
-    if (caller == CALLER_HOOK) {
+    if (hooked && (caller == CALLER_HOOK)) {
         _Unwind_Backtrace(skip_hooks, &caller);
     }
 

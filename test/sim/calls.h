@@ -33,7 +33,8 @@ enum {
     SIM_IMMUNE = 1 << 1, /* Works after a sticky error */
     SIM_CTX    = 1 << 2, /* Needs a live current context */
     SIM_UNSAFE = 1 << 3, /* Breaks a stream capture, unless in relaxed mode */
-    SIM_KERNEL = 1 << 4  /* Waits for the running kernel */
+    SIM_KERNEL = 1 << 4, /* Waits for the running kernel */
+    SIM_HOOKED = 1 << 5  /* UCM may stand between it and its caller */
 };
 
 /* X(name, the version that introduced the ABI, flags) */
@@ -68,11 +69,11 @@ enum {
     X(cuCtxSetCurrent, 4000, SIM_IMMUNE)                                       \
     X(cuCtxSetFlags, 12010, SIM_CTX)                                           \
     X(cuCtxSynchronize, 2000, SIM_KERNEL)                                      \
-    X(cuMemAlloc, 3020, SIM_CTX | SIM_UNSAFE)                                  \
+    X(cuMemAlloc, 3020, SIM_CTX | SIM_UNSAFE | SIM_HOOKED)                     \
     X(cuMemAllocHost, 3020, SIM_CTX | SIM_UNSAFE)                              \
-    X(cuMemAllocManaged, 6000, SIM_CTX | SIM_UNSAFE)                           \
-    X(cuMemFree, 3020, SIM_UNSAFE | SIM_KERNEL)                                \
-    X(cuMemFreeHost, 2000, SIM_UNSAFE)                                         \
+    X(cuMemAllocManaged, 6000, SIM_CTX | SIM_UNSAFE | SIM_HOOKED)              \
+    X(cuMemFree, 3020, SIM_UNSAFE | SIM_KERNEL | SIM_HOOKED)                   \
+    X(cuMemFreeHost, 2000, SIM_UNSAFE | SIM_HOOKED)                            \
     X(cuMemGetAddressRange, 3020, SIM_CTX)                                     \
     X(cuMemGetInfo, 3020, SIM_CTX)                                             \
     X(cuMemHostAlloc, 2020, SIM_CTX | SIM_UNSAFE)                              \
@@ -94,14 +95,14 @@ enum {
     X(cuMemGetAllocationGranularity, 10020, 0)                                 \
     X(cuMemGetAllocationPropertiesFromHandle, 10020, 0)                        \
     X(cuMemImportFromShareableHandle, 10020, SIM_UNSAFE)                       \
-    X(cuMemMap, 10020, SIM_UNSAFE)                                             \
+    X(cuMemMap, 10020, SIM_UNSAFE | SIM_HOOKED)                                \
     X(cuMemRelease, 10020, 0)                                                  \
     X(cuMemRetainAllocationHandle, 11000, 0)                                   \
     X(cuMemSetAccess, 10020, SIM_UNSAFE)                                       \
-    X(cuMemUnmap, 10020, SIM_UNSAFE | SIM_KERNEL)                              \
-    X(cuMemAllocAsync, 11020, 0)                                               \
-    X(cuMemAllocFromPoolAsync, 11020, 0)                                       \
-    X(cuMemFreeAsync, 11020, 0)                                                \
+    X(cuMemUnmap, 10020, SIM_UNSAFE | SIM_KERNEL | SIM_HOOKED)                 \
+    X(cuMemAllocAsync, 11020, SIM_HOOKED)                                      \
+    X(cuMemAllocFromPoolAsync, 11020, SIM_HOOKED)                              \
+    X(cuMemFreeAsync, 11020, SIM_HOOKED)                                       \
     X(cuMemPoolCreate, 11020, SIM_UNSAFE)                                      \
     X(cuMemPoolDestroy, 11020, SIM_UNSAFE)                                     \
     X(cuMemPoolExportPointer, 11020, 0)                                        \

@@ -18,12 +18,13 @@
 
 #define DRIVER_CALLS(X)                                                        \
     X(cuInit)                                                                  \
-    X(cuDriverGetVersion) X(cuGetErrorString) X(cuDeviceGetCount)              \
-        X(cuDeviceGetAttribute) X(cuDevicePrimaryCtxRetain)                    \
-            X(cuDevicePrimaryCtxReset) X(cuCtxGetCurrent) X(cuCtxSetCurrent)   \
-                X(cuCtxGetDevice) X(cuCtxSynchronize) X(cuMemAlloc)            \
-                    X(cuMemAllocManaged) X(cuMemAllocAsync) X(cuMemFree) X(    \
-                        cuMemFreeAsync) X(cuMemHostAlloc) X(cuMemFreeHost)     \
+    X(cuDriverGetVersion)                                                      \
+    X(cuGetErrorString)                                                        \
+    X(cuDeviceGetCount) X(cuDeviceGetAttribute) X(cuDevicePrimaryCtxRetain)    \
+        X(cuDevicePrimaryCtxReset) X(cuCtxGetCurrent) X(cuCtxSetCurrent)       \
+            X(cuCtxGetDevice) X(cuCtxSynchronize) X(cuMemAlloc)                \
+                X(cuMemAllocManaged) X(cuMemAllocAsync) X(cuMemFree)           \
+                    X(cuMemFreeAsync) X(cuMemHostAlloc) X(cuMemFreeHost)       \
                         X(cuMemHostGetDevicePointer) X(cuMemHostRegister) X(   \
                             cuMemHostUnregister) X(cuMemGetInfo) X(cuMemcpy)   \
                             X(cuMemcpyAsync) X(cuMemsetD8) X(cuMemsetD8Async)  \

@@ -108,7 +108,8 @@ sim_call_t sim_enter(sim_call_id_t id, const void *return_address)
     sim_call_t call = {.id = id};
 
     sim_lock();
-    if (sim_caller_is_selected(return_address)) {
+    if (sim_caller_is_selected(return_address,
+                               call_info[id].flags & SIM_HOOKED)) {
         made[id]++;
         while (blocked[id] && (sim.phase <= SIM_RUNNING)) {
             sim_wait(&call);

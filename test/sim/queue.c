@@ -24,7 +24,7 @@ static CUresult fault_error;
 
 static pthread_t worker;
 static pthread_cond_t worker_wanted;
-static bool worker_idle;
+static bool worker_started, worker_idle;
 static _Thread_local bool on_worker;
 
 static sim_op_t *op_at(const sim_stream_t *stream, uint64_t position)
@@ -213,6 +213,8 @@ static void *work(void *unused)
 {
     on_worker = true;
     sim_lock();
+    worker_started = true;
+    sim_wake();
     while (sim.phase == SIM_RUNNING) {
         sim_stream_t *stream = find_busy(is_callback);
 
@@ -252,6 +254,11 @@ void sim_queue_start(void)
 
     pthread_sigmask(SIG_SETMASK, &saved, NULL);
     pthread_setname_np(worker, "cudasim");
+
+    /* Or its start could compete for the lock in a stepped measurement. */
+    while (!worker_started) {
+        pthread_cond_wait(&sim.changed, &sim.lock);
+    }
 }
 
 void sim_queue_stop(void)

@@ -135,7 +135,7 @@ const char *sim_rules_last_failed(void);
 /* ---- caller.c ---- */
 
 void sim_caller_select(const char *name);
-bool sim_caller_is_selected(const void *return_address);
+bool sim_caller_is_selected(const void *return_address, bool hooked);
 
 /* ---- settings.c ---- */
 

@@ -151,14 +151,15 @@ static bool descriptor_is_open(const sim_object_t *object)
     return locked;
 }
 
-static bool destroy_if_unused(sim_object_t *object)
+static void destroy_if_unused(sim_object_t *object)
 {
-    uint64_t slot = sim_object_ref(object).slot;
+    sim_object_t *pool = &table->objects[object->parent.slot];
+    uint64_t slot      = sim_object_ref(object).slot;
     char name[NAME_SIZE];
 
     if ((count_holders(object) > 0) ||
         (object->had_fd && descriptor_is_open(object))) {
-        return false;
+        return;
     }
 
     if (object->kind != SIM_OBJECT_EXPORT) {
@@ -171,7 +172,13 @@ static bool destroy_if_unused(sim_object_t *object)
 
     table->used[object->node][object->device] -= charge(object);
     object->id = 0;
-    return true;
+
+    /* A shareable pool never gives memory back while it lives. */
+    if ((object->kind == SIM_OBJECT_BLOCK) && (object->parent.id != 0) &&
+        (pool->id == object->parent.id)) {
+        pool->size += object->size;
+        table->used[pool->node][pool->device] += object->size;
+    }
 }
 
 /* Takes back what dead processes and closed descriptors held. It derives the
@@ -199,7 +206,12 @@ static void reap(void)
             }
 
             table->used[object->node][object->device] += charge(object);
-            destroy_if_unused(object);
+        }
+    }
+
+    for (uint64_t slot = 0; slot < table->object_end; slot++) {
+        if (table->objects[slot].id != 0) {
+            destroy_if_unused(&table->objects[slot]);
         }
     }
 }
@@ -525,13 +537,12 @@ sim_object_t *sim_object_decode(const void *bytes, size_t size,
     return sim_object_open(ref, kind);
 }
 
-bool sim_object_put(sim_object_t *object)
+void sim_object_put(sim_object_t *object)
 {
     struct local *local = local_of(object);
-    bool destroyed;
 
     if (--local->refs > 0) {
-        return false;
+        return;
     }
 
     if (has_memory(object)) {
@@ -540,9 +551,8 @@ bool sim_object_put(sim_object_t *object)
 
     sim_world_lock();
     object->holders[self.slot / 64] &= ~(1ULL << (self.slot % 64));
-    destroyed = destroy_if_unused(object);
+    destroy_if_unused(object);
     sim_world_unlock();
-    return destroyed;
 }
 
 char *sim_object_data(const sim_object_t *object)

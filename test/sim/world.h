@@ -34,8 +34,8 @@ typedef struct {
     int device;
     unsigned handle_types;
     uint64_t size;
-    sim_ref_t block;  /* Export: where it lies... */
-    uint64_t offset;  /* ...and how far in */
+    sim_ref_t parent; /* The block of an export, or the pool of a block */
+    uint64_t offset;  /* Export: where in the block it lies */
     uint64_t address; /* Export: its address in the owner */
     uint64_t pool_id; /* Export: 0 for plain memory */
 
@@ -74,8 +74,7 @@ sim_object_t *sim_object_decode(const void *bytes, size_t size,
 /* Fills an opaque handle for sim_object_decode(). */
 void sim_object_encode(const sim_object_t *object, void *bytes, size_t size);
 
-/* Returns true if that was the end of the object, in all processes. */
-bool sim_object_put(sim_object_t *object);
+void sim_object_put(sim_object_t *object);
 
 sim_ref_t sim_object_ref(const sim_object_t *object);
 

@@ -1,0 +1,526 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Short forms of driver calls. */
+
+#include "gpu.h"
+
+#include <cudaTypedefs.h>
+
+#include <unistd.h>
+
+namespace contract
+{
+
+void require(CUresult status, const char *call, const char *file, int line)
+{
+    if (status != CUDA_SUCCESS) {
+        throw std::runtime_error(std::string(file) + ":" +
+                                 std::to_string(line) + ": " + call + ": " +
+                                 text(status));
+    }
+}
+
+std::string text(CUresult status)
+{
+    const char *name = nullptr;
+
+    cuGetErrorName(status, &name);
+    return name ? name : std::to_string(status);
+}
+
+std::string yes_no(bool answer)
+{
+    return answer ? "yes" : "no";
+}
+
+void *entry_point(const char *name, int version)
+{
+    void *function = nullptr;
+
+    cuGetProcAddress(name, &function, version,
+                     CU_GET_PROC_ADDRESS_LEGACY_STREAM, nullptr);
+    return function;
+}
+
+CUcontext use_device(int ordinal)
+{
+    CUcontext ctx;
+    int count;
+
+    CU(cuInit(0));
+    CU(cuDeviceGetCount(&count));
+    if (ordinal >= count) {
+        skip("needs more GPUs");
+    }
+
+    CU(cuDevicePrimaryCtxRetain(&ctx, ordinal));
+    CU(cuCtxSetCurrent(ctx));
+    return ctx;
+}
+
+CUcontext create_context()
+{
+    CUcontext ctx;
+
+    CU(cuInit(0));
+#if CUDA_VERSION >= 13000
+    CU(cuCtxCreate(&ctx, nullptr, 0, 0));
+#else
+    CU(cuCtxCreate(&ctx, 0, 0));
+#endif
+    return ctx;
+}
+
+unsigned long long context_id(CUcontext ctx)
+{
+    unsigned long long id;
+
+    CU(cuCtxGetId(ctx, &id));
+    return id;
+}
+
+bool primary_is_active()
+{
+    unsigned flags;
+    int active;
+
+    CU(cuDevicePrimaryCtxGetState(0, &flags, &active));
+    return active != 0;
+}
+
+void on_bare_thread(const std::function<void()> &body)
+{
+    std::thread([&] { EXPECT_NO_THROW(body()); }).join();
+}
+
+static std::vector<uint8_t> pattern(size_t size, uint8_t seed)
+{
+    std::vector<uint8_t> bytes(size);
+    uint8_t *data = bytes.data();
+
+    for (size_t i = 0; i < size; i++) {
+        data[i] = uint8_t((i % 251) + (i >> 16) + seed);
+    }
+
+    return bytes;
+}
+
+CUdeviceptr allocate(size_t size, uint8_t seed)
+{
+    CUdeviceptr address;
+
+    CU(cuMemAlloc(&address, size));
+    fill(address, size, seed);
+    return address;
+}
+
+void fill(CUdeviceptr address, size_t size, uint8_t seed)
+{
+    if (seed != 0) {
+        CU(cuMemcpyHtoD(address, pattern(size, seed).data(), size));
+        CU(cuStreamSynchronize(nullptr));
+    }
+}
+
+std::vector<uint8_t> download(CUdeviceptr address, size_t size)
+{
+    std::vector<uint8_t> bytes(size);
+
+    CU(cuMemcpyDtoH(bytes.data(), address, size));
+    return bytes;
+}
+
+bool holds(CUdeviceptr address, size_t size, uint8_t seed)
+{
+    return download(address, size) == pattern(size, seed);
+}
+
+std::string contents(CUdeviceptr address, size_t size)
+{
+    std::vector<uint8_t> bytes(size);
+    CUresult status = cuMemcpyDtoH(bytes.data(), address, size);
+
+    if (status != CUDA_SUCCESS) {
+        return text(status);
+    }
+
+    return (bytes == pattern(size, bytes[0]))
+               ? ("seed " + std::to_string(bytes[0]))
+               : "other data";
+}
+
+size_t free_bytes()
+{
+    size_t unused, total;
+
+    CU(cuMemGetInfo(&unused, &total));
+    return unused;
+}
+
+bool is_occupied(size_t free_before)
+{
+    return free_bytes() + (LARGE / 2) < free_before;
+}
+
+uint64_t attribute(CUpointer_attribute which, CUdeviceptr address)
+{
+    uint64_t value = 0;
+    void *data     = &value;
+
+    CU(cuPointerGetAttributes(1, &which, &data, address));
+    return value;
+}
+
+uint64_t buffer_id(CUdeviceptr address)
+{
+    return attribute(CU_POINTER_ATTRIBUTE_BUFFER_ID, address);
+}
+
+CUipcMemHandle ipc_handle(CUdeviceptr address)
+{
+    CUipcMemHandle handle = {};
+
+    CU(cuIpcGetMemHandle(&handle, address));
+    return handle;
+}
+
+CUresult try_open(const CUipcMemHandle &handle, CUdeviceptr *address)
+{
+    CUdeviceptr ignored;
+
+    return cuIpcOpenMemHandle(address ? address : &ignored, handle,
+                              CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+}
+
+CUdeviceptr ipc_open(const CUipcMemHandle &handle)
+{
+    CUdeviceptr address;
+
+    CU(try_open(handle, &address));
+    return address;
+}
+
+void serve_allocation(const Peer &peer)
+{
+    use_device();
+    peer.send(ipc_handle(allocate(CHUNK, 1)));
+    peer.wait_for_exit();
+}
+
+CUdeviceptr open_from(const Peer &peer)
+{
+    return ipc_open(peer.receive<CUipcMemHandle>());
+}
+
+CUmemAllocationProp chunk_properties(CUmemAllocationHandleType type)
+{
+    CUmemAllocationProp properties = {};
+
+    properties.type                 = CU_MEM_ALLOCATION_TYPE_PINNED;
+    properties.requestedHandleTypes = type;
+    properties.location.type        = CU_MEM_LOCATION_TYPE_DEVICE;
+    return properties;
+}
+
+static void skip_without_fabric(CUresult status, CUmemAllocationHandleType type)
+{
+    if ((type == BY_FABRIC) && !is_simulated() && (status != CUDA_SUCCESS)) {
+        skip("no fabric handles here: " + text(status));
+    }
+}
+
+Chunk create_chunk(size_t size, CUmemAllocationHandleType type)
+{
+    const CUmemAllocationProp properties = chunk_properties(type);
+    Chunk chunk;
+    const CUresult created = cuMemCreate(&chunk, size, &properties, 0);
+
+    skip_without_fabric(created, type);
+    CU(created);
+    return chunk;
+}
+
+int export_chunk(Chunk chunk)
+{
+    int fd;
+
+    CU(cuMemExportToShareableHandle(&fd, chunk, BY_FD, 0));
+    return fd;
+}
+
+Chunk import_chunk(int fd)
+{
+    Chunk chunk;
+
+    CU(cuMemImportFromShareableHandle(
+        &chunk, reinterpret_cast<void *>(intptr_t(fd)), BY_FD));
+    close(fd);
+    return chunk;
+}
+
+CUdeviceptr reserve(size_t size)
+{
+    CUdeviceptr address;
+
+    CU(cuMemAddressReserve(&address, size, 0, 0, 0));
+    return address;
+}
+
+CUmemAccessDesc read_write_access()
+{
+    return {chunk_properties(BY_FD).location,
+            CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+}
+
+void allow_access(CUdeviceptr address, size_t size)
+{
+    const CUmemAccessDesc access = read_write_access();
+
+    CU(cuMemSetAccess(address, size, &access, 1));
+}
+
+CUdeviceptr map_chunk(Chunk chunk, size_t size, CUdeviceptr address)
+{
+    address = address ? address : reserve(size);
+    CU(cuMemMap(address, size, 0, chunk, 0));
+    allow_access(address, size);
+    return address;
+}
+
+CUmemoryPool create_pool(CUmemAllocationHandleType type)
+{
+    CUmemPoolProps properties = {};
+    CUmemoryPool pool;
+
+    properties.allocType     = CU_MEM_ALLOCATION_TYPE_PINNED;
+    properties.handleTypes   = type;
+    properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+
+    const CUresult created = cuMemPoolCreate(&pool, &properties);
+    skip_without_fabric(created, type);
+    CU(created);
+    return pool;
+}
+
+CUdeviceptr pool_allocate(CUmemoryPool pool, size_t size, uint8_t seed)
+{
+    CUdeviceptr address;
+
+    CU(cuMemAllocFromPoolAsync(&address, size, pool, nullptr));
+    CU(cuStreamSynchronize(nullptr));
+    fill(address, size, seed);
+    return address;
+}
+
+void send_pool(const Peer &peer, CUmemoryPool pool)
+{
+    int fd;
+
+    CU(cuMemPoolExportToShareableHandle(&fd, pool, BY_FD, 0));
+    peer.send_fd(fd);
+}
+
+CUmemoryPool receive_pool(const Peer &peer)
+{
+    const CUmemAccessDesc access = read_write_access();
+    const int fd                 = peer.receive_fd();
+    CUmemoryPool pool;
+
+    CU(cuMemPoolImportFromShareableHandle(
+        &pool, reinterpret_cast<void *>(intptr_t(fd)), BY_FD, 0));
+    close(fd);
+    CU(cuMemPoolSetAccess(pool, &access, 1));
+    return pool;
+}
+
+CUmemPoolPtrExportData pool_export(CUdeviceptr address)
+{
+    CUmemPoolPtrExportData data = {};
+
+    CU(cuMemPoolExportPointer(&data, address));
+    return data;
+}
+
+CUdeviceptr pool_import(CUmemoryPool pool, CUmemPoolPtrExportData data)
+{
+    CUdeviceptr address;
+
+    CU(cuMemPoolImportPointer(&address, pool, &data));
+    return address;
+}
+
+CUstream create_stream()
+{
+    CUstream stream;
+
+    CU(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+    return stream;
+}
+
+CUevent record_event(CUstream stream)
+{
+    CUevent event;
+
+    CU(cuEventCreate(&event, CU_EVENT_DISABLE_TIMING));
+    CU(cuEventRecord(event, stream));
+    return event;
+}
+
+CUresult copy_batch(const std::vector<Copy> &copies, CUstream stream,
+                    int version)
+{
+    using Eight =
+        CUresult (*)(CUdeviceptr *, CUdeviceptr *, size_t *, size_t,
+                     CUmemcpyAttributes *, size_t *, size_t, CUstream);
+    void *function = entry_point("cuMemcpyBatchAsync", version);
+    std::vector<CUdeviceptr> dsts, srcs;
+    std::vector<size_t> sizes;
+    CUmemcpyAttributes attributes = {};
+    size_t first = 0, failed = 0;
+
+    if (function == nullptr) {
+        skip("the driver has no such batch copy");
+    }
+
+    for (const Copy &copy : copies) {
+        dsts.push_back(copy.dst);
+        srcs.push_back(copy.src);
+        sizes.push_back(copy.size);
+    }
+
+    attributes.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM;
+    if (version >= 13000) {
+        return reinterpret_cast<Eight>(function)(
+            dsts.data(), srcs.data(), sizes.data(), copies.size(), &attributes,
+            &first, 1, stream);
+    }
+
+    return reinterpret_cast<PFN_cuMemcpyBatchAsync_v12080>(function)(
+        dsts.data(), srcs.data(), sizes.data(), copies.size(), &attributes,
+        &first, 1, &failed, stream);
+}
+
+Gate::Gate(CUstream stream)
+{
+    const CUstreamCallback wait = [](CUstream, CUresult, void *arg) {
+        auto *gate = static_cast<Gate *>(arg);
+
+        eventually([gate] { return gate->m_open.load(); });
+        gate->m_passed = true;
+    };
+
+    CU(cuStreamAddCallback(stream, wait, this, 0));
+}
+
+Gate::~Gate()
+{
+    open();
+    EXPECT_TRUE(eventually([this] { return m_passed.load(); }));
+}
+
+void Gate::open()
+{
+    m_open = true;
+}
+
+/* "spin" runs for half a second; "fault" writes to address 0. */
+static const char KERNELS[] = R"(
+.version 6.0
+.target sm_50
+.address_size 64
+.visible .entry spin()
+{
+    .reg .u64 end, now;
+    .reg .pred early;
+    mov.u64 end, %globaltimer;
+    add.u64 end, end, 500000000;
+again:
+    mov.u64 now, %globaltimer;
+    setp.lt.u64 early, now, end;
+    @early bra again;
+    ret;
+}
+.visible .entry fault()
+{
+    .reg .u64 null;
+    mov.u64 null, 0;
+    st.global.u64 [null], null;
+    ret;
+}
+)";
+
+/* The simulator has none of these calls, so they are not linked. */
+#define UNLINKED(name, version)                                                \
+    reinterpret_cast<PFN_##name##_v##version>(entry_point(#name, version))
+
+static CUfunction load_kernel(const char *name)
+{
+    CUfunction kernel;
+    CUmodule module;
+
+    CU(UNLINKED(cuModuleLoadData, 2000)(&module, KERNELS));
+    CU(UNLINKED(cuModuleGetFunction, 2000)(&kernel, module, name));
+    return kernel;
+}
+
+static void launch(CUfunction kernel, CUstream stream)
+{
+    CU(UNLINKED(cuLaunchKernel, 4000)(kernel, 1, 1, 1, 1, 1, 1, 0, stream,
+                                      nullptr, nullptr));
+}
+
+void cause_fault(CUstream stream, const std::function<void()> &queue_behind)
+{
+    const CUdeviceptr scratch = allocate(1);
+    CUfunction kernel         = is_simulated() ? nullptr : load_kernel("fault");
+    const Gate gate(stream);
+
+    if (is_simulated()) {
+        sim().fault(1, CUDA_ERROR_ILLEGAL_ADDRESS);
+        CU(cuMemsetD8Async(scratch, 0, 1, stream));
+    } else {
+        launch(kernel, stream);
+    }
+
+    queue_behind();
+}
+
+bool waits_for_kernel(const std::function<void()> &call)
+{
+    if (!is_simulated()) {
+        CUstream stream = create_stream();
+
+        launch(load_kernel("spin"), stream);
+        call();
+        const bool waited = (cuStreamQuery(stream) == CUDA_SUCCESS);
+        CU(cuStreamSynchronize(stream));
+        return waited;
+    }
+
+    std::atomic<bool> returned{false};
+    bool waited = false;
+
+    sim().kernel_begin();
+    std::thread kernel([&] {
+        eventually([&] { return returned || (sim().waiting("*") > 0); });
+        waited = !returned;
+        sim().kernel_end();
+    });
+    EXPECT_NO_THROW(call());
+    returned = true;
+    kernel.join();
+    return waited;
+}
+
+bool end_capture(CUstream stream)
+{
+    CUgraph graph;
+
+    if (cuStreamEndCapture(stream, &graph) != CUDA_SUCCESS) {
+        return false;
+    }
+
+    CU(cuGraphDestroy(graph));
+    return true;
+}
+
+} // namespace contract

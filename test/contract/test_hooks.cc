@@ -1,0 +1,91 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * UCM's memory hooks really catch the driver's calls. When they cannot be
+ * installed, nothing else fails. */
+
+#include "gpu.h"
+
+#include <ucm/api/ucm.h>
+
+using namespace contract;
+
+namespace
+{
+
+struct Freed {
+    CUdeviceptr address = 0;
+    size_t size         = 0;
+    bool was_alive      = false;
+};
+
+} // namespace
+
+static Freed freed;
+
+static void subscribe()
+{
+    const ucm_event_callback_t note = [](ucm_event_type_t, ucm_event_t *event,
+                                         void *) {
+        const auto address =
+            reinterpret_cast<CUdeviceptr>(event->mem_type.address);
+
+        freed = {address, event->mem_type.size, buffer_id(address) != 0};
+    };
+
+    use_device();
+    ASSERT_EQ(UCS_OK,
+              ucm_set_event_handler(UCM_EVENT_MEM_TYPE_FREE, 0, note, nullptr));
+}
+
+static void expect_freed(CUdeviceptr address)
+{
+    EXPECT_EQ(address, freed.address);
+    EXPECT_EQ(CHUNK, freed.size);
+    EXPECT_TRUE(freed.was_alive);
+    freed = {};
+}
+
+TEST(Hooks, FireBeforeEachKindOfFree)
+{
+    run_alone([] {
+        /* Looked up first, as by a runtime that was loaded before UCX. */
+        auto free_by_pointer = reinterpret_cast<decltype(&cuMemFree)>(
+            entry_point("cuMemFree", 3020));
+
+        subscribe();
+        CUdeviceptr address = allocate(CHUNK);
+        CU(free_by_pointer(address));
+        expect_freed(address);
+
+        address = map_chunk(create_chunk(CHUNK), CHUNK);
+        CU(cuMemUnmap(address, CHUNK));
+        expect_freed(address);
+
+        address = pool_allocate(create_pool(), CHUNK);
+        CU(cuMemFreeAsync(address, nullptr));
+        expect_freed(address);
+    });
+}
+
+TEST(Hooks, MissAReset)
+{
+    run_alone([] {
+        subscribe();
+        const CUdeviceptr address = allocate(CHUNK);
+
+        CU(cuDevicePrimaryCtxReset(0));
+        EXPECT_NE(address, freed.address);
+    });
+}
+
+TEST(Hooks, DoNotHideTheCallerFromTheSimulator)
+{
+    run_alone([] {
+        subscribe();
+        sim().set("CALLER", "test_hooks");
+        sim().reset();
+        CU(cuMemFree(allocate(CHUNK)));
+        EXPECT_NE(0U, freed.address);
+        EXPECT_EQ(1U, sim().calls("cuMemFree"));
+        EXPECT_EQ(0U, sim().calls("cuMemGetAddressRange")) << "UCM's own call";
+    });
+}

@@ -1,0 +1,160 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * What we assume about loading the driver, and about its devices. */
+
+#include "gpu.h"
+#include "nvml_client.h"
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+using namespace contract;
+
+TEST(Loading, CallsBeforeInitFail)
+{
+    run_alone([] {
+        int count, version = 0;
+
+        EXPECT_CU(ERROR_NOT_INITIALIZED, cuDeviceGetCount(&count));
+        CU(cuDriverGetVersion(&version));
+        EXPECT_GE(version, 12000);
+        EXPECT_NE(nullptr, entry_point("cuInit", 2000));
+    });
+}
+
+TEST(Loading, MissingFunctionIsSuccessAndNull)
+{
+    run_alone([] {
+        CUdriverProcAddressQueryResult result;
+        void *function = &result;
+
+        CU(cuGetProcAddress("cuNoSuchCall", &function, 12000, 0, &result));
+        EXPECT_EQ(nullptr, function);
+        EXPECT_EQ(CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND, result);
+
+        CU(cuGetProcAddress("cuCtxGetId", &function, 11000, 0, &result));
+        EXPECT_EQ(nullptr, function);
+        EXPECT_EQ(CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT, result);
+    });
+}
+
+TEST(Loading, VersionAboveTheDriversIsRefused)
+{
+    run_alone([] {
+        void *function;
+        int version;
+
+        CU(cuDriverGetVersion(&version));
+        EXPECT_CU(
+            ERROR_INVALID_VALUE,
+            cuGetProcAddress("cuInit", &function, version + 1000, 0, nullptr));
+    });
+}
+
+/* UCM patches the exported symbols, and must catch calls made either way. */
+TEST(Loading, LookupGivesTheExportedSymbols)
+{
+    run_alone([] {
+        EXPECT_EQ(dlsym(RTLD_DEFAULT, "cuMemFree_v2"),
+                  entry_point("cuMemFree", 3020));
+        EXPECT_EQ(dlsym(RTLD_DEFAULT, "cuMemUnmap"),
+                  entry_point("cuMemUnmap", 10020));
+    });
+}
+
+TEST(Loading, VersionSelectsTheSignature)
+{
+    run_alone([] {
+        CUcontext ctx   = use_device();
+        void *newer     = entry_point("cuCtxGetDevice", 13000);
+        CUdevice device = -1;
+
+        if (newer == nullptr) {
+            skip("needs a CUDA 13 driver");
+        }
+
+        EXPECT_NE(newer, entry_point("cuCtxGetDevice", 2000));
+        CU(cuCtxSetCurrent(nullptr));
+        CU(reinterpret_cast<CUresult (*)(CUdevice *, CUcontext)>(newer)(&device,
+                                                                        ctx));
+        EXPECT_EQ(0, device);
+    });
+}
+
+TEST(Loading, ForkedChildCannotUseTheDriver)
+{
+    run_alone([] {
+        CUdeviceptr address;
+        int status;
+
+        use_device();
+        if_simulated_set("MISUSE", "expect");
+        const pid_t child = fork();
+        if (child == 0) {
+            _exit(cuMemAlloc(&address, 1) != CUDA_SUCCESS);
+        }
+
+        ASSERT_EQ(child, waitpid(child, &status, 0));
+        EXPECT_NE(0, status);
+        EXPECT_TRUE(holds(allocate(64, 1), 64, 1));
+    });
+}
+
+TEST(Devices, NoneVisibleMeansNoDevice)
+{
+    run_alone([] {
+        setenv("CUDA_VISIBLE_DEVICES", "", 1);
+        EXPECT_CU(ERROR_NO_DEVICE, cuInit(0));
+    });
+}
+
+TEST(Devices, AreDescribedWithoutAContext)
+{
+    run_alone([] {
+        int major = 0, bus = -1, fabric = -1, reaches_itself = 1;
+        char bus_id[32];
+
+        CU(cuInit(0));
+        CU(cuDeviceGetAttribute(
+            &major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 0));
+        CU(cuDeviceGetAttribute(&bus, CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, 0));
+        CU(cuDeviceGetAttribute(
+            &fabric, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED, 0));
+        CU(cuDeviceGetPCIBusId(bus_id, sizeof(bus_id), 0));
+        CU(cuDeviceCanAccessPeer(&reaches_itself, 0, 0));
+        EXPECT_GT(major, 0);
+        EXPECT_EQ(bus, strtol(strchr(bus_id, ':') + 1, nullptr, 16));
+        EXPECT_EQ(0, reaches_itself);
+        EXPECT_FALSE(primary_is_active());
+        observe("fabric handles are supported", yes_no(fabric != 0));
+    });
+}
+
+TEST(Devices, UuidsOutliveOrdinals)
+{
+    run({[](const Peer &peer) {
+             use_device(1);
+             peer.send(uuid_text(1));
+             EXPECT_NE(uuid_text(0), uuid_text(1));
+         },
+         [](const Peer &peer) {
+             const auto uuid = peer.receive<UuidText>();
+             int count;
+
+             setenv("CUDA_VISIBLE_DEVICES", uuid.data(), 1);
+             CU(cuInit(0));
+             CU(cuDeviceGetCount(&count));
+             EXPECT_EQ(1, count);
+             EXPECT_EQ(uuid, uuid_text(0));
+         }});
+}
+
+TEST(Devices, NvmlFindsThemByUuid)
+{
+    run_alone([] {
+        CU(cuInit(0));
+        const Nvml nvml;
+
+        EXPECT_NE(nullptr, nvml.device(0));
+        observe("fabric cluster and clique", nvml.fabric(0));
+    });
+}
