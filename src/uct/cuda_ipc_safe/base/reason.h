@@ -1,0 +1,44 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Why a key cannot be used, and what the user can do about it.
+ */
+#ifndef CIS_REASON_H
+#define CIS_REASON_H
+
+/* The values travel in keys and on the channel: only append. */
+typedef enum {
+    CIS_USABLE,
+    CIS_REASON_NO_CONTEXT,
+    CIS_REASON_NO_PEER_ACCESS,
+    CIS_REASON_TOO_MANY_PEERS,
+    CIS_REASON_OUT_OF_MEMORY,
+    CIS_REASON_OPEN_REFUSED,
+    CIS_REASON_STALE_KEY,
+    CIS_REASON_DAMAGED_KEY,
+    CIS_REASON_NEWER_KEY,
+    CIS_REASON_PEER_UNREACHABLE,
+    CIS_REASON_OWN_PROCESS,
+    CIS_REASON_NOT_DEVICE_MEMORY,
+    CIS_REASON_MANAGED_MEMORY,
+    CIS_REASON_POOL_NOT_EXPORTABLE,
+    CIS_REASON_VMM_NOT_EXPORTABLE,
+    CIS_REASON_VMM_HOLE,
+    CIS_REASON_EXPORT_FAILED,
+    CIS_REASON_NO_FABRIC,
+    CIS_REASON_LAST
+} cis_reason_t;
+
+/* A reason as a peer gave it. One that a later release added is still a
+ * refusal. */
+static inline cis_reason_t cis_reason_from_wire(unsigned value)
+{
+    return (value < CIS_REASON_LAST) ? (cis_reason_t)value
+                                     : CIS_REASON_EXPORT_FAILED;
+}
+
+const char *cis_reason_name(cis_reason_t reason);
+
+/* Counts one fallback, and explains the first of each reason. Any thread may
+ * call it, without the lock. */
+void cis_reason_report(cis_reason_t reason);
+
+#endif

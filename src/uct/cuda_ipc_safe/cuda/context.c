@@ -1,0 +1,368 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Records of the application's CUDA contexts, and running inside one.
+ */
+#include "context.h"
+
+#include <stdlib.h>
+
+/* Giving up on a live context would fail operations whose copies still run,
+ * or leave the thread's state changed. So these calls, which change nothing
+ * when they fail, get a second try. */
+#define CIS_CU_TWICE(name, ...)                                                \
+    ((CIS_CU(name, __VA_ARGS__) == CUDA_SUCCESS) ? CUDA_SUCCESS                \
+                                                 : CIS_CU(name, __VA_ARGS__))
+
+atomic_uint cis_ctx_deaths;
+
+static UCS_LIST_HEAD(records); /* Under the lock. */
+
+static CUresult probe_primary(const cis_ctx_t *ctx, bool *alive)
+{
+    unsigned long long id = 0;
+    unsigned flags;
+    CUresult result;
+    int active = 0;
+
+    result =
+        CIS_CU_TWICE(DevicePrimaryCtxGetState, ctx->device, &flags, &active);
+    if ((result == CUDA_SUCCESS) && active) {
+        /* A primary context keeps its handle through a reset, not its id. */
+        result = CIS_CU_TWICE(CtxGetId, ctx->handle, &id);
+    }
+
+    *alive = active && (id == ctx->id);
+    return result;
+}
+
+static CUresult probe_witness(const cis_ctx_t *ctx, bool *alive)
+{
+    CUdeviceptr address = (CUdeviceptr)ctx->witness;
+    unsigned long long id;
+    CUresult result = cis_driver_buffer_id(address, &id);
+
+    if (result != CUDA_SUCCESS) {
+        result = cis_driver_buffer_id(address, &id);
+    }
+
+    *alive = id == ctx->witness_id;
+    return result;
+}
+
+static CUresult probe(cis_ctx_t *ctx)
+{
+    bool alive = false;
+    CUresult result;
+
+    if (cis_ctx_is_dead(ctx)) {
+        return CUDA_ERROR_CONTEXT_IS_DESTROYED;
+    }
+
+    result = (ctx->witness == NULL) ? probe_primary(ctx, &alive)
+                                    : probe_witness(ctx, &alive);
+    if ((result == CUDA_SUCCESS)
+            ? !alive
+            : (cis_driver_is_final(result) && !cis_driver_is_fault(result))) {
+        atomic_store_explicit(&ctx->dead, true, memory_order_relaxed);
+        atomic_fetch_add(&cis_ctx_deaths, 1);
+        return CUDA_ERROR_CONTEXT_IS_DESTROYED;
+    }
+
+    return result;
+}
+
+static void scope_pop(cis_scope_t *scope)
+{
+    CUcontext popped;
+
+    if (scope->pushed) {
+        cis_driver_log("cuCtxPopCurrent", CIS_CU_TWICE(CtxPopCurrent, &popped));
+        scope->pushed = false;
+    }
+
+    scope->proved = false;
+}
+
+static CUresult scope_push(cis_scope_t *scope, CUcontext handle)
+{
+    CUresult result = CIS_CU_TWICE(CtxPushCurrent, handle);
+
+    scope->pushed  = result == CUDA_SUCCESS;
+    scope->current = scope->pushed;
+    return result;
+}
+
+CUresult cis_scope_prove(cis_scope_t *scope, cis_ctx_t *ctx)
+{
+    unsigned long long id;
+    CUresult result;
+
+    if (scope->proved && (scope->ctx_id == ctx->id)) {
+        return CUDA_SUCCESS;
+    }
+
+    scope_pop(scope);
+
+    /* Asking about the thread's own context is always safe, and usually
+     * settles both questions in one call. */
+    scope->current =
+        (CIS_CU(CtxGetId, NULL, &id) == CUDA_SUCCESS) && (id == ctx->id);
+    result        = ucs_likely(scope->current) ? CUDA_SUCCESS : probe(ctx);
+    scope->ctx_id = ctx->id;
+    scope->proved = result == CUDA_SUCCESS;
+    return result;
+}
+
+void cis_scope_relax(cis_scope_t *scope)
+{
+    if (!scope->relaxed) {
+        scope->saved_mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+        scope->relaxed    = CIS_CU_TWICE(ThreadExchangeStreamCaptureMode,
+                                         &scope->saved_mode) == CUDA_SUCCESS;
+    }
+}
+
+CUresult cis_scope_enter(cis_scope_t *scope, cis_ctx_t *ctx)
+{
+    CUresult result = cis_scope_prove(scope, ctx);
+
+    if (result != CUDA_SUCCESS) {
+        return result;
+    }
+
+    cis_scope_relax(scope);
+    return scope->current ? CUDA_SUCCESS : scope_push(scope, ctx->handle);
+}
+
+void cis_scope_leave(cis_scope_t *scope)
+{
+    scope_pop(scope);
+    if (scope->relaxed &&
+        (scope->saved_mode != CU_STREAM_CAPTURE_MODE_RELAXED)) {
+        cis_driver_log(
+            "cuThreadExchangeStreamCaptureMode",
+            CIS_CU_TWICE(ThreadExchangeStreamCaptureMode, &scope->saved_mode));
+    }
+
+    scope->relaxed = false;
+}
+
+static void ctx_destroy(cis_ctx_t *ctx)
+{
+    cis_scope_t scope = CIS_SCOPE_INIT;
+
+    if ((ctx->witness != NULL) &&
+        (cis_scope_enter(&scope, ctx) == CUDA_SUCCESS)) {
+        CIS_CU_RELEASE(MemFreeHost, ctx->witness);
+    }
+
+    cis_scope_leave(&scope);
+    free(ctx);
+}
+
+void cis_ctx_put(cis_ctx_t *ctx)
+{
+    bool last;
+
+    cis_lock();
+    last = atomic_fetch_sub(&ctx->refs, 1) == 1;
+    if (last) {
+        ucs_list_del(&ctx->link);
+    }
+    cis_unlock();
+
+    if (last) {
+        ctx_destroy(ctx);
+    }
+}
+
+/* NULL unless it is active: retaining an inactive one would create it. */
+static CUcontext active_primary(int device)
+{
+    CUcontext handle = NULL;
+    unsigned flags;
+    int active = 0;
+
+    if ((CIS_CU_TWICE(DevicePrimaryCtxGetState, device, &flags, &active) !=
+         CUDA_SUCCESS) ||
+        !active ||
+        (CIS_CU_TWICE(DevicePrimaryCtxRetain, &handle, device) !=
+         CUDA_SUCCESS)) {
+        return NULL;
+    }
+
+    CIS_CU_RELEASE(DevicePrimaryCtxRelease, device);
+    return handle;
+}
+
+/* In ctx. Pinned host memory serves even when the GPU is full. */
+static CUresult add_witness(cis_ctx_t *ctx)
+{
+    CUresult result = CIS_CU(MemAllocHost, &ctx->witness, 1);
+
+    if (result != CUDA_SUCCESS) {
+        return result;
+    }
+
+    result = cis_driver_buffer_id((CUdeviceptr)ctx->witness, &ctx->witness_id);
+    if ((result != CUDA_SUCCESS) || (ctx->witness_id == 0)) {
+        CIS_CU_RELEASE(MemFreeHost, ctx->witness);
+        return CUDA_ERROR_NOT_SUPPORTED;
+    }
+
+    return CUDA_SUCCESS;
+}
+
+static cis_ctx_t *ctx_create(CUcontext handle, unsigned long long id)
+{
+    cis_ctx_t *ctx    = calloc(1, sizeof(*ctx));
+    cis_scope_t scope = CIS_SCOPE_INIT;
+    CUresult result;
+
+    if (ctx == NULL) {
+        return NULL;
+    }
+
+    ctx->id     = id;
+    ctx->handle = handle;
+    atomic_init(&ctx->refs, 1);
+
+    cis_scope_relax(&scope);
+    result = scope_push(&scope, handle);
+    if (result == CUDA_SUCCESS) {
+        result = CIS_CU(CtxGetDevice, &ctx->device);
+    }
+    if ((result == CUDA_SUCCESS) && (active_primary(ctx->device) != handle)) {
+        result = add_witness(ctx);
+    }
+    cis_scope_leave(&scope);
+
+    if (cis_driver_log("recording a context", result) != CUDA_SUCCESS) {
+        free(ctx);
+        return NULL;
+    }
+
+    return ctx;
+}
+
+/* With the lock held. */
+static cis_ctx_t *ctx_find(unsigned long long id)
+{
+    cis_ctx_t *ctx;
+
+    ucs_list_for_each (ctx, &records, link) {
+        if (ctx->id == id) {
+            return cis_ctx_get(ctx);
+        }
+    }
+
+    return NULL;
+}
+
+/* handle is alive, or NULL for the thread's context. */
+static cis_ctx_t *ctx_of(CUcontext handle)
+{
+    cis_ctx_t *ctx, *created;
+    unsigned long long id;
+
+    if (CIS_CU(CtxGetId, handle, &id) != CUDA_SUCCESS) {
+        return NULL;
+    }
+
+    cis_lock();
+    ctx = ctx_find(id);
+    cis_unlock();
+    if ((ctx != NULL) || ((handle == NULL) &&
+                          (CIS_CU(CtxGetCurrent, &handle) != CUDA_SUCCESS))) {
+        return ctx;
+    }
+
+    created = ctx_create(handle, id);
+    if (created == NULL) {
+        return NULL;
+    }
+
+    cis_lock();
+    ctx = ctx_find(id);
+    if (ctx == NULL) {
+        ucs_list_add_tail(&records, &created->link);
+    }
+    cis_unlock();
+
+    if (ctx == NULL) {
+        return created;
+    }
+
+    ctx_destroy(created); /* Another thread was faster. */
+    return ctx;
+}
+
+static bool is_on(const cis_ctx_t *ctx, int device)
+{
+    return (device == CIS_ANY_DEVICE) || (ctx->device == device);
+}
+
+/* Trades a reference to previous, which may be NULL, for one to the next
+ * record on the device that is not known to be dead. */
+static cis_ctx_t *ctx_next(cis_ctx_t *previous, int device)
+{
+    cis_ctx_t *next = NULL;
+
+    cis_lock();
+    for (ucs_list_link_t *link = (previous ? &previous->link : &records)->next;
+         (link != &records) && (next == NULL); link = link->next) {
+        cis_ctx_t *ctx = ucs_container_of(link, cis_ctx_t, link);
+
+        if (is_on(ctx, device) && !cis_ctx_is_dead(ctx)) {
+            next = cis_ctx_get(ctx);
+        }
+    }
+    cis_unlock();
+
+    if (previous != NULL) {
+        cis_ctx_put(previous);
+    }
+
+    return next;
+}
+
+static cis_ctx_t *primary_on(int device)
+{
+    for (int i = 0; i < cis_driver.device_count; ++i) {
+        if ((device == CIS_ANY_DEVICE) || (device == i)) {
+            CUcontext handle = active_primary(i);
+
+            if (handle != NULL) {
+                return ctx_of(handle);
+            }
+        }
+    }
+
+    return NULL;
+}
+
+cis_ctx_t *cis_ctx_pick(int device, CUcontext owner)
+{
+    cis_ctx_t *picked = ctx_of(owner);
+
+    if ((picked != NULL) && !is_on(picked, device)) {
+        cis_ctx_put(picked);
+        picked = NULL;
+    }
+
+    if (picked == NULL) {
+        picked = primary_on(device);
+    }
+
+    /* Probe the rivals even when we have a choice already: the caller is about
+     * to look at mappings, and must not take one of a dead context. */
+    device = (picked != NULL) ? picked->device : device;
+    for (cis_ctx_t *ctx = ctx_next(NULL, device); ctx != NULL;
+         ctx            = ctx_next(ctx, device)) {
+        if ((ctx != picked) && (probe(ctx) == CUDA_SUCCESS) &&
+            (picked == NULL)) {
+            picked = cis_ctx_get(ctx);
+        }
+    }
+
+    return picked;
+}

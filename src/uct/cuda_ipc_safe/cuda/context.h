@@ -1,0 +1,88 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Records of the application's CUDA contexts, and running inside one.
+ *
+ * We never create or retain a context, so one can end at any time between our
+ * calls, and its handle then must not reach the driver. A record proves life
+ * in another way before each use. Ending a context while another thread is in
+ * the middle of using it remains the application's error.
+ *
+ * Any thread may call these, without the lock.
+ */
+#ifndef CIS_CONTEXT_H
+#define CIS_CONTEXT_H
+
+#include "driver.h"
+
+#include <ucs/datastruct/list.h>
+
+#include <stdatomic.h>
+
+#define CIS_ANY_DEVICE (-1)
+
+/* One life of one context. Only dead and refs change. */
+typedef struct {
+    unsigned long long id;
+    CUcontext handle;
+    int device;
+    /* Never cleared, and publishes nothing else: relaxed reads suffice. */
+    atomic_bool dead;
+    /* Memory that dies with a user context. NULL for a primary one, whose
+     * state the driver will tell. */
+    void *witness;
+    unsigned long long witness_id;
+    /* Held by mappings, lanes and callers. Rises from zero only under the
+     * lock, since the registry holds none. */
+    atomic_uint refs;
+    ucs_list_link_t link;
+} cis_ctx_t;
+
+/* What a thread has changed in order to work in a context. Start it as
+ * CIS_SCOPE_INIT and always end it with cis_scope_leave. A scope that is given
+ * the same context again costs no driver call. */
+typedef struct {
+    /* Proved alive, or 0. An id, so that the scope needs no reference. */
+    unsigned long long ctx_id;
+    bool proved;
+    bool current;
+    bool pushed;
+    bool relaxed;
+    CUstreamCaptureMode saved_mode;
+} cis_scope_t;
+
+#define CIS_SCOPE_INIT {.proved = false}
+
+/* Grows after each record that is marked dead. */
+extern atomic_uint cis_ctx_deaths;
+
+static inline bool cis_ctx_is_dead(const cis_ctx_t *ctx)
+{
+    return atomic_load_explicit(&ctx->dead, memory_order_relaxed);
+}
+
+/* The caller must already hold a reference. */
+static inline cis_ctx_t *cis_ctx_get(cis_ctx_t *ctx)
+{
+    atomic_fetch_add_explicit(&ctx->refs, 1, memory_order_relaxed);
+    return ctx;
+}
+
+void cis_ctx_put(cis_ctx_t *ctx);
+
+/* Returns a reference to a live context on the device, or NULL. It prefers
+ * owner, which is NULL or owns live memory there; then the thread's context;
+ * then an active primary one; then any other that we know. */
+cis_ctx_t *cis_ctx_pick(int device, CUcontext owner);
+
+/* Checks that ctx is alive. CUDA_ERROR_CONTEXT_IS_DESTROYED says it is not. */
+CUresult cis_scope_prove(cis_scope_t *scope, cis_ctx_t *ctx);
+
+/* Also makes it current, and relaxes the capture mode. */
+CUresult cis_scope_enter(cis_scope_t *scope, cis_ctx_t *ctx);
+
+/* Keeps our calls from breaking a graph that the application is capturing. */
+void cis_scope_relax(cis_scope_t *scope);
+
+/* Restores the thread's context stack and capture mode. */
+void cis_scope_leave(cis_scope_t *scope);
+
+#endif

@@ -1,0 +1,157 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Facts about the GPUs.
+ */
+#include "device.h"
+#include "context.h"
+
+#include <ucs/algorithm/crc.h>
+#include <ucs/debug/log_def.h>
+#include <ucs/sys/math.h>
+
+#include <dlfcn.h>
+#include <string.h>
+
+/* NVML's nvmlGpuFabricInfo_v2_t, so that building needs no NVML. */
+typedef struct {
+    unsigned version;
+    uint64_t cluster[2] __attribute__((packed, aligned(4)));
+    int status;
+    unsigned clique;
+    unsigned char state;
+    unsigned health;
+} cis_nvml_fabric_t;
+
+#define CIS_NVML_FABRIC_VERSION   (sizeof(cis_nvml_fabric_t) | (2U << 24))
+#define CIS_NVML_FABRIC_COMPLETED 3
+
+static uint64_t fabric;
+
+static int attribute(int device, CUdevice_attribute which)
+{
+    int value;
+
+    return (CIS_CU(DeviceGetAttribute, &value, which, device) == CUDA_SUCCESS)
+               ? value
+               : -1;
+}
+
+static int find_device(ucs_sys_device_t sys_device)
+{
+    ucs_sys_bus_id_t bus;
+
+    if (ucs_topo_get_device_bus_id(sys_device, &bus) != UCS_OK) {
+        return CIS_ANY_DEVICE;
+    }
+
+    for (int i = 0; i < cis_driver.device_count; ++i) {
+        if ((attribute(i, CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID) == bus.domain) &&
+            (attribute(i, CU_DEVICE_ATTRIBUTE_PCI_BUS_ID) == bus.bus) &&
+            (attribute(i, CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID) == bus.slot)) {
+            return i;
+        }
+    }
+
+    return CIS_ANY_DEVICE;
+}
+
+int cis_device_of(ucs_sys_device_t sys_device)
+{
+    /* Answers are stored above zero, which means not asked yet. Racing threads
+     * store the same value, so relaxed accesses suffice. */
+    enum {
+        BIAS = 1 - CIS_ANY_DEVICE
+    };
+    static atomic_int known[UINT8_MAX + 1];
+    int answer;
+
+    _Static_assert(sizeof(sys_device) == 1, "the table covers every device");
+    if (sys_device == UCS_SYS_DEVICE_ID_UNKNOWN) {
+        return CIS_ANY_DEVICE;
+    }
+
+    answer = atomic_load_explicit(&known[sys_device], memory_order_relaxed);
+    if (ucs_unlikely(answer == 0)) {
+        answer = find_device(sys_device) + BIAS;
+        atomic_store_explicit(&known[sys_device], answer, memory_order_relaxed);
+    }
+
+    return answer - BIAS;
+}
+
+double cis_device_bandwidth(void)
+{
+    /* The figures that stock cuda_ipc assumes, so that UCP ranks us against
+     * other transports as it ranked stock. */
+    switch (attribute(0, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)) {
+    case 6:
+        return 80000.0 * UCS_MBYTE;
+    case 7:
+        return 250000.0 * UCS_MBYTE;
+    case 8:
+        return 300000.0 * UCS_MBYTE;
+    case 9:
+        return 400000.0 * UCS_MBYTE;
+    case 10:
+        return 800000.0 * UCS_MBYTE;
+    default:
+        return 6911.0 * UCS_MBYTE; /* PCIe */
+    }
+}
+
+static bool ask_nvml(void *nvml, cis_nvml_fabric_t *info)
+{
+    int (*start)(void) = (int (*)(void))dlsym(nvml, "nvmlInit_v2");
+    int (*stop)(void)  = (int (*)(void))dlsym(nvml, "nvmlShutdown");
+    int (*get_device)(unsigned, void **) = (int (*)(unsigned, void **))dlsym(
+        nvml, "nvmlDeviceGetHandleByIndex_v2");
+    int (*get_info)(void *, void *) =
+        (int (*)(void *, void *))dlsym(nvml, "nvmlDeviceGetGpuFabricInfoV");
+    void *device;
+    bool answered;
+
+    if (!start || !stop || !get_device || !get_info || (start() != 0)) {
+        return false;
+    }
+
+    answered = (get_device(0, &device) == 0) && (get_info(device, info) == 0);
+    stop();
+    return answered;
+}
+
+static void find_fabric(void)
+{
+    cis_nvml_fabric_t info = {.version = CIS_NVML_FABRIC_VERSION};
+    uint64_t cluster[2];
+    void *nvml;
+
+    /* Starting NVML is slow, so spare the machines that have no fabric. */
+    if (attribute(0, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED) != 1) {
+        return;
+    }
+
+    nvml = dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+    if (nvml == NULL) {
+        ucs_debug("cuda_safe: %s", dlerror());
+        return;
+    }
+
+    if (ask_nvml(nvml, &info) && (info.status == 0) &&
+        (info.state == CIS_NVML_FABRIC_COMPLETED) &&
+        ((info.cluster[0] | info.cluster[1]) != 0)) {
+        /* UCP leaves a device address no room for the whole UUID. */
+        cluster[0] = info.cluster[0];
+        cluster[1] = info.cluster[1];
+        fabric     = ((uint64_t)ucs_crc32(0, cluster, sizeof(cluster)) << 32) |
+                     (uint32_t)(info.clique + 1);
+    }
+
+    dlclose(nvml);
+}
+
+uint64_t cis_device_fabric(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, find_fabric);
+    return fabric;
+}

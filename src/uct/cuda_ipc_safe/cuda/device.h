@@ -1,0 +1,20 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Facts about the GPUs. Any thread may ask, once the driver is loaded.
+ */
+#ifndef CIS_DEVICE_H
+#define CIS_DEVICE_H
+
+#include <ucs/sys/topo/base/topo.h>
+
+#include <stdint.h>
+
+/* The ordinal of the GPU that UCX calls sys_device, or CIS_ANY_DEVICE. */
+int cis_device_of(ucs_sys_device_t sys_device);
+
+/* Bytes per second between two GPUs of the first one's generation. */
+double cis_device_bandwidth(void);
+
+/* Names the multi-node NVLink partition of this node; 0 if it is in none. */
+uint64_t cis_device_fabric(void);
+
+#endif

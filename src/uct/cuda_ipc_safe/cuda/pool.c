@@ -1,0 +1,319 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Allocations from stream-ordered pools: the pool is shared once, then each
+ * pointer.
+ *
+ * Both sides keep a pool only while they have an allocation of it. Nothing
+ * reports that a pool was destroyed, and an import would keep its memory.
+ */
+#include "memory.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+_Static_assert(sizeof(CUmemPoolPtrExportData) == CIS_OPAQUE_SIZE,
+               "fits a ticket");
+
+/* One of our pools. Under the process lock. */
+typedef struct cis_shared_pool {
+    CUmemoryPool handle;
+    uint64_t id;
+    ucs_list_link_t members; /* cis_memory_t, newest first. */
+    ucs_list_link_t link;
+} cis_shared_pool_t;
+
+/* A peer's pool. Under import_lock. */
+typedef struct {
+    CUmemoryPool handle;
+    uint64_t id;
+    ucs_list_link_t pointers;
+    ucs_list_link_t link;
+} cis_imported_pool_t;
+
+/* The driver does not say that a pointer may be imported twice, so views on
+ * several devices share one. */
+typedef struct {
+    CUdeviceptr base;
+    uint64_t serial;
+    unsigned views;
+    cis_imported_pool_t *pool;
+    ucs_list_link_t link;
+} cis_imported_pointer_t;
+
+static UCS_LIST_HEAD(shared_pools);
+static UCS_LIST_HEAD(imported_pools);
+
+/* Held across pool calls, none of which waits for the GPU. Taken before the
+ * process lock. */
+static pthread_mutex_t import_lock = PTHREAD_MUTEX_INITIALIZER;
+
+/* With the lock held. The newest record comes first. */
+static cis_shared_pool_t *find_shared(CUmemoryPool handle)
+{
+    cis_shared_pool_t *pool;
+
+    ucs_list_for_each (pool, &shared_pools, link) {
+        if (pool->handle == handle) {
+            return pool;
+        }
+    }
+
+    return NULL;
+}
+
+/* A new pool can have an old one's handle. A member that is still there proves
+ * that this is the old one. Returns its id, or 0. */
+static uint64_t proven_id(CUmemoryPool handle)
+{
+    cis_chunk_t member = {0};
+    unsigned long long buffer_id;
+    cis_shared_pool_t *pool;
+    uint64_t id = 0;
+
+    cis_lock();
+    pool = find_shared(handle);
+    if (pool != NULL) {
+        id = pool->id;
+        member =
+            *ucs_list_head(&pool->members, cis_memory_t, pool.link)->chunks;
+    }
+    cis_unlock();
+
+    return ((id != 0) &&
+            (cis_driver_buffer_id(member.base, &buffer_id) == CUDA_SUCCESS) &&
+            (buffer_id == member.buffer_id))
+               ? id
+               : 0;
+}
+
+/* With the lock held. */
+static cis_shared_pool_t *create_shared(CUmemoryPool handle)
+{
+    cis_shared_pool_t *pool;
+    cis_id_t id;
+
+    if (!cis_id_generate(&id) || ((pool = malloc(sizeof(*pool))) == NULL)) {
+        return NULL;
+    }
+
+    pool->handle = handle;
+    pool->id     = id.word[0] | 1;
+    ucs_list_head_init(&pool->members);
+    ucs_list_add_head(&shared_pools, &pool->link);
+    return pool;
+}
+
+static bool join_pool(cis_memory_t *memory, uint64_t *id)
+{
+    cis_shared_pool_t *pool;
+
+    *id = proven_id(memory->pool.handle);
+
+    cis_lock();
+    pool = find_shared(memory->pool.handle);
+    if ((pool == NULL) || (pool->id != *id)) {
+        pool = create_shared(memory->pool.handle);
+    }
+
+    if (pool != NULL) {
+        ucs_list_add_head(&pool->members, &memory->pool.link);
+        memory->pool.record = pool;
+        *id                 = pool->id;
+    }
+    cis_unlock();
+    return pool != NULL;
+}
+
+static void pool_forget(cis_memory_t *memory)
+{
+    cis_shared_pool_t *pool = memory->pool.record;
+
+    ucs_list_del(&memory->pool.link);
+    if (ucs_list_is_empty(&pool->members)) {
+        ucs_list_del(&pool->link);
+        free(pool);
+    }
+}
+
+static CUresult pool_share(const cis_memory_t *memory, const cis_chunk_t *chunk,
+                           CUmemAllocationHandleType type, void *out)
+{
+    return CIS_CU(MemPoolExportToShareableHandle, out, memory->pool.handle,
+                  type, 0);
+}
+
+static cis_reason_t pool_describe(cis_memory_t *memory, cis_ticket_t *ticket)
+{
+    CUmemPoolPtrExportData pointer = {{0}};
+
+    if (memory->handle_types == 0) {
+        return CIS_REASON_POOL_NOT_EXPORTABLE;
+    }
+
+    if ((memory->handle_types & CIS_HANDLE_FABRIC) &&
+        (pool_share(memory, memory->chunks, CU_MEM_HANDLE_TYPE_FABRIC,
+                    ticket->handle) != CUDA_SUCCESS)) {
+        memset(ticket->handle, 0, sizeof(ticket->handle));
+        memory->handle_types &= ~CIS_HANDLE_FABRIC;
+    }
+
+    if ((memory->handle_types == 0) ||
+        (CIS_CU(MemPoolExportPointer, &pointer, memory->base) !=
+         CUDA_SUCCESS) ||
+        !join_pool(memory, &ticket->pool_id)) {
+        return CIS_REASON_EXPORT_FAILED;
+    }
+
+    memcpy(ticket->pool_pointer, &pointer, sizeof(pointer));
+    return CIS_USABLE;
+}
+
+static CUresult import_pool(cis_source_t *source, cis_imported_pool_t **pool_p)
+{
+    CUmemAllocationHandleType type;
+    cis_imported_pool_t *pool;
+    CUresult result;
+    void *os_handle;
+    size_t size;
+
+    ucs_list_for_each (pool, &imported_pools, link) {
+        if (pool->id == source->ticket->pool_id) {
+            *pool_p = pool;
+            return CUDA_SUCCESS;
+        }
+    }
+
+    pool = malloc(sizeof(*pool));
+    if (pool == NULL) {
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+
+    result = cis_source_take(source, &os_handle, &type, &size);
+    if (result == CUDA_SUCCESS) {
+        result = CIS_CU(MemPoolImportFromShareableHandle, &pool->handle,
+                        os_handle, type, 0);
+    }
+
+    if (result != CUDA_SUCCESS) {
+        free(pool);
+        return result;
+    }
+
+    pool->id = source->ticket->pool_id;
+    ucs_list_head_init(&pool->pointers);
+    ucs_list_add_head(&imported_pools, &pool->link);
+    *pool_p = pool;
+    return CUDA_SUCCESS;
+}
+
+static void drop_pool_if_unused(cis_imported_pool_t *pool)
+{
+    if (ucs_list_is_empty(&pool->pointers)) {
+        CIS_CU_RELEASE(MemPoolDestroy, pool->handle);
+        ucs_list_del(&pool->link);
+        free(pool);
+    }
+}
+
+static CUresult import_pointer(cis_imported_pool_t *pool,
+                               const cis_source_t *source,
+                               cis_imported_pointer_t **pointer_p)
+{
+    cis_imported_pointer_t *pointer;
+    CUmemPoolPtrExportData data;
+    CUresult result;
+
+    ucs_list_for_each (pointer, &pool->pointers, link) {
+        if (pointer->serial == source->serial) {
+            ++pointer->views;
+            *pointer_p = pointer;
+            return CUDA_SUCCESS;
+        }
+    }
+
+    pointer = malloc(sizeof(*pointer));
+    if (pointer == NULL) {
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+
+    memcpy(&data, source->ticket->pool_pointer, sizeof(data));
+    result = CIS_CU(MemPoolImportPointer, &pointer->base, pool->handle, &data);
+    if (result != CUDA_SUCCESS) {
+        free(pointer);
+        return result;
+    }
+
+    pointer->serial = source->serial;
+    pointer->views  = 1;
+    pointer->pool   = pool;
+    ucs_list_add_head(&pool->pointers, &pointer->link);
+    *pointer_p = pointer;
+    return CUDA_SUCCESS;
+}
+
+static CUresult pool_open(cis_source_t *source, int device, cis_view_t *view)
+{
+    CUmemAccessDesc access = {
+        .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device},
+        .flags    = CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    cis_imported_pointer_t *pointer = NULL;
+    cis_imported_pool_t *pool;
+    CUresult result;
+
+    pthread_mutex_lock(&import_lock);
+    result = import_pool(source, &pool);
+    if (result == CUDA_SUCCESS) {
+        /* An imported pool inherits no access rights. */
+        result = CIS_CU(MemPoolSetAccess, pool->handle, &access, 1);
+        if (result == CUDA_SUCCESS) {
+            result = import_pointer(pool, source, &pointer);
+        }
+
+        drop_pool_if_unused(pool);
+    }
+
+    if (result == CUDA_SUCCESS) {
+        view->base         = pointer->base;
+        view->private_data = pointer;
+    }
+    pthread_mutex_unlock(&import_lock);
+    return result;
+}
+
+static void release_pointer(cis_imported_pointer_t *pointer)
+{
+    pthread_mutex_lock(&import_lock);
+    if (--pointer->views == 0) {
+        CIS_CU_RELEASE(MemFree, pointer->base);
+        ucs_list_del(&pointer->link);
+        drop_pool_if_unused(pointer->pool);
+        free(pointer);
+    }
+    pthread_mutex_unlock(&import_lock);
+}
+
+static void pool_close(const cis_view_t *view, bool in_context)
+{
+    cis_scope_t scope = CIS_SCOPE_INIT;
+    cis_ctx_t *ctx    = NULL;
+
+    if (cis_forked) {
+        return; /* A thread of the parent may have held import_lock. */
+    }
+
+    /* The pointer outlived its context, but cuMemFree wants one. */
+    if (!in_context && ((ctx = cis_ctx_pick(CIS_ANY_DEVICE, NULL)) != NULL)) {
+        cis_scope_enter(&scope, ctx);
+    }
+
+    release_pointer(view->private_data);
+    cis_scope_leave(&scope);
+    if (ctx != NULL) {
+        cis_ctx_put(ctx);
+    }
+}
+
+const cis_kind_t cis_kind_pool = {.describe = pool_describe,
+                                  .forget   = pool_forget,
+                                  .share    = pool_share,
+                                  .open     = pool_open,
+                                  .close    = pool_close};

@@ -1,0 +1,113 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * The endpoint.
+ */
+#include "ep.h"
+#include "iface.h"
+#include "queue/post.h"
+#include "rkey.h"
+#include "share/wire.h"
+
+#include <ucs/debug/log_def.h>
+
+#include <stdlib.h>
+
+static cis_ep_t *ep_of(uct_ep_h tl_ep)
+{
+    return ucs_derived_of(tl_ep, cis_ep_t);
+}
+
+ucs_status_t cis_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p)
+{
+    cis_iface_t *iface = ucs_derived_of(params->iface, cis_iface_t);
+    cis_id_t peer;
+    cis_ep_t *ep;
+
+    if (!(params->field_mask & UCT_EP_PARAM_FIELD_IFACE_ADDR) ||
+        !cis_iface_address_parse(params->iface_addr, CIS_ABI_LENGTH_UNKNOWN,
+                                 &peer)) {
+        ucs_error("cuda_safe: an endpoint needs the iface address of a peer "
+                  "that uct_iface_is_reachable accepts");
+        return UCS_ERR_INVALID_PARAM;
+    }
+
+    ep = calloc(1, sizeof(*ep));
+    if (ep == NULL) {
+        return UCS_ERR_NO_MEMORY;
+    }
+
+    ep->super.iface = params->iface;
+    ep->peer        = peer;
+    cis_queue_init(&ep->queue, &iface->engine);
+    *ep_p = &ep->super;
+    return UCS_OK;
+}
+
+void cis_ep_destroy(uct_ep_h tl_ep)
+{
+    cis_queue_cleanup(&ep_of(tl_ep)->queue);
+    free(tl_ep);
+}
+
+ucs_status_t cis_ep_put_zcopy(uct_ep_h tl_ep, const uct_iov_t *iov,
+                              size_t iov_count, uint64_t remote,
+                              uct_rkey_t rkey, uct_completion_t *comp)
+{
+    return cis_queue_put(&ep_of(tl_ep)->queue, iov, iov_count, remote,
+                         cis_rkey_lease(rkey), comp);
+}
+
+ucs_status_t cis_ep_get_zcopy(uct_ep_h tl_ep, const uct_iov_t *iov,
+                              size_t iov_count, uint64_t remote,
+                              uct_rkey_t rkey, uct_completion_t *comp)
+{
+    return cis_queue_get(&ep_of(tl_ep)->queue, iov, iov_count, remote,
+                         cis_rkey_lease(rkey), comp);
+}
+
+ucs_status_t cis_ep_flush(uct_ep_h tl_ep, unsigned flags,
+                          uct_completion_t *comp)
+{
+    return cis_queue_flush(&ep_of(tl_ep)->queue, flags & UCT_FLUSH_FLAG_CANCEL,
+                           comp);
+}
+
+ucs_status_t cis_ep_fence(uct_ep_h tl_ep, unsigned flags)
+{
+    cis_queue_fence(&ep_of(tl_ep)->queue);
+    return UCS_OK;
+}
+
+/* UCP leaves keepalive to a lane that has active messages. */
+ucs_status_t cis_ep_check(uct_ep_h tl_ep, unsigned flags,
+                          uct_completion_t *comp)
+{
+    return UCS_ERR_UNSUPPORTED;
+}
+
+/* A post never lacks resources, so nothing has to wait: busy means retry. */
+ucs_status_t cis_ep_pending_add(uct_ep_h tl_ep, uct_pending_req_t *request,
+                                unsigned flags)
+{
+    return UCS_ERR_BUSY;
+}
+
+void cis_ep_pending_purge(uct_ep_h tl_ep, uct_pending_purge_callback_t callback,
+                          void *arg)
+{
+}
+
+bool cis_ep_is_connected(uct_ep_h tl_ep, const cis_abi_address_t *address)
+{
+    cis_id_t process;
+
+    return cis_iface_address_parse(address->iface, address->iface_length,
+                                   &process) &&
+           cis_id_equal(&process, &ep_of(tl_ep)->peer);
+}
+
+void cis_ep_failed(cis_queue_t *queue, ucs_status_t status)
+{
+    cis_ep_t *ep = ucs_container_of(queue, cis_ep_t, queue);
+
+    uct_iface_handle_ep_err(ep->super.iface, &ep->super, status);
+}

@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * The endpoint: a queue, and the name of the process at the other end. It
+ * belongs to its iface's thread. Keys, not endpoints, hold the mappings.
+ */
+#ifndef CIS_EP_H
+#define CIS_EP_H
+
+#include "abi/abi.h"
+#include "base/id.h"
+#include "queue/queue.h"
+
+typedef struct {
+    uct_ep_t super;
+    cis_id_t peer;
+    cis_queue_t queue;
+} cis_ep_t;
+
+/* The members of uct_iface_ops_t. */
+ucs_status_t cis_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p);
+void cis_ep_destroy(uct_ep_h tl_ep);
+ucs_status_t cis_ep_put_zcopy(uct_ep_h tl_ep, const uct_iov_t *iov,
+                              size_t iov_count, uint64_t remote,
+                              uct_rkey_t rkey, uct_completion_t *comp);
+ucs_status_t cis_ep_get_zcopy(uct_ep_h tl_ep, const uct_iov_t *iov,
+                              size_t iov_count, uint64_t remote,
+                              uct_rkey_t rkey, uct_completion_t *comp);
+ucs_status_t cis_ep_flush(uct_ep_h tl_ep, unsigned flags,
+                          uct_completion_t *comp);
+ucs_status_t cis_ep_fence(uct_ep_h tl_ep, unsigned flags);
+ucs_status_t cis_ep_check(uct_ep_h tl_ep, unsigned flags,
+                          uct_completion_t *comp);
+ucs_status_t cis_ep_pending_add(uct_ep_h tl_ep, uct_pending_req_t *request,
+                                unsigned flags);
+void cis_ep_pending_purge(uct_ep_h tl_ep, uct_pending_purge_callback_t callback,
+                          void *arg);
+
+bool cis_ep_is_connected(uct_ep_h tl_ep, const cis_abi_address_t *address);
+
+/* A cis_queue_failed_t. The error handler may destroy the endpoint. */
+void cis_ep_failed(cis_queue_t *queue, ucs_status_t status);
+
+#endif

@@ -1,0 +1,278 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * The interface.
+ */
+#include "iface.h"
+#include "cuda/device.h"
+#include "ep.h"
+#include "md.h"
+#include "queue/post.h"
+#include "share/wire.h"
+
+#include <ucs/debug/log_def.h>
+
+#include <stdlib.h>
+
+static cis_iface_t *iface_of(uct_iface_h tl_iface)
+{
+    return ucs_derived_of(tl_iface, cis_iface_t);
+}
+
+static ucs_status_t iface_query(uct_iface_h tl_iface, uct_iface_attr_t *attr)
+{
+    cis_iface_t *iface               = iface_of(tl_iface);
+    const cis_iface_traits_t *traits = &iface->traits;
+
+    uct_base_iface_query(&iface->super, attr);
+    attr->device_addr_len = sizeof(cis_device_address_t);
+    attr->iface_addr_len  = sizeof(cis_iface_address_t);
+
+    /* UCP drops the lane without a word in peer error mode, or with wakeup, if
+     * a flag is missing. It needs GET_ZCOPY even when get is turned off. */
+    attr->cap.flags = UCT_IFACE_FLAG_CONNECT_TO_IFACE | UCT_IFACE_FLAG_PENDING |
+                      UCT_IFACE_FLAG_PUT_ZCOPY | UCT_IFACE_FLAG_GET_ZCOPY |
+                      UCT_IFACE_FLAG_ERRHANDLE_PEER_FAILURE |
+                      ((iface->fabric != 0) ? UCT_IFACE_FLAG_INTER_NODE : 0);
+    attr->cap.event_flags = UCT_IFACE_FLAG_EVENT_SEND_COMP |
+                            UCT_IFACE_FLAG_EVENT_RECV | UCT_IFACE_FLAG_EVENT_FD;
+
+    attr->cap.put.max_zcopy       = SIZE_MAX;
+    attr->cap.put.max_iov         = CIS_MAX_IOV;
+    attr->cap.put.opt_zcopy_align = 1;
+    attr->cap.put.align_mtu       = 1;
+
+    attr->cap.get.max_zcopy =
+        (traits->enable_get == UCS_CONFIG_OFF) ? 0 : SIZE_MAX;
+    attr->cap.get.max_iov         = CIS_MAX_IOV;
+    attr->cap.get.opt_zcopy_align = 1;
+    attr->cap.get.align_mtu       = 1;
+
+    attr->latency          = ucs_linear_func_make(traits->latency, 0);
+    attr->overhead         = traits->overhead;
+    attr->bandwidth.shared = traits->bandwidth;
+    attr->priority         = 1; /* Wins a tie with stock cuda_ipc. */
+    return UCS_OK;
+}
+
+void cis_iface_estimate_perf(uct_iface_h tl_iface, bool is_get,
+                             cis_abi_perf_t *perf)
+{
+    const cis_iface_traits_t *traits = &iface_of(tl_iface)->traits;
+
+    /* The copy is asynchronous, and the other side takes no part in it. */
+    *perf =
+        (cis_abi_perf_t){.send_pre_overhead = traits->overhead,
+                         .bandwidth.shared  = traits->bandwidth,
+                         .latency = ucs_linear_func_make(traits->latency, 0)};
+}
+
+static ucs_status_t get_device_address(uct_iface_h tl_iface,
+                                       uct_device_addr_t *packed)
+{
+    cis_device_address_t address = {.version = CIS_WIRE_VERSION,
+                                    .node    = cis_process.node,
+                                    .fabric  = iface_of(tl_iface)->fabric};
+
+    memcpy(packed, &address, sizeof(address));
+    return UCS_OK;
+}
+
+static ucs_status_t get_address(uct_iface_h tl_iface, uct_iface_addr_t *packed)
+{
+    cis_iface_address_t address = {.version = CIS_WIRE_VERSION,
+                                   .process = cis_process.id};
+
+    memcpy(packed, &address, sizeof(address));
+    return UCS_OK;
+}
+
+const char *cis_iface_why_unreachable(uct_iface_h tl_iface,
+                                      const cis_abi_address_t *address)
+{
+    uint64_t fabric = iface_of(tl_iface)->fabric;
+    cis_device_address_t device;
+    cis_id_t process;
+
+    if (!cis_device_address_parse(address->device, address->device_length,
+                                  &device) ||
+        !cis_iface_address_parse(address->iface, address->iface_length,
+                                 &process)) {
+        return "another address format";
+    }
+
+    /* UCP would otherwise use us for local copies, with no key at all. */
+    if (cis_id_equal(&process, &cis_process.id)) {
+        return "same process";
+    }
+
+    if (device.node == cis_process.node) {
+        return NULL;
+    }
+
+    if (address->same_device_only) {
+        return "another node";
+    }
+
+    return ((fabric != 0) && (fabric == device.fabric))
+               ? NULL
+               : "another node, not in the same NVLink fabric";
+}
+
+static unsigned progress(uct_iface_h tl_iface)
+{
+    cis_engine_t *engine = &iface_of(tl_iface)->engine;
+
+    engine->armed = false;
+    return cis_engine_is_idle(engine) ? 0 : cis_engine_progress(engine);
+}
+
+/* UCP disables progress when the last endpoint closes, even with operations
+ * outstanding. An idle call costs next to nothing, so stay in until close. */
+static void keep_progressing(uct_iface_h tl_iface, unsigned flags)
+{
+}
+
+static ucs_status_t flush(uct_iface_h tl_iface, unsigned flags,
+                          uct_completion_t *comp)
+{
+    return cis_engine_flush(&iface_of(tl_iface)->engine, comp);
+}
+
+static ucs_status_t fence(uct_iface_h tl_iface, unsigned flags)
+{
+    cis_engine_fence(&iface_of(tl_iface)->engine);
+    return UCS_OK;
+}
+
+static ucs_status_t event_fd_get(uct_iface_h tl_iface, int *fd_p)
+{
+    return cis_engine_event_fd(&iface_of(tl_iface)->engine, fd_p);
+}
+
+/* Whatever the events: a receive also waits for the completion of a get. */
+static ucs_status_t event_arm(uct_iface_h tl_iface, unsigned events)
+{
+    return cis_engine_arm(&iface_of(tl_iface)->engine);
+}
+
+void cis_iface_leave_md(cis_iface_t *iface)
+{
+    cis_engine_drain(&iface->engine);
+
+    cis_lock();
+    ucs_list_del(&iface->md_link);
+    ucs_list_head_init(&iface->md_link);
+    cis_unlock();
+}
+
+static void iface_close(uct_iface_h tl_iface)
+{
+    cis_iface_t *iface = iface_of(tl_iface);
+    unsigned endpoints = 0, operations;
+    cis_ep_t *ep, *next;
+
+    uct_base_iface_progress_disable(tl_iface,
+                                    UCT_PROGRESS_SEND | UCT_PROGRESS_RECV);
+    cis_iface_leave_md(iface);
+    ucs_list_for_each_safe (ep, next, &iface->engine.queues, queue.link) {
+        cis_ep_destroy(&ep->super);
+        ++endpoints;
+    }
+
+    operations = cis_engine_cleanup(&iface->engine);
+    cis_abi_iface_cleanup(&iface->super);
+    free(iface);
+
+    if (((endpoints > 0) || (operations > 0)) && !cis_forked) {
+        ucs_warn("cuda_safe: the interface was closed with %u endpoint(s) and "
+                 "%u operation(s) left behind; it has waited for the copies, "
+                 "but called no completion",
+                 endpoints, operations);
+    }
+}
+
+static const uct_iface_ops_t ops = {
+    .ep_put_zcopy             = cis_ep_put_zcopy,
+    .ep_get_zcopy             = cis_ep_get_zcopy,
+    .ep_pending_add           = cis_ep_pending_add,
+    .ep_pending_purge         = cis_ep_pending_purge,
+    .ep_flush                 = cis_ep_flush,
+    .ep_fence                 = cis_ep_fence,
+    .ep_check                 = cis_ep_check,
+    .ep_create                = cis_ep_create,
+    .ep_destroy               = cis_ep_destroy,
+    .iface_flush              = flush,
+    .iface_fence              = fence,
+    .iface_progress_enable    = uct_base_iface_progress_enable,
+    .iface_progress_disable   = keep_progressing,
+    .iface_progress           = progress,
+    .iface_event_fd_get       = event_fd_get,
+    .iface_event_arm          = event_arm,
+    .iface_close              = iface_close,
+    .iface_query              = iface_query,
+    .iface_get_device_address = get_device_address,
+    .iface_get_address        = get_address};
+
+static bool names_our_device(const uct_iface_params_t *params)
+{
+    if (!(params->field_mask & UCT_IFACE_PARAM_FIELD_DEVICE) ||
+        (strcmp(params->mode.device.dev_name, CIS_DEVICE_NAME) != 0)) {
+        ucs_error("cuda_safe: the only device is '" CIS_DEVICE_NAME "'");
+        return false;
+    }
+
+    return true;
+}
+
+ucs_status_t cis_iface_open(uct_md_h tl_md, uct_worker_h worker,
+                            const uct_iface_params_t *params,
+                            const uct_iface_config_t *tl_config,
+                            uct_iface_h *iface_p)
+{
+    const cis_iface_config_t *config = (const cis_iface_config_t *)tl_config;
+    cis_md_t *md                     = ucs_derived_of(tl_md, cis_md_t);
+    ucs_status_t status;
+    cis_iface_t *iface;
+
+    if (!names_our_device(params)) {
+        return UCS_ERR_NO_DEVICE;
+    }
+
+    if (!cis_iface_config_check(config)) {
+        return UCS_ERR_INVALID_PARAM;
+    }
+
+    iface = calloc(1, sizeof(*iface));
+    if (iface == NULL) {
+        return UCS_ERR_NO_MEMORY;
+    }
+
+    status = cis_abi_iface_init(&iface->super, &ops, tl_md, worker, params,
+                                tl_config);
+    if (status != UCS_OK) {
+        goto err_free;
+    }
+
+    status = cis_engine_init(&iface->engine, &config->engine, cis_ep_failed);
+    if (status != UCS_OK) {
+        goto err_cleanup;
+    }
+
+    iface->fabric = md->fabric;
+    iface->traits = config->traits;
+    if (UCS_CONFIG_DBL_IS_AUTO(iface->traits.bandwidth)) {
+        iface->traits.bandwidth = cis_device_bandwidth();
+    }
+
+    cis_lock();
+    ucs_list_add_tail(&md->ifaces, &iface->md_link);
+    cis_unlock();
+
+    *iface_p = (uct_iface_h)iface;
+    return UCS_OK;
+
+err_cleanup:
+    cis_abi_iface_cleanup(&iface->super);
+err_free:
+    free(iface);
+    return status;
+}

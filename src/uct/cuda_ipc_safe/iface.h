@@ -1,0 +1,32 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * The interface. It owns its endpoints, and one thread uses it at a time.
+ */
+#ifndef CIS_IFACE_H
+#define CIS_IFACE_H
+
+#include "settings.h"
+
+#define CIS_DEVICE_NAME "cuda"
+
+typedef struct {
+    uct_base_iface_t super;
+    cis_engine_t engine;
+    cis_iface_traits_t traits;
+    uint64_t fabric;
+    ucs_list_link_t md_link; /* Under the lock. */
+} cis_iface_t;
+
+/* The callbacks of abi/abi.h. */
+ucs_status_t cis_iface_open(uct_md_h tl_md, uct_worker_h worker,
+                            const uct_iface_params_t *params,
+                            const uct_iface_config_t *tl_config,
+                            uct_iface_h *iface_p);
+void cis_iface_estimate_perf(uct_iface_h tl_iface, bool is_get,
+                             cis_abi_perf_t *perf);
+const char *cis_iface_why_unreachable(uct_iface_h tl_iface,
+                                      const cis_abi_address_t *address);
+
+/* Drains the iface, and lets its domain close without it. */
+void cis_iface_leave_md(cis_iface_t *iface);
+
+#endif

@@ -1,0 +1,30 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * The memory domain: its registrations, and the ifaces that were opened on it.
+ *
+ * The functions are the callbacks of abi/abi.h. Any thread may call them, but
+ * nothing of a domain may be in use while it closes.
+ */
+#ifndef CIS_MD_H
+#define CIS_MD_H
+
+#include "abi/abi.h"
+#include "share/process.h"
+
+typedef struct {
+    uct_md_t super;
+    cis_domain_t domain;
+    uint64_t fabric;        /* 0 if other nodes are out of reach. */
+    ucs_list_link_t ifaces; /* Under the lock. */
+} cis_md_t;
+
+ucs_status_t cis_md_open(const void *config, uct_md_h *md_p);
+void cis_md_close(uct_md_h tl_md);
+void cis_md_query(uct_md_h tl_md, cis_abi_md_attr_t *attr);
+
+ucs_status_t cis_md_reg(uct_md_h tl_md, void *address, size_t length,
+                        uct_mem_h *memh_p);
+ucs_status_t cis_md_dereg(uct_md_h tl_md, uct_mem_h memh, bool invalidate);
+ucs_status_t cis_md_pack(uct_md_h tl_md, uct_mem_h memh, void *address,
+                         size_t length, bool peer_errors, void *packed);
+
+#endif

@@ -1,0 +1,153 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * The UCX_CUDA_IPC_SAFE_* settings.
+ */
+#include "settings.h"
+
+#include <ucs/debug/log_def.h>
+#include <ucs/sys/preprocessor.h>
+
+#define MD(member)    offsetof(cis_md_config_t, member)
+#define IFACE(member) offsetof(cis_iface_config_t, member)
+
+ucs_config_field_t cis_md_config_table[] = {
+    {"CACHE", "y",
+     "Keep a peer's memory mapped after its last key is released.",
+     MD(shared.cache), UCS_CONFIG_TYPE_BOOL},
+
+    {"CACHE_MAX_REGIONS", "16384",
+     "Most mappings in the process. Beyond it, the least recently used one\n"
+     "that no key holds is closed.",
+     MD(shared.cache_max_regions), UCS_CONFIG_TYPE_ULUNITS},
+
+    {"CACHE_MAX_SIZE", "inf", "The same limit, in mapped bytes.",
+     MD(shared.cache_max_size), UCS_CONFIG_TYPE_MEMUNITS},
+
+    {"CACHE_IDLE_TIME", "2s",
+     "How long an unused mapping stays when there is no channel on which its\n"
+     "owner could revoke it.",
+     MD(shared.cache_idle_time), UCS_CONFIG_TYPE_TIME},
+
+    {"CHANNEL", "y",
+     "Talk to peers on this node over a Unix socket. Without it, freed memory\n"
+     "comes back only after CACHE_IDLE_TIME, invalidation does not reach the\n"
+     "peer, and memory cannot be shared by file descriptor.",
+     MD(shared.channel), UCS_CONFIG_TYPE_BOOL},
+
+    {"REVOKE_TIMEOUT", "1s",
+     "Longest time that a free or an invalidation waits for peers to let go.",
+     MD(shared.revoke_timeout), UCS_CONFIG_TYPE_TIME},
+
+    {"PEER_TIMEOUT", "2s",
+     "Longest wait for an answer from a buffer's owner before falling back,\n"
+     "and for a new client to name a buffer.",
+     MD(shared.peer_timeout), UCS_CONFIG_TYPE_TIME},
+
+    {"CHECK_INTERVAL", "500ms",
+     "How often to look for shared memory that was freed without notice from\n"
+     "UCM's hooks, and for mappings that have expired.",
+     MD(shared.check_interval), UCS_CONFIG_TYPE_TIME},
+
+    {"ENABLE_MNNVL", "try", "Reach peers on other nodes of an NVLink fabric.",
+     MD(enable_mnnvl), UCS_CONFIG_TYPE_TERNARY},
+
+    {"REPORT", "n", "Print the process's counters on stderr when it exits.",
+     MD(report), UCS_CONFIG_TYPE_BOOL},
+
+    {.name = NULL}};
+
+ucs_config_field_t cis_iface_config_table[] = {
+    CIS_ABI_IFACE_CONFIG_BASE,
+
+    {"ENABLE_GET_ZCOPY", "auto",
+     "Offer get operations. auto means on, with or without NVLink.",
+     IFACE(traits.enable_get), UCS_CONFIG_TYPE_ON_OFF_AUTO},
+
+    {"BW", "auto",
+     "Bandwidth between two GPUs, for UCP's choice of protocol. auto goes by\n"
+     "the GPU's generation.",
+     IFACE(traits.bandwidth), UCS_CONFIG_TYPE_BW},
+
+    {"LATENCY", "1.8us", "Latency of a copy, for UCP's choice of protocol.",
+     IFACE(traits.latency), UCS_CONFIG_TYPE_TIME},
+
+    {"OVERHEAD", "4us",
+     "CPU time to post a lone copy, for UCP's choice of protocol.",
+     IFACE(traits.overhead), UCS_CONFIG_TYPE_TIME},
+
+    {"MAX_POLL", "16", "Most completion events taken in one progress call.",
+     IFACE(engine.max_poll), UCS_CONFIG_TYPE_UINT},
+
+    {"GATHER", "y",
+     "Gather small operations behind a running one into a batch with one\n"
+     "completion event. It starts by the next progress, flush or arm.",
+     IFACE(engine.gather), UCS_CONFIG_TYPE_BOOL},
+
+    {"GATHER_MAX_SIZE", "64k", "A larger operation always starts at once.",
+     IFACE(engine.gather_max_size), UCS_CONFIG_TYPE_MEMUNITS},
+
+    {"BATCH_MAX", "64",
+     "Most operations in a batch, from 1 to " UCS_PP_MAKE_STRING(
+         CIS_GATHER_CAPACITY) ".",
+     IFACE(engine.batch_max), UCS_CONFIG_TYPE_UINT},
+
+    {"MERGE", "y", "Join gathered copies that are adjacent at both ends.",
+     IFACE(engine.merge), UCS_CONFIG_TYPE_BOOL},
+
+    {"BATCH_COPY", "y",
+     "Start gathered copies with one cuMemcpyBatchAsync, if the driver has it.",
+     IFACE(engine.batch_copy), UCS_CONFIG_TYPE_BOOL},
+
+    {"DRAIN_TIMEOUT", "10s",
+     "Longest time that a close waits for running copies. After it they fail,\n"
+     "and their mappings stay until the process exits.",
+     IFACE(engine.drain_timeout), UCS_CONFIG_TYPE_TIME},
+
+    {.name = NULL}};
+
+/* Conditions are written so that a NaN fails them. */
+static bool require(bool holds, const char *name, const char *rule)
+{
+    if (!holds) {
+        ucs_error("cuda_safe: UCX_" CIS_SETTINGS_PREFIX "%s must be %s", name,
+                  rule);
+    }
+
+    return holds;
+}
+
+static bool not_negative(double value, const char *name)
+{
+    return require(value >= 0, name, "0 or more");
+}
+
+static bool positive(double value, const char *name)
+{
+    return require(value > 0, name, "more than 0");
+}
+
+bool cis_md_config_check(const cis_md_config_t *config)
+{
+    const cis_settings_t *shared = &config->shared;
+
+    return not_negative(shared->cache_idle_time, "CACHE_IDLE_TIME") &&
+           not_negative(shared->revoke_timeout, "REVOKE_TIMEOUT") &&
+           positive(shared->peer_timeout, "PEER_TIMEOUT") &&
+           positive(shared->check_interval, "CHECK_INTERVAL");
+}
+
+bool cis_iface_config_check(const cis_iface_config_t *config)
+{
+    const cis_engine_config_t *engine = &config->engine;
+    const cis_iface_traits_t *traits  = &config->traits;
+
+    return (UCS_CONFIG_DBL_IS_AUTO(traits->bandwidth) ||
+            positive(traits->bandwidth, "BW")) &&
+           not_negative(traits->latency, "LATENCY") &&
+           not_negative(traits->overhead, "OVERHEAD") &&
+           positive(engine->max_poll, "MAX_POLL") &&
+           require((engine->batch_max >= 1) &&
+                       (engine->batch_max <= CIS_GATHER_CAPACITY),
+                   "BATCH_MAX",
+                   "from 1 to " UCS_PP_MAKE_STRING(CIS_GATHER_CAPACITY)) &&
+           not_negative(engine->drain_timeout, "DRAIN_TIMEOUT");
+}

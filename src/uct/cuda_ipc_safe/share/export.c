@@ -1,0 +1,324 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * The memory that this process has offered to others.
+ */
+#include "export.h"
+#include "base/stats.h"
+#include "process.h"
+#include "ranges.h"
+#include "server.h"
+#include "table.h"
+
+#include <stdlib.h>
+
+typedef struct {
+    uint64_t registration;
+    cis_acks_t acks;
+} cis_invalidation_t;
+
+static UCS_LIST_HEAD(exports);
+static cis_table_t by_id;
+static cis_table_t by_start; /* By the buffer id of the first chunk. */
+static cis_ranges_t by_range;
+static uint64_t last_serial;
+static unsigned ended_but_held;
+
+static void export_free(cis_export_t *export)
+{
+    cis_memory_forget(&export->memory);
+    free(export);
+}
+
+static uint64_t start_of(const cis_export_t *export)
+{
+    return export->memory.chunks[0].buffer_id;
+}
+
+static void unchain(cis_export_t *export)
+{
+    cis_export_t *other = cis_table_get(&by_start, start_of(export));
+
+    if (other != export) {
+        while (other->same_start != export) {
+            other = other->same_start;
+        }
+        other->same_start = export->same_start;
+    } else if (export->same_start != NULL) {
+        cis_table_set(&by_start, start_of(export), export->same_start);
+    } else {
+        cis_table_remove(&by_start, start_of(export));
+    }
+}
+
+/* acks may be NULL. */
+static void export_end(void *item, void *acks)
+{
+    cis_export_t *export = item;
+
+    unchain(export);
+    cis_table_remove(&by_id, export->key.export_id.word[0]);
+    cis_ranges_remove(&by_range, export->memory.base, export);
+    ucs_list_del(&export->link);
+    --cis_stats[CIS_STAT_EXPORTS];
+
+    cis_server_revoke(export, acks);
+    export->ended = true;
+    if (export->holds > 0) {
+        ++ended_but_held;
+    } else {
+        export_free(export);
+    }
+}
+
+void cis_export_hold(cis_export_t *export)
+{
+    ++export->holds;
+    cis_unlock();
+}
+
+cis_reason_t cis_export_unhold(cis_export_t *export, cis_reason_t finding)
+{
+    cis_lock();
+    if ((finding == CIS_REASON_STALE_KEY) && !export->ended) {
+        export_end(export, NULL);
+    }
+
+    --export->holds;
+    if (!export->ended) {
+        return finding;
+    }
+
+    if (export->holds == 0) {
+        export_free(export);
+        --ended_but_held;
+        cis_wake_waiters();
+    }
+
+    return CIS_REASON_STALE_KEY;
+}
+
+static bool export_add(cis_export_t *export)
+{
+    const cis_memory_t *memory = &export->memory;
+    uint64_t id                = export->key.export_id.word[0];
+
+    export->same_start = cis_table_get(&by_start, start_of(export));
+    if ((cis_table_get(&by_id, id) != NULL) ||
+        !cis_table_set(&by_id, id, export)) {
+        return false;
+    }
+
+    if (!cis_table_set(&by_start, start_of(export), export)) {
+        goto err_remove_id;
+    }
+
+    if (!cis_ranges_add(&by_range, memory->base, memory->base + memory->size,
+                        export)) {
+        goto err_unchain;
+    }
+
+    ucs_list_head_init(&export->subscriptions);
+    ucs_list_add_tail(&exports, &export->link);
+    ++cis_stats[CIS_STAT_EXPORTS];
+    return true;
+
+err_unchain:
+    unchain(export);
+err_remove_id:
+    cis_table_remove(&by_id, id);
+    return false;
+}
+
+/* The new export was just seen in the driver, so where the two disagree, the
+ * old one's memory was freed unnoticed. */
+static void end_if_replaced(void *item, void *arg)
+{
+    const cis_export_t *old = item, *new = arg;
+
+    if (cis_memory_conflicts(&old->memory, &new->memory)) {
+        export_end(item, NULL);
+    }
+}
+
+static cis_export_t *find_fitting(uint64_t address, size_t length,
+                                  uint64_t buffer_id)
+{
+    cis_export_t *export = cis_table_get(&by_start, buffer_id);
+
+    while ((export != NULL) &&
+           !cis_memory_fits(&export->memory, address, length)) {
+        export = export->same_start;
+    }
+
+    return export;
+}
+
+static bool write_key(cis_export_t *export)
+{
+    cis_key_body_t *key = &export->key;
+    bool has_channel    = cis_process.settings.channel;
+
+    if (!cis_id_generate(&key->export_id) ||
+        (has_channel && !cis_server_start())) {
+        return false;
+    }
+
+    key->kind         = export->memory.kind;
+    key->handle_types = export->memory.handle_types;
+    key->chunk_count  = export->memory.chunk_count;
+    key->process      = cis_process.id;
+    key->serial       = ++last_serial;
+    key->node         = cis_process.node;
+    key->network      = has_channel ? cis_process.network : 0;
+    key->base         = export->memory.base;
+    key->size         = export->memory.size;
+    cis_key_seal(key);
+    return true;
+}
+
+static __attribute__((noinline)) cis_reason_t
+export_create(uint64_t address, size_t length, cis_export_t **export_p)
+{
+    cis_export_t *export = calloc(1, sizeof(*export));
+    const cis_memory_t *memory;
+    cis_reason_t reason;
+
+    if (export == NULL) {
+        return CIS_REASON_EXPORT_FAILED;
+    }
+
+    cis_unlock();
+    reason =
+        cis_memory_find(address, length, &export->memory, &export->key.ticket);
+    cis_lock();
+    if (reason != CIS_USABLE) {
+        free(export);
+        return reason;
+    }
+
+    memory = &export->memory;
+    cis_ranges_visit(&by_range, memory->base, memory->base + memory->size,
+                     end_if_replaced, export);
+
+    /* Another thread may have been faster, or the range rounded up. */
+    *export_p = find_fitting(memory->base, memory->size, start_of(export));
+    if ((*export_p == NULL) && write_key(export) && export_add(export)) {
+        *export_p = export;
+        return CIS_USABLE;
+    }
+
+    export_free(export);
+    return (*export_p != NULL) ? CIS_USABLE : CIS_REASON_EXPORT_FAILED;
+}
+
+static cis_reason_t check_chunks(cis_export_t *export, unsigned first)
+{
+    cis_export_hold(export);
+    return cis_export_unhold(
+        export,
+        cis_memory_check(&export->memory, first, export->memory.chunk_count));
+}
+
+cis_reason_t cis_export_for(uint64_t address, size_t length, uint64_t buffer_id,
+                            cis_export_t **export_p)
+{
+    cis_export_t *export = find_fitting(address, length, buffer_id);
+
+    /* UCM's hooks can be off without a sign, so no chunk is taken on trust. */
+    if (ucs_likely(export != NULL) &&
+        (ucs_likely(export->memory.chunk_count == 1) ||
+         (check_chunks(export, 1) == CIS_USABLE))) {
+        *export_p = export;
+        return CIS_USABLE;
+    }
+
+    return export_create(address, length, export_p);
+}
+
+cis_export_t *cis_export_find(const cis_id_t *id)
+{
+    cis_export_t *export = cis_table_get(&by_id, id->word[0]);
+
+    return ((export != NULL) && cis_id_equal(&export->key.export_id, id))
+               ? export
+               : NULL;
+}
+
+static void await(cis_acks_t *acks)
+{
+    double deadline;
+
+    if ((acks->pending == 0) && (ended_but_held == 0)) {
+        return;
+    }
+
+    deadline = cis_now() + cis_process.settings.revoke_timeout;
+    cis_server_await(acks, deadline);
+    while ((ended_but_held > 0) && cis_wait(deadline)) {
+    }
+}
+
+void cis_export_end_range(uint64_t address, size_t length)
+{
+    cis_acks_t acks = {0};
+
+    cis_lock();
+    cis_ranges_visit(&by_range, address, address + length, export_end, &acks);
+    await(&acks);
+    cis_unlock();
+}
+
+void cis_export_end_unmarked(uint64_t marks)
+{
+    cis_export_t *export, *next;
+    cis_acks_t acks = {0};
+
+    ucs_list_for_each_safe (export, next, &exports, link) {
+        export->marks &= marks;
+        if (export->marks == 0) {
+            export_end(export, &acks);
+        }
+    }
+
+    await(&acks);
+}
+
+static void invalidate(void *item, void *arg)
+{
+    cis_invalidation_t *invalidation = arg;
+    cis_export_t *export             = item;
+
+    if (export->invalidated < invalidation->registration) {
+        export->invalidated = invalidation->registration;
+    }
+
+    cis_server_invalidate(export, invalidation->registration,
+                          &invalidation->acks);
+}
+
+void cis_export_invalidate(uint64_t start, uint64_t end, uint64_t registration)
+{
+    cis_invalidation_t invalidation = {.registration = registration};
+
+    cis_ranges_visit(&by_range, start, end, invalidate, &invalidation);
+    await(&invalidation.acks);
+}
+
+void cis_export_check_all(void)
+{
+    /* The list changes while the lock is released, so turn it like a wheel. */
+    for (uint64_t left = cis_stats[CIS_STAT_EXPORTS];
+         (left > 0) && !ucs_list_is_empty(&exports); --left) {
+        cis_export_t *export =
+            ucs_list_extract_head(&exports, cis_export_t, link);
+
+        ucs_list_add_tail(&exports, &export->link);
+        check_chunks(export, 0);
+    }
+}
+
+void cis_export_free_tables(void)
+{
+    cis_table_free(&by_id);
+    cis_table_free(&by_start);
+    cis_ranges_free(&by_range);
+}
