@@ -84,8 +84,8 @@ configure_build() {
     if [[ ! -f $stamp || $(<"$stamp") != "${options[*]}" ]]; then
         rm -rf "$CIS_BUILD_DIR"
         mkdir -p "$CIS_BUILD_DIR"
-        quietly "$CIS_BUILD_DIR/configure.log" env -C "$CIS_BUILD_DIR" \
-            "$CIS_SOURCE_DIR/configure" "${options[@]}"
+        (cd "$CIS_BUILD_DIR" && quietly "$CIS_BUILD_DIR/configure.log" \
+            "$CIS_SOURCE_DIR/configure" "${options[@]}") || exit
         echo "${options[*]}" >"$stamp"
     fi
 }
