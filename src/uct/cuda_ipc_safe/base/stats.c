@@ -102,7 +102,7 @@ void cis_stats_report_at_exit(void)
  * last, so only the exit gives one report per process. */
 __attribute__((destructor)) static void print_report(void)
 {
-    UCS_STRING_BUFFER_ONSTACK(line, 2048);
+    ucs_string_buffer_t line     = UCS_STRING_BUFFER_INITIALIZER;
     char host[HOST_NAME_MAX + 1] = "";
 
     if (!report_wanted || cis_forked) {
@@ -127,4 +127,5 @@ __attribute__((destructor)) static void print_report(void)
 
     fprintf(stderr, "cuda_safe[%s:%d]:%s\n", host, (int)getpid(),
             ucs_string_buffer_cstr(&line));
+    ucs_string_buffer_cleanup(&line);
 }

@@ -118,7 +118,7 @@ static cis_reason_t walk_chunks(cis_memory_t *memory, CUdeviceptr address,
     while ((reason == CIS_USABLE) && ((memory->base + memory->size) < end)) {
         address = memory->base + memory->size;
         if (memory->kind != CIS_KIND_VMM) {
-            return (end <= ucs_align_up_pow2(address, CIS_RANGE_ROUNDING))
+            return ((end - 1) <= ((address - 1) | (CIS_RANGE_ROUNDING - 1)))
                        ? CIS_USABLE
                        : CIS_REASON_NOT_DEVICE_MEMORY;
         }
