@@ -13,7 +13,7 @@ endif
 SUBDIRS += test/apps test/fuzz bench
 endif
 
-EXTRA_DIST = LICENSE autogen.sh environment.yml contrib docs test/abi
+EXTRA_DIST = LICENSE autogen.sh environment.yml contrib docs test/abi test/bench
 
 AM_DISTCHECK_CONFIGURE_FLAGS = --with-ucx=$(UCX_PREFIX) \
                                --with-cuda=$(CUDA_INCLUDEDIR)/..

@@ -34,3 +34,4 @@ dependencies:
   - mypy=1.20  # ci
   - gcovr  # ci
   - valgrind  # ci
+  - valgrind  # ci

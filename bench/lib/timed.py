@@ -1,0 +1,160 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""Times the transports in turn, and reports."""
+
+import itertools
+from typing import List
+
+import common
+import perftest
+import plot
+from common import BARE, SAFE, STOCK, BenchError, Options, Record
+from results import Result, judge
+from workloads import Workload, all_workloads
+
+TRANSPORTS = [SAFE, STOCK, BARE]
+
+
+def measure(transport: str, workloads: List[Workload]) -> List[Record]:
+    if workloads[0].group == "perftest":
+        return perftest.measure(transport, workloads)
+    return common.run_records(
+        [common.program("timed"), transport, *(w.argument for w in workloads)],
+        common.environment(transport, **common.FORCE_IPC),
+    )
+
+
+def measure_group(results: List[Result], repeats: int) -> None:
+    workloads = [result.workload for result in results]
+    transports = (
+        [SAFE, STOCK] if workloads[0].group == "perftest" else TRANSPORTS
+    )
+    for repeat in range(repeats):
+        # The order turns, so that none always finds the GPU cold or hot.
+        first = repeat % len(transports)
+        for transport in transports[first:] + transports[:first]:
+            for result, found in zip(results, measure(transport, workloads)):
+                result.samples.setdefault(transport, []).append(
+                    found["seconds"] / found["operations"]
+                )
+
+
+def describe(machine: Record) -> str:
+    if machine["simulated"]:
+        return "SIMULATED DRIVER: these times mean nothing about any GPU"
+    if machine["cards"] == 1:
+        where = f"One {machine['devices'][0]} for both ranks (not NVLink)"
+    else:
+        where = " to ".join(machine["devices"])
+    return f"{where}, CUDA driver {machine['driver']}, UCX {machine['ucx']}"
+
+
+def print_group(group: str, results: List[Result], simulated: bool) -> None:
+    rows = [["", SAFE, "spread", STOCK, "spread", BARE, "spread"]]
+    rows[0] += ["x stock", "x bare", "" if simulated else "GB/s"]
+    for result in results:
+        row = [result.workload.name[len(group) + 1 :]]
+        for transport in TRANSPORTS:
+            runs = len(result.samples.get(transport, []))
+            row.append(f"{result.median(transport) * 1e6:.3f}" if runs else "-")
+            row.append(f"{result.spread(transport):.0%}" if runs > 1 else "-")
+        for other in (STOCK, BARE):
+            row.append(
+                f"{result.ratio(other):.2f}" if other in result.samples else "-"
+            )
+        speed = result.workload.size / result.median(SAFE) / 1e9
+        rows.append([*row, "" if simulated else f"{speed:.2f}"])
+
+    checked = "route" if group == "perftest" else "data and route"
+    unit = "simulator's microseconds" if simulated else "microseconds"
+    common.print_table(
+        f"{group}: median {unit} per operation; {checked} checked", rows
+    )
+
+
+def print_verdicts(verdicts: List[Record]) -> None:
+    rows = [["", "at least", "worst", "workloads met", "verdict"]]
+    for v in verdicts:
+        rows.append(
+            [
+                v["target"],
+                f"{v['least']:g} x {v['against']}",
+                "-" if v["worst"] is None else f"{v['worst']:.3f}",
+                f"{v['workloads'] - len(v['below'])} of {v['workloads']}",
+                v["verdict"],
+            ]
+        )
+    common.print_table("Targets", rows)
+
+
+def summary(result: Result) -> Record:
+    return {
+        "name": result.workload.name,
+        **result.workload._asdict(),
+        "seconds_per_operation": {
+            transport: {
+                "median": result.median(transport),
+                "spread": result.spread(transport),
+                "samples": samples,
+            }
+            for transport, samples in result.samples.items()
+        },
+        "ratios": {t: result.ratio(t) for t in result.samples if t != SAFE},
+    }
+
+
+def report(
+    options: Options,
+    machine: Record,
+    results: List[Result],
+    failures: List[str],
+) -> bool:
+    verdicts = []
+    if machine["simulated"]:
+        print(f"\nNo verdict on speed. {describe(machine)}")
+    elif options.quick:
+        print("\nNo verdict on speed: a quick run is too short")
+    else:
+        verdicts = list(judge(results))
+        print_verdicts(verdicts)
+
+    print()
+    common.write_json(
+        options.output / "timed.json",
+        {
+            "machine": machine,
+            "note": describe(machine),
+            "workloads": [summary(result) for result in results],
+            "failures": failures,
+            "targets": verdicts,
+        },
+    )
+    path = options.output / "timed.svg"
+    path.write_text(plot.draw(describe(machine), results), encoding="utf-8")
+    print(f"Wrote {path}")
+
+    if failures:
+        print("FAILED: " + ", ".join(failures))
+    return not failures and all(v["verdict"] != common.MISSED for v in verdicts)
+
+
+def main(options: Options) -> bool:
+    machine = common.describe_machine()
+    quick = options.quick or (machine["simulated"] and not options.full)
+    selected = [w for w in all_workloads(quick) if options.selects(w.name)]
+    if not selected:
+        raise BenchError(f"no workload matches '{options.pattern}'")
+    print(describe(machine))
+
+    results, failures = [], []
+    for group, workloads in itertools.groupby(selected, lambda w: w.group):
+        measured = [Result(workload) for workload in workloads]
+        try:
+            measure_group(measured, options.repeats or (1 if quick else 5))
+        except BenchError as error:
+            # Time on a GPU is scarce, so the other groups still run.
+            print(f"\n{group}: FAILED: {error}")
+            failures.append(group)
+            continue
+        print_group(group, measured, machine["simulated"])
+        results += measured
+    return report(options, machine, results, failures)

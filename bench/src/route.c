@@ -1,0 +1,84 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Counts the bytes of one transport's put and get.
+ */
+#include "route.h"
+
+#include "pair.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+#include <uct/api/uct.h>
+
+static const char *watched;
+static uct_ep_put_zcopy_func_t real_put;
+static uct_ep_get_zcopy_func_t real_get;
+static _Thread_local size_t accepted;
+
+static ucs_status_t count(ucs_status_t status, const uct_iov_t *iov,
+                          size_t iovcnt)
+{
+    for (size_t i = 0; i < iovcnt && !UCS_STATUS_IS_ERR(status); ++i) {
+        accepted += iov[i].length * iov[i].count;
+    }
+    return status;
+}
+
+static ucs_status_t counting_put(uct_ep_h ep, const uct_iov_t *iov,
+                                 size_t iovcnt, uint64_t address,
+                                 uct_rkey_t rkey, uct_completion_t *comp)
+{
+    return count(real_put(ep, iov, iovcnt, address, rkey, comp), iov, iovcnt);
+}
+
+static ucs_status_t counting_get(uct_ep_h ep, const uct_iov_t *iov,
+                                 size_t iovcnt, uint64_t address,
+                                 uct_rkey_t rkey, uct_completion_t *comp)
+{
+    return count(real_get(ep, iov, iovcnt, address, rkey, comp), iov, iovcnt);
+}
+
+ucs_status_t uct_iface_open(uct_md_h md, uct_worker_h worker,
+                            const uct_iface_params_t *params,
+                            const uct_iface_config_t *config,
+                            uct_iface_h *iface_p)
+{
+    __typeof__(uct_iface_open) *real = dlsym(RTLD_NEXT, "uct_iface_open");
+    ucs_status_t status = real(md, worker, params, config, iface_p);
+
+    if (status == UCS_OK && watched != NULL &&
+        (params->open_mode & UCT_IFACE_OPEN_MODE_DEVICE) &&
+        strcmp(params->mode.device.tl_name, watched) == 0) {
+        uct_iface_ops_t *ops = &(*iface_p)->ops;
+
+        real_put          = ops->ep_put_zcopy;
+        real_get          = ops->ep_get_zcopy;
+        ops->ep_put_zcopy = counting_put;
+        ops->ep_get_zcopy = counting_get;
+    }
+    return status;
+}
+
+void route_watch(const char *transport)
+{
+    watched = transport;
+}
+
+size_t route_take_bytes(void)
+{
+    size_t bytes = accepted;
+
+    accepted = 0;
+    return bytes;
+}
+
+void route_check(size_t bytes, size_t expected)
+{
+    size_t *theirs = pair_swap(&bytes, sizeof(bytes));
+
+    if (bytes + *theirs != expected) {
+        fail("wrong route: %s carried %zu of %zu bytes", watched,
+             bytes + *theirs, expected);
+    }
+    free(theirs);
+}

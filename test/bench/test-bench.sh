@@ -1,0 +1,64 @@
+#!/usr/bin/env bash
+# SPDX-License-Identifier: BSD-3-Clause
+# bench/run works from end to end, and each of its checks can fail.
+set -euo pipefail
+# shellcheck source=test/apps/launch.sh
+source "$(dirname "$0")/../apps/launch.sh"
+start_script
+if ! command -v python3 >/dev/null; then
+    echo "the benchmark needs python3"
+    exit 77
+fi
+
+results=$(mktemp -d)
+trap 'rm -rf "$results"' EXIT
+
+# bench MODE [ARGUMENT...]
+bench() {
+    "$CIS_SOURCE_DIR/bench/run" "$1" --quick --output "$results" "${@:2}"
+}
+
+# prints TEXT COMMAND...
+prints() {
+    local output
+
+    output=$("${@:2}") && echo "$output" && [[ $output == *"$1"* ]]
+}
+
+writes_every_group() {
+    prints "No verdict on speed" bench timed && python3 - "$results" <<'END'
+import json, sys, xml.dom.minidom
+
+found = json.load(open(sys.argv[1] + "/timed.json"))
+assert not found["targets"] and not found["failures"]
+assert {w["group"] for w in found["workloads"]} == {
+    "latency", "bandwidth", "scattered", "threads", "first-touch", "cached",
+    "perftest"}
+xml.dom.minidom.parse(sys.argv[1] + "/timed.svg")
+END
+}
+
+test_case "verdicts and profiles" env PYTHONPATH="$CIS_SOURCE_DIR/bench/lib" \
+    python3 -B "$CIS_SOURCE_DIR/test/bench/test_judging.py"
+test_case "quick run" writes_every_group
+test_case "protocols" prints cuda_safe/cuda bench protocols
+
+if [[ $CIS_DRIVER == sim ]]; then
+    CUDASIM_FAIL=cuIpcOpenMemHandle:1:1:1 test_case "a fallback is noticed" \
+        fails_with "wrong route" bench timed "latency tag"
+    CUDASIM_FAIL=cuIpcOpenMemHandle:1:1:1 test_case "also in ucx_perftest" \
+        fails_with "wrong route" bench timed "perftest tag_bw"
+    # The check's own read-back reports success and reads nothing.
+    CUDASIM_FAIL=cuMemcpyDtoH:7:0:0 test_case "wrong data is noticed" \
+        fails_with "wrong data" bench timed "latency get"
+fi
+
+if command -v valgrind >/dev/null; then
+    test_case "host work" prints " 0 missed" bench host "^tag"
+    UCX_CUDA_IPC_SAFE_GATHER=n test_case "a missed target is noticed" \
+        fails_with MISSED bench host "^put.*random"
+else
+    echo "skip host work: valgrind is missing"
+fi
+
+end_script

@@ -1,0 +1,122 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""The benchmark's arithmetic, on made-up figures: no GPU is needed for it."""
+
+import unittest
+from typing import Dict, List
+
+import callgrind
+from common import BARE, MET, MISSED, NOT_MEASURED, SAFE, STOCK
+from results import Result, judge
+from workloads import all_workloads
+
+PROFILE = """\
+events: Ir Ge sysCount
+ob=/build/bench/host_work
+fn=measured_rounds'main
+1 1000
+cfn=put'measured_rounds'main
+calls=2 1
+1 99999
+cfn=step'measured_rounds'main
+calls=1 1
+1 99999
+fn=done'put'measured_rounds'main
+1 1000
+ob=/lib/ucx/libuct_cudaipcsafe.so.0.0.0
+fn=put'measured_rounds'main
+1 30 1
+2 10
+cfn=malloc'put'measured_rounds'main
+calls=3 1
+1 99999
+cfn=pthread_mutex_lock@@GLIBC_2.2.5'put'measured_rounds'main
+calls=4 1
+1 99999
+cfn=pthread_mutex_unlock'put'measured_rounds'main
+calls=4 1
+1 99999
+cfn=cuEventQuery'put'measured_rounds'main
+calls=5 1
+1 99999
+cfn=done'put'measured_rounds'main
+calls=2 1
+1 99999
+fn=scan'background_thread
+1 1000
+ob=/sim/libcuda.so.1.0.0
+fn=step'measured_rounds'main
+1 1000
+fn=cuEventQuery'put'measured_rounds'main
+1 1000 7 7
+cfn=malloc'cuEventQuery'put'measured_rounds'main
+calls=9 1
+1 99999
+ob=/lib/libc.so.6
+fn=malloc'put'measured_rounds'main
+1 5 0 6
+fn=pthread_mutex_lock@@GLIBC_2.2.5'put'measured_rounds'main
+1 2 4
+fn=pthread_mutex_unlock'put'measured_rounds'main
+1 1 4
+fn=malloc'cuEventQuery'put'measured_rounds'main
+1 1000
+"""
+
+
+def verdicts(results: List[Result]) -> Dict[str, str]:
+    return {found["target"]: found["verdict"] for found in judge(results)}
+
+
+class Targets(unittest.TestCase):
+    def setUp(self) -> None:
+        self.results = {w.name: Result(w) for w in all_workloads(quick=False)}
+        for result in self.results.values():
+            result.samples = {SAFE: [1, 1, 50], STOCK: [3], BARE: [1]}
+
+    def missed(self, name: str, transport: str, seconds: float) -> List[str]:
+        self.setUp()
+        self.results[name].samples[transport] = [seconds]
+        found = verdicts(list(self.results.values()))
+        return [target for target in found if found[target] == MISSED]
+
+    def test_medians_at_the_limit_meet_all(self) -> None:
+        found = verdicts(list(self.results.values()))
+        self.assertEqual(list(found.values()), [MET] * 5)
+
+    def test_one_slow_workload_misses_its_target(self) -> None:
+        for name, transport, seconds, target in [
+            ("bandwidth tag 64 KiB", STOCK, 2.9, "message rate up to 64 KiB"),
+            (
+                "scattered get 45 KiB, 100,000 pieces",
+                STOCK,
+                2.9,
+                "scattered pieces",
+            ),
+            ("latency put 8 B", STOCK, 0.99, "latency"),
+            ("bandwidth get 16 MiB", BARE, 0.97, "bandwidth from 16 MiB"),
+            ("perftest ucp_get 8 B", STOCK, 0.96, "every workload"),
+        ]:
+            self.assertEqual(self.missed(name, transport, seconds), [target])
+
+    def test_other_sizes_are_not_held_to_them(self) -> None:
+        self.assertEqual(self.missed("bandwidth put 256 KiB", STOCK, 1), [])
+        self.assertEqual(self.missed("bandwidth put 4 MiB", BARE, 0.5), [])
+
+    def test_nothing_measured_is_not_a_pass(self) -> None:
+        self.assertEqual(set(verdicts([]).values()), {NOT_MEASURED})
+
+
+class Profile(unittest.TestCase):
+    def test_counts_libc_but_not_driver_or_benchmark(self) -> None:
+        work = callgrind.Work()
+        callgrind.add_work(work, PROFILE.splitlines())
+        self.assertEqual(sum(work.instructions.values()), 48)
+        self.assertEqual(work.driver_calls, {"cuEventQuery": 5})
+        self.assertEqual(
+            (work.allocations, work.locks, work.system_calls, work.atomics),
+            (3, 4, 6, 9),
+        )
+
+
+if __name__ == "__main__":
+    unittest.main()
