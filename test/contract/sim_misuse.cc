@@ -37,6 +37,15 @@ static void end_under_a_copy(CUdeviceptr address,
     EXPECT_CU(ERROR_ILLEGAL_ADDRESS, cuStreamSynchronize(stream));
 }
 
+/* For test-launcher.sh, which expects contrib/sim to hear of it. */
+TEST(SimMisuse, DISABLED_Unexpected)
+{
+    run_alone([] {
+        use_device();
+        EXPECT_NE(CUDA_SUCCESS, cuIpcCloseMemHandle(allocate(64)));
+    });
+}
+
 TEST(SimMisuse, CloseUnderACopy)
 {
     run({serve_allocation, [](const Peer &peer) {

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 # The simulated driver. It is never installed: contrib/sim runs it from here.
 
-noinst_LTLIBRARIES = libcuda.la libcudart.la libnvidia-ml.la
+noinst_LTLIBRARIES = libcuda.la libnvidia-ml.la
 
 AM_CPPFLAGS = $(CUDA_CPPFLAGS)
 
@@ -18,16 +18,31 @@ libcuda_la_CFLAGS = $(BASE_CFLAGS) -fvisibility=hidden -fno-lto
 # As in the real driver, cuGetProcAddress must not hand out interposed symbols.
 libcuda_la_LDFLAGS = $(shared) -version-number 1 -Wl,-Bsymbolic
 
-# Every process under contrib/sim loads this one, so it has no sanitizer.
-libcudart_la_SOURCES = cudart.c
-libcudart_la_CFLAGS = $(WARN_CFLAGS)
-libcudart_la_LDFLAGS = $(shared) -version-number 12 \
-                       -Wl,--version-script=$(srcdir)/cudart.map
-libcudart_la_LIBADD = -ldl
+# Builds of UCX want libcudart.so.11.0, .12 or .13, and bind its symbols by that
+# name. Every process under contrib/sim loads them, so they have no sanitizer.
+# libtool cannot keep several versions of one library in a directory.
+runtimes = .libs/libcudart.so.11.0 .libs/libcudart.so.12 .libs/libcudart.so.13
+noinst_DATA = $(runtimes)
+CLEANFILES = $(runtimes)
+
+$(runtimes): cudart.c
+	@$(MKDIR_P) .libs && rm -f $@
+	$(AM_V_CCLD)$(CC) $(AM_CPPFLAGS) $(CPPFLAGS) $(WARN_CFLAGS) $(CFLAGS) \
+	    -fPIC -shared -Wl,-soname,$(@F) -Wl,--default-symver $(LDFLAGS) \
+	    -o $@ $(srcdir)/cudart.c -ldl
 
 libnvidia_ml_la_SOURCES = identity.h nvml.c
 libnvidia_ml_la_CFLAGS = $(BASE_CFLAGS)
 libnvidia_ml_la_LDFLAGS = $(shared) -version-number 1
 libnvidia_ml_la_LIBADD = -ldl
 
-EXTRA_DIST = cudart.map
+if HAVE_MPI
+noinst_PROGRAMS = alltoall
+$(noinst_PROGRAMS): CC = $(MPICC)
+endif
+
+alltoall_CFLAGS = $(WARN_CFLAGS)
+alltoall_LDFLAGS = -no-install $(UCX_LDFLAGS) -Wl,--no-as-needed
+alltoall_LDADD = $(UCP_LIBS) -L$(CUDA_INCLUDEDIR)/../lib/stubs -lcuda
+
+EXTRA_DIST = cudart.c test-launcher.sh test-stock.sh

@@ -6,11 +6,15 @@
 
 #include <cuda.h>
 
-/* The library exports the ABIs of CUDA 12 and 13 whichever header built it. */
+/* The library exports the ABIs of CUDA 11 to 13 whichever header built it. */
 #undef cuCtxCreate
 #undef cuDeviceGetUuid
+#undef cuGetProcAddress
 #undef cuMemcpyBatchAsync
 #define cuCtxCreate cuCtxCreate_v2
+
+CUresult cuGetProcAddress(const char *symbol, void **pfn, int cudaVersion,
+                          cuuint64_t flags);
 
 #if CUDA_VERSION >= 13000
 CUresult cuCtxCreate_v2(CUcontext *pctx, unsigned flags, CUdevice dev);
@@ -43,7 +47,7 @@ enum {
     X(cuDriverGetVersion, 2020, SIM_EARLY)                                     \
     X(cuGetErrorName, 6000, SIM_EARLY)                                         \
     X(cuGetErrorString, 6000, SIM_EARLY)                                       \
-    X(cuGetProcAddress, 12000, SIM_EARLY)                                      \
+    X(cuGetProcAddress, 11030, SIM_EARLY)                                      \
     X(cuDeviceCanAccessPeer, 4000, SIM_IMMUNE)                                 \
     X(cuDeviceGet, 2000, SIM_IMMUNE)                                           \
     X(cuDeviceGetAttribute, 2000, SIM_IMMUNE)                                  \

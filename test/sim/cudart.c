@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * libcudart.so.12: the runtime calls that UCX and simple programs make.
+ * libcudart: the runtime calls that UCX and simple programs make.
  *
  * NVIDIA's runtime needs private driver interfaces, so this one is preloaded
  * in its place. That puts it in every process, shells included: it needs only
@@ -20,13 +20,14 @@
     X(cuInit)                                                                  \
     X(cuDriverGetVersion)                                                      \
     X(cuGetErrorString)                                                        \
-    X(cuDeviceGetCount) X(cuDeviceGetAttribute) X(cuDevicePrimaryCtxRetain)    \
-        X(cuDevicePrimaryCtxReset) X(cuCtxGetCurrent) X(cuCtxSetCurrent)       \
-            X(cuCtxGetDevice) X(cuCtxSynchronize) X(cuMemAlloc)                \
-                X(cuMemAllocManaged) X(cuMemAllocAsync) X(cuMemFree)           \
-                    X(cuMemFreeAsync) X(cuMemHostAlloc) X(cuMemFreeHost)       \
-                        X(cuMemHostGetDevicePointer) X(cuMemHostRegister) X(   \
-                            cuMemHostUnregister) X(cuMemGetInfo) X(cuMemcpy)   \
+    X(cuDeviceGetCount)                                                        \
+    X(cuDeviceGetAttribute)                                                    \
+    X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxReset) X(cuCtxGetCurrent)  \
+        X(cuCtxSetCurrent) X(cuCtxGetDevice) X(cuCtxSynchronize) X(cuMemAlloc) \
+            X(cuMemAllocManaged) X(cuMemAllocAsync) X(cuMemFree)               \
+                X(cuMemFreeAsync) X(cuMemHostAlloc) X(cuMemFreeHost)           \
+                    X(cuMemHostGetDevicePointer) X(cuMemHostRegister)          \
+                        X(cuMemHostUnregister) X(cuMemGetInfo) X(cuMemcpy)     \
                             X(cuMemcpyAsync) X(cuMemsetD8) X(cuMemsetD8Async)  \
                                 X(cuStreamCreate) X(cuStreamDestroy)           \
                                     X(cuStreamQuery) X(cuStreamSynchronize)    \

@@ -21,6 +21,7 @@ static const entry_t entries[] = {
     {"cuCtxGetDevice", 13000, (function_t)cuCtxGetDevice_v2},
     {"cuCtxSynchronize", 13000, (function_t)cuCtxSynchronize_v2},
     {"cuDeviceGetUuid", 11040, (function_t)cuDeviceGetUuid_v2},
+    {"cuGetProcAddress", 12000, (function_t)cuGetProcAddress_v2},
     {"cuMemcpyBatchAsync", 13000, (function_t)cuMemcpyBatchAsync_v2}};
 
 #define SIM_ERROR(name, text) {CUDA_ERROR_##name, "CUDA_ERROR_" #name, text}
@@ -82,15 +83,14 @@ CUresult cuDriverGetVersion(int *driverVersion)
     return call.status;
 }
 
-CUresult cuGetProcAddress(const char *symbol, void **pfn, int cudaVersion,
-                          cuuint64_t flags,
-                          CUdriverProcAddressQueryResult *symbolStatus)
+static CUresult look_up(const sim_call_t *call, const char *symbol, void **pfn,
+                        int cudaVersion, cuuint64_t flags,
+                        CUdriverProcAddressQueryResult *symbolStatus)
 {
     CUdriverProcAddressQueryResult found = CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
-    SIM_CALL(cuGetProcAddress);
 
-    if (call.status != CUDA_SUCCESS) {
-        return call.status;
+    if (call->status != CUDA_SUCCESS) {
+        return call->status;
     }
 
     if ((cudaVersion > (int)sim.settings.version) ||
@@ -117,6 +117,21 @@ CUresult cuGetProcAddress(const char *symbol, void **pfn, int cudaVersion,
     }
 
     return CUDA_SUCCESS;
+}
+
+CUresult cuGetProcAddress(const char *symbol, void **pfn, int cudaVersion,
+                          cuuint64_t flags)
+{
+    SIM_CALL(cuGetProcAddress);
+    return look_up(&call, symbol, pfn, cudaVersion, flags, NULL);
+}
+
+CUresult cuGetProcAddress_v2(const char *symbol, void **pfn, int cudaVersion,
+                             cuuint64_t flags,
+                             CUdriverProcAddressQueryResult *symbolStatus)
+{
+    SIM_CALL(cuGetProcAddress);
+    return look_up(&call, symbol, pfn, cudaVersion, flags, symbolStatus);
 }
 
 static CUresult describe(const sim_call_t *call, CUresult code,
