@@ -49,6 +49,9 @@ class Work:
 def command(directory: Path) -> List[str]:
     """Leaves a file PID.N for the Nth measurement of each process."""
     return [
+        "env",
+        # Valgrind would run the simulator's large copies a byte at a time.
+        "GLIBC_TUNABLES=glibc.cpu.x86_rep_movsb_threshold=0x7fffffff",
         "valgrind",
         "--quiet",
         "--tool=callgrind",

@@ -41,7 +41,7 @@ Figures = Dict[str, Dict[str, Record]]  # By case, then by transport.
 
 
 def cases(quick: bool) -> Iterator[Case]:
-    window = {"window": WINDOW, "pieces": (2 if quick else 16) * WINDOW}
+    window = {"window": WINDOW, "pieces": (2 if quick else 8) * WINDOW}
     sizes = [4 * KIB] if quick else [8, 4 * KIB, 64 * KIB]
 
     for op in ("put", "get"):
