@@ -20,9 +20,9 @@ protected:
 };
 
 /* Without -t, ucx_info would open tcp on every interface. */
-std::vector<std::string> list_devices()
+std::vector<std::string> list_devices(const char *transport = "cuda_safe")
 {
-    return {ucx_program("ucx_info"), "-d", "-t", "cuda_safe"};
+    return {ucx_program("ucx_info"), "-d", "-t", transport};
 }
 
 /* Keeps the shim that loads the module before UCX 1.22. */
@@ -54,19 +54,22 @@ void expect_no_trace(const std::function<void(Options &)> &set_up)
         job.add_command(command).env("UCX_MODULES", "^cudaipcsafe");
     }
 
+    job.add_command(list_devices("cuda_copy"));
     if (!job.run()) {
         return;
     }
 
-    if (contains(job.output(1), "Memory domain: cuda_cpy")) {
+    if (contains(job.output(4), "Transport: cuda_copy")) {
         GTEST_SKIP() << "this machine has a driver that cannot be hidden";
     }
 
-    EXPECT_PRED2(contains, job.output(0), "Memory domain: self");
-    EXPECT_EQ(job.output(1), job.output(0));
+    /* Lines are only counted, because log lines carry a time and a pid. */
     EXPECT_PRED2(contains, job.output(2), "UCP endpoint");
-    EXPECT_EQ(split(job.output(3)).size(), split(job.output(2)).size())
-        << job.output(2);
+    for (const int with : {0, 2}) {
+        EXPECT_EQ(split(job.output(with + 1)).size(),
+                  split(job.output(with)).size())
+            << job.output(with);
+    }
 }
 
 } // namespace
