@@ -17,8 +17,9 @@ shared_sources = \
     src/route.c src/route.h \
     src/workload.c src/workload.h
 
-noinst_PROGRAMS = host_work timed
+noinst_PROGRAMS = host_work timed timed_spoiled
 host_work_SOURCES = $(shared_sources) src/host_work.c src/link.c src/link.h
 timed_SOURCES     = $(shared_sources) src/timed.c src/bare.c src/bare.h
+timed_spoiled_SOURCES = $(timed_SOURCES) src/spoil.c
 
 EXTRA_DIST = run ruff.toml lib

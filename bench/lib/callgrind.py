@@ -51,7 +51,8 @@ def command(directory: Path) -> List[str]:
     return [
         "env",
         # Valgrind would run the simulator's large copies a byte at a time.
-        "GLIBC_TUNABLES=glibc.cpu.x86_rep_movsb_threshold=0x7fffffff",
+        "GLIBC_TUNABLES=glibc.cpu.x86_rep_movsb_threshold=0x7fffffff"
+        ":glibc.cpu.x86_rep_stosb_threshold=0x10000",
         "valgrind",
         "--quiet",
         "--tool=callgrind",

@@ -55,11 +55,13 @@ def cases(quick: bool) -> Iterator[Case]:
     lone = {"size": 4 * KIB, "pieces": 256, "random": 1}
     for op in ("put", "get"):
         yield Case("lone", f"{op}, lone", argument(op, **lone))
-    yield Case(
-        "polled",
-        "put, lone, one empty poll",
-        argument("put", empty_polls=1, **lone),
-    )
+    for name, fields in [
+        ("lone, one empty poll", dict(lone, empty_polls=1)),
+        ("window, always one buffer", dict(window, size=4 * KIB, pieces=1)),
+        ("window, 64 allocations", dict(window, size=4 * KIB, allocations=64)),
+        ("window, too large to gather", dict(window, size=65 * KIB, pieces=64)),
+    ]:
+        yield Case("no target", "put, " + name, argument("put", **fields))
     for op, name in (("tag", "posted ahead"), ("unexpected", "unexpected")):
         yield Case(
             "tag",
@@ -156,7 +158,7 @@ def judge(case: Case, safe: Record, stock: Record) -> Iterator[Row]:
         yield share("Copy calls", "copy_calls", 1)
         yield share("Event calls", "event_calls", 1)
         yield share("Pointer queries", "pointer_calls", 1)
-    elif case.kind == "polled":
+    elif case.kind == "no target":
         yield row("Driver calls", "calls", "", None)
         yield row("Instructions", "instructions", "", None)
     else:

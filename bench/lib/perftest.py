@@ -18,7 +18,7 @@ LAUNCH = 'source "$0" && run_perftest "$@"'
 def check_choices(transport: str, directory: str) -> None:
     tables = protocols.read_logs(directory)
     if not tables:
-        raise BenchError("ucx_perftest used no protocol for device memory")
+        raise BenchError("wrong route: UCP chose no protocol for device memory")
     for operation, choices in tables.items():
         for choice in choices:
             if transport + "/" not in choice.lanes:

@@ -4,11 +4,12 @@
 import re
 import tempfile
 from pathlib import Path
-from typing import Dict, List, NamedTuple
+from typing import Dict, List, NamedTuple, Optional
 
 import common
 from common import MIB, SAFE, STOCK, BenchError, Options
 
+HINT = r"\([a-z,-]+\)"
 TABLES = {
     "tag send": r"tagged message by ucp_tag_send\* from cuda",
     "tag receive": r"rendezvous data fetch into cuda\S* (memory )?from cuda",
@@ -28,6 +29,15 @@ def log_settings(directory: str) -> Dict[str, str]:
     return {"UCX_PROTO_INFO": "y", "UCX_LOG_FILE": directory + "/ucx.%p"}
 
 
+def operation_of(title: str) -> Optional[str]:
+    """A hint, such as "(multi)", has its own table and stays in the name."""
+    hint = "".join(re.findall(HINT, title))
+    for name, pattern in TABLES.items():
+        if re.match(pattern, re.sub(HINT, "", title)):
+            return name + hint
+    return None
+
+
 def read_logs(directory: str) -> Dict[str, List[Choice]]:
     """By operation, for messages that are not empty."""
     choices: Dict[str, List[Choice]] = {}
@@ -38,8 +48,7 @@ def read_logs(directory: str) -> Dict[str, List[Choice]]:
             if re.search(r" UCX +(WARN|ERROR) ", line):
                 print(line)
             elif len(cells) == 1:
-                titles = (n for n in TABLES if re.match(TABLES[n], cells[0]))
-                operation = next(titles, None)
+                operation = operation_of(cells[0])
             elif (
                 operation and len(cells) == 3 and cells[0] not in ("0", "Range")
             ):
@@ -69,10 +78,8 @@ def main(options: Options) -> bool:
     found = {transport: ask_ucp(transport) for transport in (SAFE, STOCK)}
     for transport, choices in found.items():
         rows = [["", "bytes", "protocol", "through"]]
-        for operation in filter(options.selects, TABLES):
-            rows += [
-                [operation, *choice] for choice in choices.get(operation, [])
-            ]
+        for operation in filter(options.selects, sorted(choices)):
+            rows += [[operation, *choice] for choice in choices[operation]]
         common.print_table(f"With {transport}", rows)
     print()
     common.write_json(options.output / "protocols.json", found)

@@ -42,15 +42,15 @@ test_case "verdicts and profiles" env PYTHONPATH="$CIS_SOURCE_DIR/bench/lib" \
     python3 -B "$CIS_SOURCE_DIR/test/bench/test_judging.py"
 test_case "quick run" writes_every_group
 test_case "protocols" prints cuda_safe/cuda bench protocols
+test_case "one wrong byte is noticed" fails_with "wrong data" \
+    "$CIS_BUILD_DIR/bench/timed_spoiled" bare get,size=4096
 
 if [[ $CIS_DRIVER == sim ]]; then
     CUDASIM_FAIL=cuIpcOpenMemHandle:1:1:1 test_case "a fallback is noticed" \
         fails_with "wrong route" bench timed "latency tag"
     CUDASIM_FAIL=cuIpcOpenMemHandle:1:1:1 test_case "also in ucx_perftest" \
         fails_with "wrong route" bench timed "perftest tag_bw"
-    # The check's own read-back reports success and reads nothing.
-    CUDASIM_FAIL=cuMemcpyDtoH:7:0:0 test_case "wrong data is noticed" \
-        fails_with "wrong data" bench timed "latency get"
+    test_case "but only then" bench timed "perftest tag_bw"
 fi
 
 if command -v valgrind >/dev/null; then
