@@ -172,7 +172,8 @@ fails_with() {
     local text=$1 output
     shift
 
-    if output=$("$@" 2>&1) || [[ $output != *"$text"* ]]; then
+    # An aborting mpirun prints a null byte, which bash would complain about.
+    if output=$(set -o pipefail && "$@" 2>&1 | tr -d '\0') || [[ $output != *"$text"* ]]; then
         echo "$output"
         return 1
     fi

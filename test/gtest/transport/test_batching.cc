@@ -220,6 +220,7 @@ TEST_F(Batching, ProgressFlushAndArmEachSubmitWhatWasGathered)
             [&] { uct_iface_flush(i.iface.handle, 0, nullptr); },
             [&] { i.iface.arm(); }};
 
+        EXPECT_FALSE(i.iface.signalled(0)); /* Arming needs the descriptor. */
         for (const auto &trigger : triggers) {
             Hold hold;
 

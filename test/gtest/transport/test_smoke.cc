@@ -95,14 +95,15 @@ TEST(SmokeCompat, ClosingDrainsAndAKeyMayGoLast)
             i.put(piece * 16 * KiB, 8 * KiB, (piece * 32 * KiB) + 1);
         }
 
+        LogCapture log;
         i.ep.close();
         i.iface.close();
+        EXPECT_EQ(1U, log.take("32 operation(s) left behind").size());
         EXPECT_TRUE(same_bytes(i.remote_model, i.remote_bytes()));
         EXPECT_TRUE(i.route.carried(256 * KiB));
 
-        LogCapture log;
         i.md.close();
         i.rkey.release();
-        EXPECT_LE(log.take("key").size(), 1U);
+        EXPECT_EQ(1U, log.take("1 key(s)").size());
     });
 }
