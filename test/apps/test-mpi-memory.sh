@@ -28,4 +28,8 @@ for kind in plain vmm pool; do
         test_case "$kind comes back" run_mpi_check 2 --memory="$kind" churn
 done
 
+CUDASIM_CAPACITY=32M UCX_CUDA_IPC_SAFE_CHANNEL=n \
+    test_case "a mapping that stays is noticed" fails_with "bytes are mapped" \
+    run_mpi_check 2 churn
+
 end_script
