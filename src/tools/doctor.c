@@ -36,13 +36,25 @@ static void add_rows(char *answer)
     }
 }
 
-static void add_probe_failure(const char *check, const cis_child_t *child)
+/* The cause comes before any backtrace, but after UCX's routine remarks. */
+static const char *first_complaint(char *output)
 {
-    /* The loader's complaint, or UCX's, comes first and the backtrace last. */
-    int length = (int)strcspn(child->output, "\n");
+    const char *line;
+
+    while ((line = strsep(&output, "\n")) != NULL) {
+        if (*line != '\0' && strstr(line, "UCX  DIAG") == NULL) {
+            return line;
+        }
+    }
+    return "";
+}
+
+static void add_probe_failure(const char *check, cis_child_t *child)
+{
+    const char *cause = first_complaint(child->output);
     char *detail =
-        cis_format("%s%s%.*s", child->failure ? child->failure : "no answer",
-                   (length > 0) ? ": " : "", length, child->output);
+        cis_format("%s%s%s", child->failure ? child->failure : "no answer",
+                   (*cause != '\0') ? ": " : "", cause);
 
     cis_table_add(check, CIS_FAIL, detail,
                   "`ucx-cuda-safe doctor --verbose` shows UCX's own messages");

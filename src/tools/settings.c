@@ -47,8 +47,9 @@ static void extend(const char *name, const char *list, const char *separators,
  * which is NULL if there is no such setting. */
 static char *ucx_setting(const char *name)
 {
-    /* Installing memory hooks would take most of a second. */
-    static char *const quick[] = {"UCX_MEM_EVENTS=no", NULL};
+    /* Memory hooks take most of a second to install, and the log file is the
+     * job's. */
+    static char *const quick[] = {"UCX_MEM_EVENTS=no", "UCX_LOG_FILE=", NULL};
     const char *given          = cis_getenv(name);
     cis_child_t child;
     char *value;

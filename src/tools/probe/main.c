@@ -79,23 +79,23 @@ void cis_probe_take_message(char text[CIS_PROBE_TEXT_MAX])
 
 /* A table of our own gets UCX's reading of its files without loading a module,
  * and so without waking the driver. */
-static int print_setting(const char *name)
+char *cis_probe_setting(const char *name)
 {
     static ucs_config_field_t table[] = {
         {.dfl_value = "", .doc = "", .parser = UCS_CONFIG_TYPE_STRING},
         {.name = NULL}};
     ucs_config_global_list_entry_t entry = {
         .name = "probe", .prefix = "", .table = table, .size = sizeof(char *)};
-    char *value;
+    char *value, *copy;
 
     table[0].name = name;
     if (ucs_config_parser_fill_opts(&value, &entry, "UCX_", 0) != UCS_OK) {
-        return EXIT_FAILURE;
+        cis_die(EXIT_FAILURE, "cannot read UCX_%s", name);
     }
 
-    dprintf(CIS_PROBE_FD, "%s", value);
+    copy = cis_format("%s", value);
     ucs_config_parser_release_opts(&value, table);
-    return EXIT_SUCCESS;
+    return copy;
 }
 
 int main(int argc, char **argv)
@@ -103,7 +103,11 @@ int main(int argc, char **argv)
     const char *request = (argc == 2) ? argv[1] : "";
 
     if (strncmp(request, "UCX_", strlen("UCX_")) == 0) {
-        return print_setting(request + strlen("UCX_"));
+        char *value = cis_probe_setting(request + strlen("UCX_"));
+
+        dprintf(CIS_PROBE_FD, "%s", value);
+        free(value);
+        return EXIT_SUCCESS;
     }
 
     setlinebuf(stdout);

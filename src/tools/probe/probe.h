@@ -20,6 +20,10 @@ void cis_probe_row(const char *check, const char *status, const char *fix,
  * last call, or "". */
 void cis_probe_take_message(char text[CIS_PROBE_TEXT_MAX]);
 
+/* The value of UCX_<name> in the environment or a ucx.conf, or "". The caller
+ * frees it. */
+char *cis_probe_setting(const char *name);
+
 void cis_probe_system(void);
 
 /* Starts a second probe with the argument "peer", which calls cis_probe_peer().

@@ -13,7 +13,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define POOL_SETTING "CUDA_COPY_ASYNC_MEM_TYPE"
+
 static const char *const checks[CIS_KIND_LAST] = {CIS_TRANSFER_CHECKS};
+
+/* Whether pool memory reaches the module only thanks to offer_pools(). */
+static bool pools_need_setting;
 
 /* What one side saw. */
 typedef struct {
@@ -108,6 +113,7 @@ static void judge(cis_kind_t kind, const outcome_t *outcome)
     const char *check = checks[kind];
     const char *fix   = (*outcome->message != '\0') ? outcome->message : NULL;
     const size_t mebibytes = CIS_BUFFER_SIZE >> 20;
+    const bool direct      = outcome->carried == 2 * CIS_BUFFER_SIZE;
 
     if (outcome->driver == CUDA_ERROR_NOT_SUPPORTED && kind != CIS_KIND_PLAIN) {
         cis_probe_row(check, CIS_SKIP, "", "this GPU has no such memory");
@@ -126,7 +132,14 @@ static void judge(cis_kind_t kind, const outcome_t *outcome)
                       "do not use this kind of memory here; report it, with "
                       "the output of --verbose",
                       "wrong bytes arrived");
-    } else if (outcome->carried == 2 * CIS_BUFFER_SIZE) {
+    } else if (direct && kind == CIS_KIND_POOL && pools_need_setting) {
+        cis_probe_row(
+            check, CIS_WARN,
+            "if you send from exportable pools, export "
+            "UCX_" POOL_SETTING "=cuda",
+            "%zu MiB each way over cuda_safe, but only with a setting",
+            mebibytes);
+    } else if (direct) {
         cis_probe_row(check, CIS_OK, "",
                       "%zu MiB each way over cuda_safe, GPU 0 and GPU %d",
                       mebibytes, outcome->gpu);
@@ -200,10 +213,25 @@ static void take_part(cis_pair_t *pair)
     }
 }
 
+/* Left alone, UCX calls pool memory managed and offers it to no IPC transport.
+ * `run` does not change that, since network transports then see it differently
+ * too. */
+static void offer_pools(void)
+{
+    char *value = cis_probe_setting(POOL_SETTING);
+
+    pools_need_setting = UCP_API_MINOR >= 18 && strcasecmp(value, "cuda") != 0;
+    if (pools_need_setting) {
+        setenv("UCX_" POOL_SETTING, "cuda", 1);
+    }
+    free(value);
+}
+
 void cis_probe_transfer(void)
 {
     cis_pair_t pair;
 
+    offer_pools();
     cis_pair_start(&pair);
     take_part(&pair);
 }
