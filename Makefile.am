@@ -10,10 +10,10 @@ SUBDIRS += test/sim
 if HAVE_GTEST
 SUBDIRS += test/contract test/gtest
 endif
-SUBDIRS += test/apps test/fuzz bench
+SUBDIRS += test/apps test/tools test/fuzz bench
 endif
 
-EXTRA_DIST = LICENSE autogen.sh environment.yml contrib docs test/abi test/bench
+EXTRA_DIST = LICENSE autogen.sh environment.yml contrib docs test/abi test/clients test/bench
 
 AM_DISTCHECK_CONFIGURE_FLAGS = --with-ucx=$(UCX_PREFIX) \
                                --with-cuda=$(CUDA_INCLUDEDIR)/..

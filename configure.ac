@@ -36,6 +36,7 @@ AC_CONFIG_FILES([
     test/fuzz/Makefile
     test/gtest/Makefile
     test/sim/Makefile
+    test/tools/Makefile
 ])
 AC_OUTPUT
 

@@ -1,0 +1,13 @@
+# SPDX-License-Identifier: BSD-3-Clause
+# shellcheck shell=bash
+# Starts MPI jobs with nothing but ucx-cuda-safe to steer them to the module.
+
+# shellcheck source=test/tools/common.sh
+source "$CIS_SOURCE_DIR/test/tools/common.sh"
+
+export UCX_TLS=self,posix,sysv,cuda
+# shellcheck disable=SC2034 # For the scripts.
+mpirun=(mpirun --allow-run-as-root --oversubscribe --bind-to none)
+# Smaller messages rightly go through the host.
+# shellcheck disable=SC2034
+mpi_check=("$apps_dir/mpi_check" --max-size=4194304 --direct-from=262144)

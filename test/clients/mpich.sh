@@ -1,0 +1,17 @@
+#!/usr/bin/env bash
+# SPDX-License-Identifier: BSD-3-Clause
+# MPICH goes over cuda_safe through ucx-cuda-safe. It needs a build of its own,
+# so contrib/test-clients runs it.
+set -euo pipefail
+# shellcheck source=test/clients/common.sh
+source "$(dirname "$0")/common.sh"
+
+# conda-forge's MPICH knows nothing of CUDA, so its collectives would read
+# device memory from the host.
+checks=(sendrecv persistent window)
+
+test_case "it is MPICH" exits 0 HYDRA mpiexec --version
+test_case "around mpiexec" isolated "$tool" run -- mpiexec -n 2 "${mpi_check[@]}" "${checks[@]}"
+test_case "under mpiexec" isolated mpiexec -n 2 "$tool" run -- "${mpi_check[@]}" "${checks[@]}"
+
+end_script

@@ -1,0 +1,18 @@
+# SPDX-License-Identifier: BSD-3-Clause
+# Stand-ins for the programs that meet ucx-cuda-safe. None links with UCX.
+
+AM_CPPFLAGS = $(UCX_CPPFLAGS)
+AM_CFLAGS   = $(WARN_CFLAGS)
+
+noinst_PROGRAMS   = late_load
+late_load_LDFLAGS = -no-install
+late_load_LDADD   = -ldl
+
+preloadable = -module -avoid-version -rpath /nowhere
+
+noinst_LTLIBRARIES       = other_version.la short_send.la
+other_version_la_LDFLAGS = $(preloadable)
+short_send_la_LDFLAGS    = $(preloadable)
+short_send_la_LIBADD     = -ldl
+
+EXTRA_DIST = common.sh test-doctor.sh test-exports.sh test-preload.sh test-run.sh

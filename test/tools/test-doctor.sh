@@ -1,0 +1,98 @@
+#!/usr/bin/env bash
+# SPDX-License-Identifier: BSD-3-Clause
+# ucx-cuda-safe doctor passes a healthy node, and finds each fault that we make.
+# shellcheck disable=SC2329 # test_case calls the functions.
+set -euo pipefail
+# shellcheck source=test/tools/common.sh
+source "$(dirname "$0")/common.sh"
+
+export UCX_TLS=self,posix,cuda
+any=$'[^\n]*'
+
+# finds STATUS CHECK VERDICT DETAIL FIX [SETTING...]
+finds() {
+    exits "$1" $'(^|\n)'"$2 +$3 $any$4$any"$'\n'" +fix: $any$5" \
+        env "${@:6}" "$tool" doctor ${option:+"$option"}
+}
+
+# Where the simulator counts, its own figures must bear the doctor out.
+healthy() {
+    local output kind
+
+    output=$(CUDASIM_REPORT=1 "$tool" doctor --verbose 2>&1) || { echo "$output" && return 1; }
+    grep -v '^cudasim' <<<"$output"
+    for kind in plain vmm pool; do
+        grep -q "^$kind  *ok .* over cuda_safe" <<<"$output" || return
+    done
+    grep -q '^managed  *ok .* staged' <<<"$output" && grep -q '^hooks  *ok' <<<"$output" &&
+        [[ $CIS_DRIVER != sim ]] ||
+        (($(report_total cudasim bytes_imported "$output") == 3 * 2 * 4 << 20))
+}
+UCX_CUDA_COPY_ASYNC_MEM_TYPE=cuda test_case "a healthy node" healthy
+test_case "pools need a setting" finds 0 pool warn "over cuda_safe" ASYNC_MEM_TYPE=cuda
+
+test_case "UCX_TLS" finds 1 UCX_TLS FAIL .cuda_copy "take cuda_copy out" UCX_TLS=^cuda_copy
+test_case "no transport for messages" finds 1 plain FAIL "cannot connect" "such as sm" UCX_TLS=cuda
+test_case "a wrong setting" finds 1 module FAIL "CACHE_MAX_SIZE.*lots" "correct it" \
+    UCX_CUDA_IPC_SAFE_CACHE_MAX_SIZE=lots
+test_case "another route" finds 1 plain FAIL "not over cuda_safe" UCX_SHM_DEVICES \
+    UCX_SHM_DEVICES=memory
+test_case "no channel" finds 1 vmm FAIL "not over cuda_safe" "UCX_CUDA_IPC_SAFE_CHANNEL=y" \
+    UCX_CUDA_IPC_SAFE_CHANNEL=n
+test_case "no hooks" finds 0 hooks warn "misses cuMemFree" UCX_MEM_CUDA_HOOK_MODE \
+    UCX_MEM_CUDA_HOOK_MODE=none
+test_case "no GPU" finds 1 gpus FAIL none CUDA_VISIBLE_DEVICES CUDA_VISIBLE_DEVICES=-1
+test_case "no CUDA in UCX" finds 1 ucx FAIL "without cuda_copy" with-cuda UCX_MODULES=cma
+test_case "another UCX" finds 1 ucx FAIL "1.9.7.* built for 1.$minor" with-ucx \
+    LD_PRELOAD="$CIS_BUILD_DIR/test/tools/.libs/other_version.so:$LD_PRELOAD"
+test_case "wrong bytes" finds 1 plain FAIL "wrong bytes" "do not use" \
+    LD_PRELOAD="$CIS_BUILD_DIR/test/tools/.libs/short_send.so:$LD_PRELOAD"
+
+if [[ $CIS_DRIVER == sim ]]; then
+    test_case "one GPU" exits 0 "plain +ok $any GPU 0 and GPU 0" \
+        env CUDASIM_DEVICES=1 CUDASIM_WORLD="$(mktemp -dp "$CUDASIM_WORLD")" "$tool" doctor
+    test_case "no driver" finds 1 driver FAIL libcuda.so.1 "GPU node" \
+        -u LD_LIBRARY_PATH -u LD_PRELOAD
+    test_case "no peer access" finds 1 plain FAIL "not over cuda_safe" "topo -p2p" \
+        CUDASIM_NO_PEERS=all
+    test_case "a refused handle" finds 1 plain FAIL "not over cuda_safe" "PID namespace" \
+        CUDASIM_FAIL=cuIpcOpenMemHandle:1:1:201
+    test_case "a full GPU" finds 1 vmm FAIL OUT_OF_MEMORY nvidia-smi CUDASIM_FAIL=cuMemCreate:2:1:2
+fi
+
+if unshare --map-root-user --pid --fork --mount-proc true 2>/dev/null; then
+    test_case "a container" finds 1 namespaces warn "a container's" "other containers" \
+        UCX_TLS=^cuda unshare --map-root-user --pid --fork --mount-proc
+else
+    echo "skip a container: no PID namespace is permitted"
+fi
+
+json_is_right() {
+    UCX_TLS=$'^cuda,"\\\t\xff' "$tool" doctor --json >found.json 2>/dev/null && return 1
+    python3 - <<'EOF'
+import json
+found = json.load(open("found.json"))
+checks = {check["name"]: check for check in found["checks"]}
+assert found["ok"] is False and len(checks) == 11
+assert checks["UCX_TLS"]["detail"] == '^cuda,"\\\t\xff' and checks["UCX_TLS"]["fix"]
+assert [checks[name]["status"] for name in ("module", "UCX_TLS", "pool")] == ["ok", "fail", "skip"]
+EOF
+}
+if command -v python3 >/dev/null; then
+    test_case "JSON" json_is_right
+else
+    echo "skip JSON: Python is missing"
+fi
+
+copy_build "$scratch/copy"
+tool=copy/src/tools/ucx-cuda-safe
+echo damaged >copy/src/uct/cuda_ipc_safe/.libs/libuct_cudaipcsafe.so.0
+test_case "a damaged module" finds 1 module FAIL "too short" "install it again"
+
+export UCX_PLUGIN_PATH=/nowhere
+printf '#!/bin/sh\necho last words; kill -KILL $$\n' >"$tool-probe"
+test_case "a crash" finds 1 ucx FAIL "crashed .Killed.: last words" --verbose
+printf '#!/bin/sh\nexec sleep 200\n' >"$tool-probe"
+option=--timeout=1 test_case "a hang" finds 1 ucx FAIL "no answer in 1 s" --verbose
+
+end_script

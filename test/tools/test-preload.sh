@@ -1,0 +1,91 @@
+#!/usr/bin/env bash
+# SPDX-License-Identifier: BSD-3-Clause
+# The preload library loads the module into its own UCX, and harms nothing else.
+# shellcheck disable=SC2016 # Inner shells expand what is in single quotes.
+# shellcheck disable=SC2329 # test_case calls the functions.
+set -euo pipefail
+# shellcheck source=test/tools/common.sh
+source "$(dirname "$0")/common.sh"
+
+late_load=$CIS_BUILD_DIR/test/tools/late_load
+libuct=$(compgen -G "$CIS_UCX_PREFIX/lib*/libuct.so.0" ||
+    compgen -G "$CIS_UCX_PREFIX/lib/*/libuct.so.0")
+libuct=${libuct%%$'\n'*} libdir=${libuct%/*}
+
+preloaded() {
+    LD_PRELOAD=$LD_PRELOAD:$shim "$@"
+}
+
+# The same output and status, with the shim really there and no UCX beside it.
+unharmed() {
+    prints "$("$@" 2>&1)" preloaded "$@"
+}
+
+libraries() {
+    "$@" grep -o '[^/]*\.so[.0-9]*$' /proc/self/maps | sort -u
+}
+brings_nothing() {
+    # Before glibc 2.34, libc came in pieces.
+    comm -13 <(libraries env) <(libraries preloaded) | grep -vE '^lib(dl|pthread)[.-]'
+}
+test_case "it brings no other library" prints "${shim##*/}" brings_nothing
+
+test_case "a shell" unharmed bash -c 'echo "$(echo a | cat)"; (exit 3); echo $?'
+test_case "a program without UCX" unharmed sort --version
+if command -v python3 >/dev/null; then
+    test_case "Python" unharmed python3 -c 'import ctypes, ssl; print(1)'
+fi
+if [[ -x $apps_dir/mpi_check ]] && command -v mpirun >/dev/null; then
+    test_case "a launcher" prints $'hello\nhello' preloaded run_mpi 2 echo hello
+else
+    echo "skip a launcher: built without MPI"
+fi
+
+plain=$("$late_load" "$libuct")
+adds_only_ours() {
+    local listed
+
+    listed=$(preloaded "$late_load" "$libuct" 2>&1) && [[ $plain != *cuda_ipc_safe* ]] &&
+        prints "$(sort <<<"$plain"$'\ncuda_ipc_safe')" sort <<<"$listed"
+}
+test_case "a program linked with UCX" exits 0 "Transport: cuda_safe" preloaded ucx_info -d
+test_case "a late, private load" adds_only_ours
+UCX_PLUGIN_PATH=$module_dir test_case "the plugin path as well" adds_only_ours
+copy_build "$scratch/second"
+LD_PRELOAD=$LD_PRELOAD:$scratch/second/${shim#"$CIS_BUILD_DIR"/} \
+    test_case "two copies" adds_only_ours
+
+# stays_out LIBUCT REASON: one line, and then UCX's own modules as ever.
+stays_out() {
+    prints "cuda_ipc_safe is disabled: $2"$'\n'"$plain" preloaded "$late_load" "$1"
+}
+
+mkdir other
+ln -s "$libdir"/{libuc[mst].so.0,ucx} other
+test_case "a UCX of unknown version" stays_out "$scratch/other/libuct.so.0" \
+    "no libucp.so.0 beside libuct tells which UCX this is"
+cp "$CIS_BUILD_DIR/test/tools/.libs/other_version.so" other/libucp.so.0
+test_case "another series" stays_out "$scratch/other/libuct.so.0" \
+    "it was built for UCX 1.$minor, but this process runs UCX 1.9.7; rebuild it against that UCX"
+
+if command -v patchelf >/dev/null; then
+    cp "$libuct" other/libuct-1234.so.0
+    patchelf --set-soname libuct-1234.so.0 other/libuct-1234.so.0
+    # Its modules would look for the old name.
+    export UCX_MODULES=none
+    plain=$(LD_LIBRARY_PATH=$libdir "$late_load" "$scratch/other/libuct-1234.so.0") \
+    LD_LIBRARY_PATH=$libdir \
+        test_case "a renamed UCX" stays_out "$scratch/other/libuct-1234.so.0" \
+        "this process has a private copy of UCX, which the module is not linked with"
+    unset UCX_MODULES
+else
+    echo "skip a renamed UCX: patchelf is missing"
+fi
+
+cp "$shim" .
+shim=$scratch/${shim##*/}
+test_case "no module" stays_out "$libuct" "there is no libuct_cudaipcsafe.so.0 beside ${shim##*/}"
+echo damaged >libuct_cudaipcsafe.so.0
+test_case "a damaged module" stays_out "$libuct" "$scratch/libuct_cudaipcsafe.so.0: file too short"
+
+end_script

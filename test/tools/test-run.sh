@@ -1,0 +1,190 @@
+#!/usr/bin/env bash
+# SPDX-License-Identifier: BSD-3-Clause
+# ucx-cuda-safe run and env: the settings, the command, and bad input.
+# shellcheck disable=SC2016 # Inner shells expand what is in single quotes.
+# shellcheck disable=SC2329 # test_case calls the functions.
+set -euo pipefail
+# shellcheck source=test/tools/common.sh
+source "$(dirname "$0")/common.sh"
+
+# sets NAME VALUE [SETTING...]: and a second run inside the first keeps it.
+sets() {
+    prints "$2" env "${@:3}" "$tool" run ${option:+"$option"} printenv "$1" &&
+        prints "$2" env "${@:3}" "$tool" run ${option:+"$option"} \
+            "$tool" run ${option:+"$option"} printenv "$1"
+}
+
+leaves_unset() {
+    exits 1 '^$' env "${@:2}" "$tool" run "$(type -P printenv)" "$1"
+}
+
+# keeps_and_says NAME VALUE MESSAGE
+keeps_and_says() {
+    prints "ucx-cuda-safe: $1=$2 $3"$'\n'"$2" env "$1=$2" "$tool" run printenv "$1"
+}
+
+gdr=
+[[ ! -e /dev/gdrdrv ]] || gdr=,gdr_copy
+
+test_case "UCX_TLS unset" sets UCX_TLS ^cuda_ipc
+while read -r given expected; do
+    test_case "UCX_TLS=$given" sets UCX_TLS "$expected" UCX_TLS="${given#-}"
+done <<EOF
+-                         ^cuda_ipc
+all                       ^cuda_ipc
+^all                      ^cuda_ipc
+^tcp,ib                   ^tcp,ib,cuda_ipc
+^cuda_ipc,tcp             ^cuda_ipc,tcp
+^\\cuda_ipc               ^\\cuda_ipc
+rc,sm                     rc,sm,cuda_copy,cuda_safe
+rc,cuda_ipc,cuda_copy,sm  rc,cuda_safe,cuda_copy,sm
+\\cuda_ipc,\\cuda_copy    cuda_safe,\\cuda_copy
+sm,cuda,ud:aux            sm,cuda_copy,cuda_safe$gdr,ud:aux
+cuda_safe,cuda_ipc,,sm,   cuda_safe,sm,cuda_copy
+sm,cuda_ipc_safe          sm,cuda_safe,cuda_copy
+cuda_ipc2,xcuda           cuda_ipc2,xcuda,cuda_copy,cuda_safe
+EOF
+for name in cuda cuda_copy cuda_safe; do
+    test_case "UCX_TLS=^$name" keeps_and_says UCX_TLS "^tcp,$name" \
+        "turns off $name, so cuda_safe will not be used"
+done
+test_case "UCX_TLS=all,sm" exits 125 "UCX_TLS=all,sm is invalid" \
+    env UCX_TLS=all,sm "$tool" run true
+
+option=--keep-stock
+test_case "keep stock, unset" sets UCX_TLS all
+test_case "keep stock, denied" sets UCX_TLS ^tcp UCX_TLS=^tcp
+test_case "keep stock, alias" sets UCX_TLS sm,cuda,cuda_safe UCX_TLS=sm,cuda
+test_case "keep stock, named" sets UCX_TLS cuda_ipc,cuda_copy,cuda_safe UCX_TLS=cuda_ipc
+option=
+
+mkdir site
+printf 'UCX_TLS=rc,cuda_ipc\nUCX_PLUGIN_PATH=/site\n' >site/ucx.conf
+test_case "UCX_TLS from ucx.conf" sets UCX_TLS rc,cuda_safe,cuda_copy UCX_CONFIG_DIR=site
+test_case "a variable outranks ucx.conf" sets UCX_TLS ^tcp,cuda_ipc \
+    UCX_CONFIG_DIR=site UCX_TLS=^tcp
+echo earlier >job.log
+test_case "asking UCX leaves its log alone" prints earlier \
+    env UCX_LOG_FILE=job.log UCX_LOG_LEVEL=debug "$tool" run cat job.log
+
+test_case "the module is loaded" sets "$loader" "$loaded" "$loader="
+test_case "beside the user's own" sets "$loader" "libm.so.6:$loaded" "$loader=libm.so.6"
+if ((minor >= 22)); then
+    test_case "UCX_PLUGIN_PATH from ucx.conf" sets "$loader" "/site:$loaded" UCX_CONFIG_DIR=site
+    test_case "UCX_MODULES grows" sets UCX_MODULES cuda,cudaipcsafe UCX_MODULES=cuda
+    test_case "UCX_MODULES denies" keeps_and_says UCX_MODULES ^cudaipcsafe \
+        "keeps cuda_safe from loading"
+fi
+
+# UCX itself must read the result as intended.
+uses_only_ours() {
+    local output
+
+    output=$(env "$@" "$tool" run ucx_info -p -u t) && echo "$output" &&
+        [[ $output == *cuda_safe/cuda* && $output == *cuda_copy/cuda* &&
+            $output != *cuda_ipc/cuda* ]]
+}
+test_case "UCX agrees, unset" uses_only_ours
+test_case "UCX agrees, alias" uses_only_ours UCX_TLS=sm,cuda
+
+away="away from UCX, and so from cuda_safe"
+test_case "pml" sets OMPI_MCA_pml ucx
+test_case "pml, a list" sets OMPI_MCA_pml ucx,ob1 OMPI_MCA_pml=ucx,ob1
+test_case "pml, another denied" sets OMPI_MCA_pml ^ob1 OMPI_MCA_pml=^ob1
+test_case "pml, another chosen" keeps_and_says OMPI_MCA_pml ob1 "keeps Open MPI $away"
+test_case "osc, denied" keeps_and_says OMPI_MCA_osc ^rdma,ucx "keeps Open MPI $away"
+test_case "Open MPI's transports" sets OMPI_MCA_pml_ucx_tls rc_mlx5,cuda_safe \
+    OMPI_MCA_pml_ucx_tls=rc_mlx5
+test_case "a synonym is respected" leaves_unset OMPI_MCA_opal_common_ucx_devices \
+    OMPI_MCA_pml_ucx_devices=mlx5_0
+test_case "netmod" sets MPIR_CVAR_CH4_NETMOD ucx
+test_case "netmod, another chosen" keeps_and_says MPICH_CH4_NETMOD ofi "keeps MPICH $away"
+test_case "nolocal" leaves_unset MPIR_CVAR_NOLOCAL MPICH_NO_LOCAL=0
+
+mkdir -p {cpu,gpu}/{bin,lib/openmpi}
+touch {cpu,gpu}/bin/ompi_info gpu/lib/openmpi/mca_btl_smcuda.so
+cp "$(type -P printenv)" gpu/bin
+test_case "an Open MPI with CUDA" sets OMPI_MCA_opal_cuda_support 1 PATH="gpu/bin:$PATH"
+test_case "an Open MPI without" leaves_unset OMPI_MCA_opal_cuda_support PATH=cpu/bin:gpu/bin
+test_case "an Open MPI named by path" prints 1 env PATH=cpu/bin \
+    "$tool" run gpu/bin/printenv OMPI_MCA_opal_cuda_support
+
+awkward=("" " a  b " '*' '$HOME' "it's" '"' $'x\ny' -- --help $'\xff')
+test_case "arguments" prints "$(printf '[%s]' "${awkward[@]}")" \
+    "$tool" run -- printf '[%s]' "${awkward[@]}"
+test_case "exit status" exits 42 '^$' "$tool" run sh -c 'exit 42'
+test_case "input" prints hello sh -c 'echo hello | "$0" run cat' "$tool"
+test_case "closed descriptors" prints rc,cuda_safe,cuda_copy env UCX_CONFIG_DIR=site \
+    sh -c '"$0" run printenv UCX_TLS <&- 2>&-' "$tool"
+
+# A launcher hands its ranks descriptors, and signals them by process id.
+same_as_direct() {
+    prints "$(env --ignore-signal=CHLD,HUP "$@" 3</dev/null)" \
+        env --ignore-signal=CHLD,HUP "$tool" run "$@" 3</dev/null
+}
+test_case "descriptors" same_as_direct ls /proc/self/fd
+test_case "signal dispositions" same_as_direct grep -E '^Sig(Ign|Blk)' /proc/self/status
+
+receives_signal() {
+    local pid status=0
+
+    mkfifo started
+    "$tool" run sh -c 'echo $$ >started; exec sleep 200' &
+    read -r pid <started
+    kill -s TERM $!
+    wait $! || status=$?
+    ((pid == $! && status == 128 + 15))
+}
+test_case "signals" receives_signal
+
+same_environment() {
+    local show='env -u _ -u SHLVL | sort'
+
+    export OMPI_MCA_pml_ucx_tls=$'it\'s $(false) `x`\n\\'
+    prints "$("$tool" run sh -c "$show")" sh -c 'eval "$("$0" env)" && '"$show" "$tool"
+}
+test_case "env gives what run gives" same_environment
+
+if [[ $CIS_DRIVER == sim ]]; then
+    test_case "run on a login node" prints sm,cuda_copy,cuda_safe,gdr_copy \
+        without_driver UCX_TLS=sm,cuda "$tool" run printenv UCX_TLS
+    test_case "env on a login node" exits 0 "export UCX_TLS='.cuda_ipc'" \
+        without_driver "$tool" env
+fi
+
+copy_build "$scratch/moved"
+ln -s moved/src/tools/ucx-cuda-safe link
+test_case "moved, through a link" exits 0 "$loader='[^']*$scratch/moved/src/" ./link env
+rm moved/src/tools/ucx-cuda-safe-probe
+test_case "without its probe" prints ^cuda_ipc ./link run printenv UCX_TLS
+mv moved a:b
+test_case "a colon in its path" exits 125 "without a colon" a:b/src/tools/ucx-cuda-safe env
+cp "$tool" alone
+test_case "without its module" exits 125 "no libuct_cudaipcsafe.so.0 in" ./alone run true
+
+test_case "--version" exits 0 "^ucx-cuda-safe [0-9.]+ .for UCX 1.$minor.$" ./alone --version
+test_case "--help" exits 0 "^Usage: " ./alone doctor --help
+test_case "no verb" exits 2 "^Usage: " "$tool"
+test_case "a wrong verb" exits 2 "'mpirun' is not run" "$tool" mpirun
+test_case "no command" exits 2 "needs a command" "$tool" run --
+test_case "a wrong option" exits 2 "run has no option '--json'" "$tool" run --json true
+test_case "a stray argument" exits 2 "takes no argument 'x'" "$tool" env x
+for seconds in "" 0 -1 1s 99999999999999999999; do
+    test_case "--timeout=$seconds" exits 2 "not '$seconds'" "$tool" doctor --timeout="$seconds"
+done
+test_case "a missing command" exits 127 "cannot run './missing'" "$tool" run ./missing
+test_case "not a program" exits 126 "Permission denied" "$tool" run site/ucx.conf
+test_case "a full disk" exits 125 "cannot write" sh -c '"$0" env >/dev/full' "$tool"
+
+manual_is_complete() {
+    local word
+
+    for word in $("$tool" --help | grep -oE -e '--[a-z-]+') \
+        $("$tool" env | grep -oP '^export (OMPI_MCA_)?\K\w+'); do
+        grep -qF -e "${word//-/\\-}" "$CIS_SOURCE_DIR/src/tools/ucx-cuda-safe.1" ||
+            { echo "the man page lacks $word" && return 1; }
+    done
+}
+test_case "the man page names every option and variable" manual_is_complete
+
+end_script
