@@ -1,0 +1,48 @@
+# SPDX-License-Identifier: BSD-3-Clause
+# One package for each UCX series; docs/install.md has the commands.
+package:
+  name: ucx-cuda-ipc-safe
+  version: 0.1.0
+
+source:
+  path: ../..
+
+build:
+  number: 0
+  string: ucx${{ ucx | version_to_buildstring }}_h${{ hash }}_0
+  skip: not linux
+  script:
+    - ./autogen.sh
+    - mkdir conda-build && cd conda-build
+    - ../configure --prefix="$PREFIX" --with-ucx="$PREFIX" --with-cuda="$PREFIX" --disable-tests
+    - make -j"$CPU_COUNT"
+    - make install
+
+requirements:
+  build:
+    - ${{ compiler("c") }}
+    - ${{ stdlib("c") }}
+    - autoconf
+    - automake
+    - libtool
+    - make
+  host:
+    - ucx ${{ ucx }}.*
+    - cuda-version 12.9.*
+    - cuda-cudart-dev
+  run:
+    # The module matches UCX's private layouts, which change with the series.
+    - ucx ${{ ucx }}.*
+  # Only CUDA's headers are used, and the module runs on any driver from 12.0.
+  ignore_run_exports:
+    by_name: [cuda-version, cuda-cudart]
+
+tests:
+  - script:
+      - ucx-cuda-safe --version
+      - ucx-cuda-safe run -- ucx_info -c | grep UCX_CUDA_IPC_SAFE_CACHE=
+
+about:
+  summary: A UCX transport for CUDA IPC that replaces cuda_ipc
+  license: BSD-3-Clause
+  license_file: LICENSE
