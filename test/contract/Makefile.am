@@ -12,7 +12,8 @@ LDADD = libcontract.a -lgtest_main $(GTEST_LIBS) -ldl \
         -L$(CUDA_INCLUDEDIR)/../lib/stubs -lcuda
 
 noinst_LIBRARIES = libcontract.a
-libcontract_a_SOURCES = gpu.cc gpu.h nvml_client.h process.cc process.h
+libcontract_a_SOURCES = gpu.cc gpu.h nvml_client.h process.cc process.h \
+                        streams.cc
 
 noinst_PROGRAMS = test_contract test_hooks test_simulator
 

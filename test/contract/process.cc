@@ -166,7 +166,7 @@ void run(const std::vector<Body> &bodies)
     const std::string world = make_world();
     std::vector<pid_t> pids;
 
-    ASSERT_LE(bodies.size(), std::size(notes->meant_to_die));
+    ASSERT_LE(bodies.size(), sizeof(Notes::meant_to_die));
     notes = static_cast<Notes *>(mmap(nullptr, sizeof(Notes),
                                       PROT_READ | PROT_WRITE,
                                       MAP_SHARED | MAP_ANONYMOUS, -1, 0));

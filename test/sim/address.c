@@ -5,6 +5,8 @@
 
 #include <search.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #define ARENA_MAX_SIZE ((size_t)256 << 30)
 
@@ -14,6 +16,19 @@
 
 static sim_range_t arena;
 static uint64_t taken[2][ARENA_MAX_SIZE / 2 / SIM_GRANULE / 64];
+
+void *sim_raw_map(void *hint, size_t size, int prot, int flags, int fd)
+{
+    long result =
+        syscall(SYS_mmap, hint, size, (long)prot, (long)flags, (long)fd, 0L);
+
+    return (result == -1) ? NULL : (void *)result;
+}
+
+void sim_raw_unmap(void *address, size_t size)
+{
+    syscall(SYS_munmap, address, size);
+}
 
 void sim_address_init(void)
 {

@@ -22,8 +22,9 @@
     X(cuGetErrorString)                                                        \
     X(cuDeviceGetCount)                                                        \
     X(cuDeviceGetAttribute)                                                    \
-    X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxReset) X(cuCtxGetCurrent)  \
-        X(cuCtxSetCurrent) X(cuCtxGetDevice) X(cuCtxSynchronize) X(cuMemAlloc) \
+    X(cuDevicePrimaryCtxRetain)                                                \
+    X(cuDevicePrimaryCtxReset) X(cuCtxGetCurrent) X(cuCtxSetCurrent)           \
+        X(cuCtxGetDevice) X(cuCtxSynchronize) X(cuMemAlloc)                    \
             X(cuMemAllocManaged) X(cuMemAllocAsync) X(cuMemFree)               \
                 X(cuMemFreeAsync) X(cuMemHostAlloc) X(cuMemFreeHost)           \
                     X(cuMemHostGetDevicePointer) X(cuMemHostRegister)          \

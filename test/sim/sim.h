@@ -152,6 +152,13 @@ const char *sim_last_misuse(void);
 /* Zeroed memory. The simulator aborts if the heap is exhausted. */
 void *sim_calloc(size_t count, size_t size) __attribute__((returns_nonnull));
 
+/* ---- address.c ---- */
+
+/* mmap() and munmap() that UCM's hooks do not see, as they do not see the real
+ * driver's. The first returns NULL on failure. */
+void *sim_raw_map(void *hint, size_t size, int prot, int flags, int fd);
+void sim_raw_unmap(void *address, size_t size);
+
 /* ---- handle.c ----
  * Streams, events and the like are given out as numbers that are never reused,
  * so the use of a dead one is always noticed. */

@@ -92,9 +92,4 @@ bool sim_object_owner_lives(const sim_object_t *object);
 /* Marks an export as freed, and says whether a live process still holds it. */
 bool sim_object_revoke(sim_object_t *object);
 
-/* mmap() and munmap() that UCM's hooks do not see, as they do not see the real
- * driver's. The first returns NULL on failure. */
-void *sim_raw_map(void *hint, size_t size, int prot, int flags, int fd);
-void sim_raw_unmap(void *address, size_t size);
-
 #endif
