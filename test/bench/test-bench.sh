@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # SPDX-License-Identifier: BSD-3-Clause
 # bench/run works from end to end, and each of its checks can fail.
+# shellcheck disable=SC2329 # test_case calls the functions.
 set -euo pipefail
 # shellcheck source=test/apps/launch.sh
 source "$(dirname "$0")/../apps/launch.sh"

@@ -1,11 +1,16 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """The benchmark's arithmetic, on made-up figures: no GPU is needed for it."""
 
+import contextlib
+import io
+import tempfile
 import unittest
-from typing import Dict, List
+from pathlib import Path
+from typing import Dict, List, Tuple
 
 import callgrind
-from common import BARE, MET, MISSED, NOT_MEASURED, SAFE, STOCK
+import timed
+from common import BARE, MET, MISSED, NOT_MEASURED, SAFE, STOCK, Options
 from results import Result, judge
 from workloads import all_workloads
 
@@ -101,6 +106,34 @@ class Targets(unittest.TestCase):
     def test_other_sizes_are_not_held_to_them(self) -> None:
         self.assertEqual(self.missed("bandwidth put 256 KiB", STOCK, 1), [])
         self.assertEqual(self.missed("bandwidth put 4 MiB", BARE, 0.5), [])
+
+    def report(self, simulated: bool) -> Tuple[bool, str]:
+        machine = {"devices": ["G", "G"], "cards": 1, "driver": 1, "ucx": "1"}
+        results = list(self.results.values())
+        printed = io.StringIO()
+        with tempfile.TemporaryDirectory() as name, contextlib.redirect_stdout(
+            printed
+        ):
+            options = Options("", False, True, None, Path(name))
+            passed = timed.report(
+                options, dict(machine, simulated=simulated), results, []
+            )
+            return passed, printed.getvalue() + Path(
+                name, "timed.svg"
+            ).read_text()
+
+    def test_only_a_gpu_gets_a_verdict(self) -> None:
+        self.assertTrue(self.report(simulated=False)[0])
+        self.missed("latency put 8 B", STOCK, 0.5)
+        passed, output = self.report(simulated=False)
+        self.assertFalse(passed)
+        self.assertIn(MISSED, output)
+        self.assertIn("not NVLink", output)
+
+        passed, output = self.report(simulated=True)
+        self.assertTrue(passed)
+        self.assertNotIn(MISSED, output)
+        self.assertIn("mean nothing", output)
 
     def test_nothing_measured_is_not_a_pass(self) -> None:
         self.assertEqual(set(verdicts([]).values()), {NOT_MEASURED})
