@@ -1,0 +1,296 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * The actors of a scripted test, and the orders that pass between them. */
+
+#include "stage.h"
+
+#include <array>
+
+namespace cis_test
+{
+
+Actor::Actor(Rank &rank) : rank(rank), iface(md)
+{
+}
+
+Actor::~Actor()
+{
+    close();
+}
+
+void Actor::close()
+{
+    release();
+    m_eps.clear();
+    iface.close();
+    for (uct_mem_h memh : m_registrations) {
+        EXPECT_EQ(UCS_OK, uct_md_mem_dereg(md.handle, memh));
+    }
+
+    m_registrations.clear();
+    md.close();
+}
+
+uint64_t Actor::new_seed()
+{
+    return (uint64_t(rank.id()) << 32) + ++m_seeds;
+}
+
+Offer Actor::offer(Memory kind, size_t size, size_t chunks)
+{
+    return offer(std::make_unique<Buffer>(size, kind, chunks));
+}
+
+Offer Actor::offer(std::unique_ptr<Buffer> buffer)
+{
+    Offer whole = {{}, iface.address(), rank.id(), m_buffers.size(), new_seed(),
+                   0,  nullptr};
+
+    buffer->fill(whole.seed);
+    m_buffers.push_back(std::move(buffer));
+    return slice(whole, 0, m_buffers.back()->size());
+}
+
+Offer Actor::slice(const Offer &whole, size_t start, size_t length)
+{
+    void *address = buffer(whole).ptr(start);
+    Offer part    = whole;
+
+    part.start = start;
+    part.memh  = m_registrations.emplace_back(md.reg(address, length));
+    part.key   = md.pack(part.memh, address, length);
+    return part;
+}
+
+Offer Actor::refill(const Offer &offer)
+{
+    Offer next = offer;
+
+    next.seed = new_seed();
+    buffer(offer).fill(next.seed);
+    next.key =
+        md.pack(offer.memh, buffer(offer).ptr(offer.start), offer.key.length);
+    return next;
+}
+
+Buffer &Actor::buffer(const Offer &offer) const
+{
+    return *m_buffers.at(offer.slot);
+}
+
+void Actor::dereg(const Offer &offer)
+{
+    m_registrations.remove(offer.memh);
+    md.dereg(offer.memh);
+}
+
+void Actor::invalidate(const Offer &offer)
+{
+    m_registrations.remove(offer.memh);
+    md.invalidate(offer.memh);
+}
+
+void Actor::free(const Offer &offer) const
+{
+    buffer(offer).free();
+}
+
+const Ep &Actor::ep(const Offer &offer)
+{
+    return m_eps.try_emplace(offer.rank, iface, offer.address).first->second;
+}
+
+testing::AssertionResult Actor::reads(const Offer &offer)
+{
+    const Rkey rkey(offer.key, std::nothrow);
+
+    if (rkey.status != UCS_OK) {
+        return testing::AssertionFailure()
+               << "unpack: " << ucs_status_string(rkey.status);
+    }
+
+    return reads(offer, rkey);
+}
+
+testing::AssertionResult Actor::reads(const Offer &offer, const Rkey &rkey)
+{
+    const Buffer local(offer.key.length);
+    const Route route;
+    const ucs_status_t status = ep(offer).get_sync(local, rkey);
+
+    if (status != UCS_OK) {
+        return testing::AssertionFailure()
+               << "get: " << ucs_status_string(status);
+    }
+
+    const testing::AssertionResult right =
+        local.holds(offer.seed, 0, local.size(), offer.start);
+    return right ? route.carried(local.size()) : right;
+}
+
+Rkey &Actor::keep(const Offer &offer)
+{
+    return m_kept.emplace_back(offer.key);
+}
+
+void Actor::release()
+{
+    m_kept.clear();
+}
+
+testing::AssertionResult falls_back(const Key &key, const std::string &reason)
+{
+    const uint64_t all_before = counter("fallbacks");
+    const uint64_t before     = counter("fallback_" + reason);
+    const Rkey rkey(key, std::nothrow);
+    const uint64_t all      = counter("fallbacks") - all_before;
+    const uint64_t this_one = counter("fallback_" + reason) - before;
+
+    return testing::AssertionResult((rkey.status == UCS_ERR_UNREACHABLE) &&
+                                    (all == 1) && (this_one == 1))
+           << "unpack: " << ucs_status_string(rkey.status) << ", with " << all
+           << " fallbacks, " << this_one << " of them " << reason;
+}
+
+testing::AssertionResult reaches(const std::string &name, uint64_t value)
+{
+    const bool reached = eventually([&] { return counter(name) == value; });
+
+    return testing::AssertionResult(reached)
+           << name << " is " << counter(name) << ", not " << value;
+}
+
+testing::AssertionResult imports_nothing()
+{
+    const uint64_t mappings = counter("mappings");
+    const uint64_t unclosed = counter("opens") - counter("closes");
+    const uint64_t bytes = on_sim() ? sim().counter(CUDASIM_IMPORTED_BYTES) : 0;
+
+    return testing::AssertionResult((mappings | unclosed | bytes) == 0)
+           << mappings << " mappings, " << unclosed << " opens not closed, "
+           << bytes << " bytes imported from the simulated driver";
+}
+
+/* All ranks run one program, so its functions are equally far apart in each. */
+static intptr_t anchor()
+{
+    return reinterpret_cast<intptr_t>(&Remote::serve);
+}
+
+void Remote::order(Performer performer, const void *action, size_t size) const
+{
+    m_rank.send(id, reinterpret_cast<intptr_t>(performer) - anchor());
+    m_rank.send_bytes(id, {static_cast<const char *>(action), size});
+}
+
+void Remote::serve(Actor &actor)
+{
+    while (const auto distance = actor.rank.recv<intptr_t>(0)) {
+        const std::string bytes = actor.rank.recv_bytes(0);
+        std::vector<max_align_t> action((bytes.size() / sizeof(max_align_t)) +
+                                        1);
+
+        memcpy(action.data(), bytes.data(), bytes.size());
+        reinterpret_cast<Performer>(anchor() + distance)(actor, action.data());
+    }
+}
+
+bool Remote::finished() const
+{
+    return m_rank.can_recv(id);
+}
+
+void Remote::finish() const
+{
+    m_rank.await(id);
+}
+
+Offer Remote::offer(Memory kind, size_t size, size_t chunks) const
+{
+    return call([=](Actor &it) { return it.offer(kind, size, chunks); });
+}
+
+void Remote::free(const Offer &offer) const
+{
+    call([=](Actor &it) { it.free(offer); });
+}
+
+void Remote::read(const Offer &offer) const
+{
+    call([=](Actor &it) { EXPECT_TRUE(it.reads(offer)); });
+}
+
+void Remote::keep(const Offer &offer) const
+{
+    call([=](Actor &it) { EXPECT_TRUE(it.reads(offer, it.keep(offer))); });
+}
+
+uint64_t Remote::counter(const char *name) const
+{
+    std::array<char, 64> copy = {};
+
+    strncpy(copy.data(), name, copy.size() - 1);
+    return call([=](Actor &) { return cis_test::counter(copy.data()); });
+}
+
+void Remote::expect_no_imports() const
+{
+    call([](Actor &) { EXPECT_TRUE(imports_nothing()); });
+}
+
+Stage::Stage(Memory kind)
+{
+    const std::string patience = std::to_string(scaled(WAIT_LIMIT)) + "s";
+
+    setting("REVOKE_TIMEOUT", patience);
+    setting("PEER_TIMEOUT", patience);
+    if ((kind == Memory::VMM_FABRIC) || (kind == Memory::POOL_FABRIC)) {
+        env("CUDASIM_CLUSTER", "1");
+        env("CUDASIM_IMEX", "1");
+    }
+
+    if ((kind == Memory::POOL_FD) || (kind == Memory::POOL_FABRIC)) {
+        env("UCX_CUDA_COPY_ASYNC_MEM_TYPE", "cuda");
+    }
+}
+
+Options &Stage::lead(const std::function<void(Actor &)> &script,
+                     const Prelude &prelude)
+{
+    return add([=](Rank &r) {
+        if (prelude) {
+            prelude();
+        }
+
+        Actor actor(r);
+        script(actor);
+        for (int id = 1; id < r.size(); ++id) {
+            r.send(id, intptr_t(0));
+        }
+    });
+}
+
+Options &Stage::follower(const Prelude &prelude)
+{
+    return add([=](Rank &r) {
+        if (prelude) {
+            prelude();
+        }
+
+        Actor actor(r);
+        Remote::serve(actor);
+    });
+}
+
+bool Stage::play(const std::function<void(Actor &, const Remote &)> &script)
+{
+    lead([=](Actor &me) { script(me, Remote(me, 1)); });
+    follower();
+    return run();
+}
+
+void note(const std::string &what, double value, const char *unit)
+{
+    printf("%s: %.1f %s\n", what.c_str(), value, unit);
+}
+
+} // namespace cis_test
