@@ -1,0 +1,216 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Sockets that follow docs/wire-format.md, without the plugin's own code. */
+
+#include "line.h"
+
+#include <algorithm>
+#include <cinttypes>
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+namespace cis_test
+{
+namespace
+{
+
+/* The most that the kernel lets one message carry. */
+constexpr size_t MAX_FDS = 253;
+
+struct Envelope {
+    explicit Envelope(iovec *data)
+    {
+        header.msg_iov        = data;
+        header.msg_iovlen     = 1;
+        header.msg_control    = control;
+        header.msg_controllen = sizeof(control);
+    }
+
+    msghdr header                                                    = {};
+    alignas(cmsghdr) char control[CMSG_SPACE(MAX_FDS * sizeof(int))] = {};
+};
+
+/* `attach` is bind or connect. */
+int socket_for(const cis_id_t &process,
+               int (*attach)(int, const sockaddr *, socklen_t))
+{
+    sockaddr_un name = {AF_UNIX, {}};
+    const int length = snprintf(name.sun_path + 1, sizeof(name.sun_path) - 1,
+                                "cuda_ipc_safe/%016" PRIx64 "%016" PRIx64,
+                                process.word[0], process.word[1]);
+    const int fd     = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+
+    if (attach(fd, reinterpret_cast<const sockaddr *>(&name),
+               offsetof(sockaddr_un, sun_path) + 1 + length) != 0) {
+        throw Error(std::string(name.sun_path + 1) + ": " + strerror(errno));
+    }
+
+    return fd;
+}
+
+bool is_ready(int fd, short events, double seconds)
+{
+    pollfd event = {fd, events, 0};
+
+    return poll(&event, 1, int(seconds * 1000)) == 1;
+}
+
+void await(int fd, short events, const char *what)
+{
+    if (!is_ready(fd, events, scaled(WAIT_LIMIT))) {
+        throw Error(std::string("timed out waiting for ") + what);
+    }
+}
+
+} // namespace
+
+cis_key_t contents(const Key &key)
+{
+    cis_key_t parsed;
+
+    memcpy(&parsed, key.packed, sizeof(parsed));
+    return parsed;
+}
+
+Key resealed(const Key &key, const cis_key_t &changed)
+{
+    cis_key_body_t body = changed.body;
+    Key result          = key;
+
+    cis_key_seal(&body);
+    cis_key_write(&body, changed.tail.registration, changed.tail.flags,
+                  result.packed);
+    return result;
+}
+
+void as_another_user(const std::function<void()> &action)
+{
+    constexpr uid_t OTHER = 54321;
+
+    /* The C library's wrapper would change the plugin's threads as well. */
+    if ((geteuid() != 0) || (syscall(SYS_setresuid, -1, OTHER, -1) != 0)) {
+        throw Skip("only root can act as another user");
+    }
+
+    action();
+    ASSERT_EQ(0, syscall(SYS_setresuid, -1, 0, -1));
+}
+
+Line::Line(const Key &key)
+    : m_fd(socket_for(contents(key).body.process, connect))
+{
+}
+
+Line::~Line()
+{
+    close(m_fd);
+}
+
+bool Line::send(const Bytes &bytes, const std::vector<int> &fds) const
+{
+    const size_t fds_size = fds.size() * sizeof(int);
+    iovec data            = {const_cast<char *>(bytes.data()), bytes.size()};
+    Envelope envelope(&data);
+    cmsghdr *rights = CMSG_FIRSTHDR(&envelope.header);
+
+    rights->cmsg_level = SOL_SOCKET;
+    rights->cmsg_type  = SCM_RIGHTS;
+    rights->cmsg_len   = CMSG_LEN(fds_size);
+    std::copy(fds.begin(), fds.end(),
+              reinterpret_cast<int *>(CMSG_DATA(rights)));
+    envelope.header.msg_controllen = fds.empty() ? 0 : CMSG_SPACE(fds_size);
+    return sendmsg(m_fd, &envelope.header, MSG_NOSIGNAL) >= 0;
+}
+
+bool Line::send(const cis_message_t &message) const
+{
+    return send(bytes_of(message));
+}
+
+cis_message_t Line::receive(size_t *fd_count) const
+{
+    cis_packet_t packet = {};
+    iovec data          = {&packet, sizeof(packet)};
+    Envelope envelope(&data);
+    size_t count = 0;
+
+    await(m_fd, POLLIN, "a message");
+    const ssize_t length = recvmsg(m_fd, &envelope.header, 0);
+    if ((length <= 0) || !cis_packet_is_valid(&packet, length)) {
+        throw Error("expected a message, got " + std::to_string(length) +
+                    " bytes");
+    }
+
+    if (const cmsghdr *rights = CMSG_FIRSTHDR(&envelope.header)) {
+        const int *fds = reinterpret_cast<const int *>(CMSG_DATA(rights));
+
+        count = (rights->cmsg_len - CMSG_LEN(0)) / sizeof(int);
+        std::for_each(fds, fds + count, close);
+    }
+
+    if (fd_count != nullptr) {
+        *fd_count = count;
+    }
+
+    return packet.head;
+}
+
+bool Line::has_hung_up() const
+{
+    return is_ready(m_fd, POLLRDHUP, 0);
+}
+
+testing::AssertionResult Line::hangs_up_in_silence() const
+{
+    char byte = 0;
+
+    await(m_fd, POLLRDHUP, "a hang-up");
+    /* If ours went unread, the first call reports only that. */
+    const bool silent =
+        (recv(m_fd, &byte, 1, 0) <= 0) && (recv(m_fd, &byte, 1, 0) <= 0);
+    return testing::AssertionResult(silent) << "it sent something first";
+}
+
+Listener::Listener()
+{
+    cis_id_generate(&m_process);
+    m_fd = socket_for(m_process, bind);
+    EXPECT_EQ(0, listen(m_fd, SOMAXCONN));
+}
+
+Listener::~Listener()
+{
+    close(m_fd);
+}
+
+Key Listener::claim(const Key &key) const
+{
+    cis_key_t changed = contents(key);
+
+    changed.body.process = m_process;
+    changed.body.export_id.word[0] ^= m_process.word[0];
+    return resealed(key, changed);
+}
+
+std::unique_ptr<Line> Listener::accept() const
+{
+    await(m_fd, POLLIN, "a caller");
+    return std::make_unique<Line>(
+        accept4(m_fd, nullptr, nullptr, SOCK_CLOEXEC));
+}
+
+cis_message_t open_request(const Key &key, unsigned count)
+{
+    const cis_key_t parsed = contents(key);
+    cis_message_t request  = cis_message_make(CIS_MESSAGE_OPEN, 1);
+
+    request.export_id    = parsed.body.export_id;
+    request.registration = parsed.tail.registration;
+    request.handle_type  = (count == 0) ? 0 : CIS_HANDLE_FD;
+    request.count        = count;
+    return request;
+}
+
+} // namespace cis_test

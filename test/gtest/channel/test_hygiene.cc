@@ -1,0 +1,223 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * The channel keeps out of the application's way: exec, fork, signals, CPU. */
+
+#include "revoke/stage.h"
+
+#include <csignal>
+#include <fcntl.h>
+#include <filesystem>
+#include <set>
+#include <sys/wait.h>
+#include <unistd.h>
+
+using namespace cis_test;
+
+namespace
+{
+
+std::set<int> inherited_by_exec()
+{
+    std::set<int> fds;
+
+    for (int fd = 0; fd < 1024; ++fd) {
+        if (fcntl(fd, F_GETFD) == 0) {
+            fds.insert(fd);
+        }
+    }
+
+    return fds;
+}
+
+/* The lines with this text from the status of each of the plugin's threads. */
+std::vector<std::string> thread_status(const std::string &text)
+{
+    std::vector<std::string> lines;
+
+    for (const auto &task :
+         std::filesystem::directory_iterator("/proc/self/task")) {
+        const std::string status = read_file(task.path() / "status");
+
+        if (contains(status, "Name:\tcuda_safe_")) {
+            for (const std::string &line : lines_with(status, text)) {
+                lines.push_back(line);
+            }
+        }
+    }
+
+    return lines;
+}
+
+/* Whether both threads sleep through ten intervals of the periodic check. */
+bool threads_sleep()
+{
+    const std::vector<std::string> switches = thread_status("ctxt_switches");
+
+    usleep(100000);
+    return (thread_status("State:\tS").size() == 2) &&
+           (thread_status("ctxt_switches") == switches);
+}
+
+/* A child that lives until the test ends it, or at most for a minute. */
+pid_t fork_sleeper(Actor &)
+{
+    int ready[2] = {};
+    char nothing = 0;
+
+    EXPECT_EQ(0, pipe(ready));
+    const pid_t child = fork();
+    close(ready[1]);
+    if (child == 0) {
+        sleep(60);
+        _exit(0);
+    }
+
+    EXPECT_EQ(0, read(ready[0], &nothing, 1));
+    close(ready[0]);
+    if (child < 0) {
+        throw Error("cannot fork");
+    }
+
+    return child;
+}
+
+} // namespace
+
+/* The import is held up, to see the descriptors that it received. */
+TEST(HygieneThreads, DescriptorsAreClosedOnExec)
+{
+    Stage stage;
+
+    stage.play([](Actor &me, const Remote &other) {
+        const char *import         = "cuMemImportFromShareableHandle";
+        const std::set<int> before = inherited_by_exec();
+        const Offer theirs         = other.offer(Memory::VMM_FD, 3 * UNIT, 3);
+
+        other.read(me.offer(Memory::VMM_FD));
+        const size_t descriptors = open_descriptors();
+        sim().block(import);
+        in_threads(2, [&](int thread) {
+            if (thread == 0) {
+                me.keep(theirs);
+                return;
+            }
+
+            wait_until(import, [&] { return sim().waiting(import) != 0; });
+            EXPECT_GT(open_descriptors(), descriptors + 1);
+            EXPECT_EQ(before, inherited_by_exec());
+            sim().unblock(import);
+        });
+    });
+}
+
+TEST(Hygiene, AForkedChildDoesNotKeepAnExporterAlive)
+{
+    Stage stage;
+
+    stage.play([](Actor &me, const Remote &exporter) {
+        const Offer opened   = exporter.offer();
+        const Offer unopened = exporter.offer();
+        const Rkey rkey(opened.key);
+        const pid_t child =
+            exporter.call([](Actor &it) { return fork_sleeper(it); });
+
+        EXPECT_TRUE(me.reads(opened, rkey));
+        me.rank.kill(exporter.id);
+        EXPECT_TRUE(reaches("closes", 1));
+        EXPECT_TRUE(falls_back(unopened.key, "stale_key"));
+        EXPECT_EQ(0, kill(child, SIGKILL));
+    });
+}
+
+TEST(Hygiene, AForkedChildDoesNotKeepAnImporterAlive)
+{
+    Stage stage;
+
+    stage.setting("REVOKE_TIMEOUT", "5s");
+    stage.play([](Actor &me, const Remote &importer) {
+        const Offer offer = me.offer();
+
+        importer.keep(offer);
+        const pid_t child =
+            importer.call([](Actor &it) { return fork_sleeper(it); });
+        me.rank.kill(importer.id);
+        me.free(offer);
+        EXPECT_EQ(0U, counter("revoke_timeouts"));
+        EXPECT_EQ(0, kill(child, SIGKILL));
+    });
+}
+
+TEST(Hygiene, AForkedChildThatCleansUpLeavesItsParentConnected)
+{
+    Stage stage;
+
+    stage.play([](Actor &me, const Remote &other) {
+        const Offer mine   = me.offer();
+        const Offer theirs = other.offer();
+        const Rkey &rkey   = me.keep(theirs);
+        int status         = -1;
+
+        other.keep(mine);
+        const pid_t child = fork();
+        if (child == 0) {
+            me.release();
+            me.md.close();
+            _exit(0);
+        }
+
+        ASSERT_EQ(child, waitpid(child, &status, 0));
+        EXPECT_EQ(0, status);
+        EXPECT_TRUE(me.reads(theirs, rkey));
+        other.read(me.offer());
+        EXPECT_EQ(0U, other.counter("revocations"));
+        me.free(mine);
+        EXPECT_EQ(1U, other.counter("closes"));
+    });
+}
+
+TEST(Hygiene, OurTwoBlockSignalsAndTheCallersMaskStays)
+{
+    Stage stage;
+
+    stage.play([](Actor &me, const Remote &exporter) {
+        const auto own_mask = [] {
+            return lines_with(read_file("/proc/thread-self/status"), "SigBlk");
+        };
+        const auto before = own_mask();
+
+        me.keep(exporter.offer());
+        EXPECT_EQ(before, own_mask());
+        /* The C library blocks everything while a thread starts. */
+        EXPECT_TRUE(eventually(threads_sleep));
+        for (const std::string &line : thread_status("SigBlk")) {
+            const uint64_t mask = std::stoull(line.substr(8), nullptr, 16);
+
+            for (const int number : {SIGHUP, SIGINT, SIGUSR1, SIGPIPE, SIGALRM,
+                                     SIGTERM, SIGCHLD, SIGPROF, SIGRTMAX}) {
+                EXPECT_NE(0U, (mask >> (number - 1)) & 1) << strsignal(number);
+            }
+        }
+    });
+}
+
+TEST(Hygiene, NothingRunsWithNothingToWatch)
+{
+    Stage stage;
+
+    stage.setting("CHECK_INTERVAL", "10ms");
+    stage.play([](Actor &me, const Remote &importer) {
+        EXPECT_TRUE(thread_status("Name").empty());
+
+        const Offer offer = me.offer();
+        me.offer();
+        EXPECT_TRUE(eventually(threads_sleep)) << "nothing is imported";
+
+        importer.keep(offer);
+        EXPECT_TRUE(eventually([] { return !threads_sleep(); }));
+        importer.call([](Actor &) { EXPECT_TRUE(eventually(threads_sleep)); });
+
+        me.free(offer);
+        EXPECT_TRUE(eventually(threads_sleep)) << "the import has ended";
+        me.close();
+        EXPECT_TRUE(eventually([] { return thread_status("Name").empty(); }));
+    });
+}
