@@ -48,3 +48,7 @@ test_compat_SOURCES =
 CLEANFILES = $(EXTRA_PROGRAMS)
 
 include $(srcdir)/transport/Makefile.inc
+include $(srcdir)/revoke/Makefile.inc
+include $(srcdir)/channel/Makefile.inc
+include $(srcdir)/kinds/Makefile.inc
+include $(srcdir)/wire/Makefile.inc

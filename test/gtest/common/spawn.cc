@@ -25,6 +25,10 @@ namespace
 
 const char *const IDENTITY_VARIABLE = "CIS_TEST_RANK";
 
+/* Names a file that a rank in a mount namespace sees as the boot id. UCX reads
+ * that as it loads, so the rank could not arrange this itself. */
+const char *const BOOT_ID_VARIABLE = "CIS_TEST_BOOT_ID";
+
 std::vector<std::string> environment(const Options::Values &options)
 {
     std::vector<std::string> entries;
@@ -80,8 +84,16 @@ bool bring_up_loopback()
 class Namespaces
 {
 public:
-    explicit Namespaces(int flags) : m_flags(flags)
+    explicit Namespaces(const Options::Values &options)
+        : m_flags(options.namespaces)
     {
+        const auto boot_id = options.env.find(BOOT_ID_VARIABLE);
+        const int flags    = m_flags;
+
+        if (boot_id != options.env.end()) {
+            m_boot_id = boot_id->second.value_or("");
+        }
+
         if ((flags & CLONE_NEWPID) != 0) {
             m_flags |= CLONE_NEWNS;
         }
@@ -120,6 +132,12 @@ public:
             return false;
         }
 
+        if (has(CLONE_NEWNS) && !m_boot_id.empty() &&
+            (mount(m_boot_id.c_str(), "/proc/sys/kernel/random/boot_id",
+                   nullptr, MS_BIND, nullptr) != 0)) {
+            return false;
+        }
+
         return !has(CLONE_NEWNET) || bring_up_loopback();
     }
 
@@ -150,6 +168,7 @@ private:
     }
 
     int m_flags;
+    std::string m_boot_id;
     std::string m_deny    = "deny";
     std::string m_uid_map = same_id(geteuid());
     std::string m_gid_map = same_id(getegid());
@@ -202,7 +221,7 @@ pid_t spawn(const std::vector<std::string> &argv,
     const std::vector<std::string> env = environment(options);
     const std::vector<char *> c_argv   = pointers_to(argv);
     const std::vector<char *> c_env    = pointers_to(env);
-    const Namespaces namespaces(options.namespaces);
+    const Namespaces namespaces(options);
 
     const int refusal = (options.namespaces == 0) ? 0 : namespaces.probe();
     if (refusal != 0) {
