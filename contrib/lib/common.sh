@@ -64,8 +64,9 @@ use_built_module() {
     local modules=$CIS_BUILD_DIR/src/uct/cuda_ipc_safe/.libs
 
     export PATH=$CIS_UCX_PREFIX/bin:$PATH
-    export UCX_PLUGIN_PATH=$modules
-    if (($(ucx_minor "$CIS_UCX_PREFIX") < 22)); then
+    if (($(ucx_minor "$CIS_UCX_PREFIX") >= 22)); then
+        export UCX_PLUGIN_PATH=$modules
+    else
         export LD_PRELOAD=${LD_PRELOAD:+$LD_PRELOAD:}$CIS_BUILD_DIR/src/tools/.libs/libucx_cuda_safe_preload.so
     fi
 }
