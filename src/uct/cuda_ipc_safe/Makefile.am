@@ -23,6 +23,7 @@ libcis_la_SOURCES  = \
 	cuda/legacy.c \
 	cuda/memory.c cuda/memory.h \
 	cuda/pool.c \
+	cuda/scope.h \
 	cuda/ticket.h \
 	cuda/vmm.c \
 	share/attach.c share/attach.h \
@@ -38,7 +39,7 @@ libcis_la_SOURCES  = \
 	share/revoke.c share/revoke.h \
 	share/server.c share/server.h \
 	share/socket.c share/socket.h \
-	share/table.h \
+	share/table.c share/table.h \
 	share/wire.c share/wire.h \
 	queue/gather.c queue/gather.h \
 	queue/lane.c queue/lane.h \

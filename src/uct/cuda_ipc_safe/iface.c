@@ -249,14 +249,11 @@ ucs_status_t cis_iface_open(uct_md_h tl_md, uct_worker_h worker,
     status = cis_abi_iface_init(&iface->super, &ops, tl_md, worker, params,
                                 tl_config);
     if (status != UCS_OK) {
-        goto err_free;
+        free(iface);
+        return status;
     }
 
-    status = cis_engine_init(&iface->engine, &config->engine, cis_ep_failed);
-    if (status != UCS_OK) {
-        goto err_cleanup;
-    }
-
+    cis_engine_init(&iface->engine, &config->engine, cis_ep_failed);
     iface->fabric = md->fabric;
     iface->traits = config->traits;
     if (UCS_CONFIG_DBL_IS_AUTO(iface->traits.bandwidth)) {
@@ -269,10 +266,4 @@ ucs_status_t cis_iface_open(uct_md_h tl_md, uct_worker_h worker,
 
     *iface_p = (uct_iface_h)iface;
     return UCS_OK;
-
-err_cleanup:
-    cis_abi_iface_cleanup(&iface->super);
-err_free:
-    free(iface);
-    return status;
 }

@@ -7,16 +7,16 @@
 ucs_status_t cis_rkey_unpack(const void *packed, ucs_sys_device_t local_device,
                              uct_rkey_t *rkey_p)
 {
-    cis_reason_t reason = CIS_REASON_NO_CONTEXT;
     cis_lease_t *key;
 
     /* UCX lets a process unpack without ever having opened a domain. */
-    if (ucs_likely(cis_driver_is_loaded())) {
-        reason = cis_lease_unpack(packed, cis_device_of(local_device), &key);
+    if (ucs_unlikely(!cis_driver_is_loaded())) {
+        cis_reason_report(CIS_REASON_NO_CONTEXT);
+        return UCS_ERR_UNREACHABLE;
     }
 
-    if (ucs_unlikely(reason != CIS_USABLE)) {
-        cis_reason_report(reason);
+    key = cis_lease_unpack(packed, cis_device_of(local_device));
+    if (ucs_unlikely(key == NULL)) {
         return UCS_ERR_UNREACHABLE;
     }
 

@@ -26,9 +26,9 @@ static const struct {
          "each process talk to fewer GPUs"},
     [CIS_REASON_OUT_OF_MEMORY] =
         {"out_of_memory", UCS_LOG_LEVEL_WARN,
-         "there was no memory or file descriptor left to map the peer's "
-         "buffer; on a full GPU set UCX_RNDV_FRAG_MEM_TYPES=host, or the "
-         "other route may fail too"},
+         "memory or file descriptors ran out, here or at the peer; check "
+         "`ulimit -n`, and on a full GPU set UCX_RNDV_FRAG_MEM_TYPES=host, or "
+         "the other route may fail too"},
     [CIS_REASON_OPEN_REFUSED] =
         {"open_refused", UCS_LOG_LEVEL_WARN,
          "the driver refused the peer's handle; containers must share a PID "

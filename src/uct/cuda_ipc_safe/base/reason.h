@@ -4,6 +4,8 @@
 #ifndef CIS_REASON_H
 #define CIS_REASON_H
 
+#include <errno.h>
+
 /* The values travel in keys and on the channel: only append. */
 typedef enum {
     CIS_USABLE,
@@ -33,6 +35,13 @@ static inline cis_reason_t cis_reason_from_wire(unsigned value)
 {
     return (value < CIS_REASON_LAST) ? (cis_reason_t)value
                                      : CIS_REASON_EXPORT_FAILED;
+}
+
+/* Right after a failed call: lacking descriptors has a fix of its own. */
+static inline cis_reason_t cis_reason_or_shortage(cis_reason_t reason)
+{
+    return ((errno == EMFILE) || (errno == ENFILE)) ? CIS_REASON_OUT_OF_MEMORY
+                                                    : reason;
 }
 
 const char *cis_reason_name(cis_reason_t reason);

@@ -3,14 +3,37 @@
  */
 #include "sync.h"
 
+#include <limits.h>
+#include <linux/futex.h>
 #include <signal.h>
+#include <sys/syscall.h>
 #include <time.h>
+#include <unistd.h>
 
-pthread_mutex_t cis_process_lock = PTHREAD_MUTEX_INITIALIZER;
+atomic_uint cis_process_lock;
 bool cis_forked;
 
-static pthread_cond_t changed;
+static cis_cond_t changed;
 static void (*child_hook)(void);
+
+static void futex(atomic_uint *word, int op, unsigned value,
+                  const struct timespec *timeout)
+{
+    syscall(SYS_futex, word, op | FUTEX_PRIVATE_FLAG, value, timeout, NULL, 0);
+}
+
+void cis_lock_contended(void)
+{
+    while (atomic_exchange(&cis_process_lock, CIS_CONTENDED) != CIS_UNLOCKED) {
+        futex(&cis_process_lock, FUTEX_WAIT, CIS_CONTENDED, NULL);
+    }
+}
+
+void cis_unlock_contended(void)
+{
+    atomic_store(&cis_process_lock, CIS_UNLOCKED);
+    futex(&cis_process_lock, FUTEX_WAKE, 1, NULL);
+}
 
 double cis_now(void)
 {
@@ -20,25 +43,36 @@ double cis_now(void)
     return (double)now.tv_sec + ((double)now.tv_nsec * 1e-9);
 }
 
-bool cis_wait_on(pthread_cond_t *cond, double deadline)
+bool cis_wait_on(cis_cond_t *cond, double deadline)
 {
     /* Sleeping in slices keeps an infinite deadline within a time_t. */
     const double longest_sleep = 1e6;
-    double now                 = cis_now();
-    struct timespec until;
+    unsigned signals           = cond->signals;
+    double left                = deadline - cis_now();
+    struct timespec timeout;
 
-    if (cis_forked || (now >= deadline)) {
+    if (cis_forked || (left <= 0)) {
         return false;
     }
 
-    if (deadline > (now + longest_sleep)) {
-        deadline = now + longest_sleep;
-    }
+    left            = (left < longest_sleep) ? left : longest_sleep;
+    timeout.tv_sec  = (time_t)left;
+    timeout.tv_nsec = (long)((left - (double)timeout.tv_sec) * 1e9);
 
-    until.tv_sec  = (time_t)deadline;
-    until.tv_nsec = (long)((deadline - (double)until.tv_sec) * 1e9);
-    pthread_cond_timedwait(cond, &cis_process_lock, &until);
+    ++cond->waiters;
+    cis_unlock();
+    futex(&cond->signals, FUTEX_WAIT, signals, &timeout);
+    cis_lock();
+    --cond->waiters;
     return true;
+}
+
+void cis_signal(cis_cond_t *cond)
+{
+    if (cond->waiters > 0) {
+        ++cond->signals;
+        futex(&cond->signals, FUTEX_WAKE, INT_MAX, NULL);
+    }
 }
 
 bool cis_wait(double deadline)
@@ -48,30 +82,18 @@ bool cis_wait(double deadline)
 
 void cis_wake_waiters(void)
 {
-    pthread_cond_broadcast(&changed);
-}
-
-void cis_cond_init(pthread_cond_t *cond)
-{
-    pthread_condattr_t attr;
-
-    pthread_condattr_init(&attr);
-    pthread_condattr_setclock(&attr, CLOCK_MONOTONIC);
-    pthread_cond_init(cond, &attr);
-    pthread_condattr_destroy(&attr);
+    cis_signal(&changed);
 }
 
 static void after_fork_in_child(void)
 {
     cis_forked = true;
-    cis_cond_init(&changed); /* Its waiters did not come along. */
     child_hook();
     cis_unlock();
 }
 
 bool cis_sync_init(void (*in_child)(void))
 {
-    cis_cond_init(&changed);
     child_hook = in_child;
     return pthread_atfork(cis_lock, cis_unlock, after_fork_in_child) == 0;
 }

@@ -1,16 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * Records of the application's CUDA contexts, and running inside one.
+ * Records of the application's CUDA contexts.
  */
 #include "context.h"
+#include "scope.h"
 
 #include <stdlib.h>
-
-/* Giving up on a live context would fail operations whose copies still run,
- * or leave the thread's state changed. So these calls, which change nothing
- * when they fail, get a second try. */
-#define CIS_CU_TWICE(name, ...)                                                \
-    ((CIS_CU(name, __VA_ARGS__) == CUDA_SUCCESS) ? CUDA_SUCCESS                \
-                                                 : CIS_CU(name, __VA_ARGS__))
 
 atomic_uint cis_ctx_deaths;
 
@@ -48,7 +42,7 @@ static CUresult probe_witness(const cis_ctx_t *ctx, bool *alive)
     return result;
 }
 
-static CUresult probe(cis_ctx_t *ctx)
+CUresult cis_ctx_probe(cis_ctx_t *ctx)
 {
     bool alive = false;
     CUresult result;
@@ -68,82 +62,6 @@ static CUresult probe(cis_ctx_t *ctx)
     }
 
     return result;
-}
-
-static void scope_pop(cis_scope_t *scope)
-{
-    CUcontext popped;
-
-    if (scope->pushed) {
-        cis_driver_log("cuCtxPopCurrent", CIS_CU_TWICE(CtxPopCurrent, &popped));
-        scope->pushed = false;
-    }
-
-    scope->proved = false;
-}
-
-static CUresult scope_push(cis_scope_t *scope, CUcontext handle)
-{
-    CUresult result = CIS_CU_TWICE(CtxPushCurrent, handle);
-
-    scope->pushed  = result == CUDA_SUCCESS;
-    scope->current = scope->pushed;
-    return result;
-}
-
-CUresult cis_scope_prove(cis_scope_t *scope, cis_ctx_t *ctx)
-{
-    unsigned long long id;
-    CUresult result;
-
-    if (scope->proved && (scope->ctx_id == ctx->id)) {
-        return CUDA_SUCCESS;
-    }
-
-    scope_pop(scope);
-
-    /* Asking about the thread's own context is always safe, and usually
-     * settles both questions in one call. */
-    scope->current =
-        (CIS_CU(CtxGetId, NULL, &id) == CUDA_SUCCESS) && (id == ctx->id);
-    result        = ucs_likely(scope->current) ? CUDA_SUCCESS : probe(ctx);
-    scope->ctx_id = ctx->id;
-    scope->proved = result == CUDA_SUCCESS;
-    return result;
-}
-
-void cis_scope_relax(cis_scope_t *scope)
-{
-    if (!scope->relaxed) {
-        scope->saved_mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-        scope->relaxed    = CIS_CU_TWICE(ThreadExchangeStreamCaptureMode,
-                                         &scope->saved_mode) == CUDA_SUCCESS;
-    }
-}
-
-CUresult cis_scope_enter(cis_scope_t *scope, cis_ctx_t *ctx)
-{
-    CUresult result = cis_scope_prove(scope, ctx);
-
-    if (result != CUDA_SUCCESS) {
-        return result;
-    }
-
-    cis_scope_relax(scope);
-    return scope->current ? CUDA_SUCCESS : scope_push(scope, ctx->handle);
-}
-
-void cis_scope_leave(cis_scope_t *scope)
-{
-    scope_pop(scope);
-    if (scope->relaxed &&
-        (scope->saved_mode != CU_STREAM_CAPTURE_MODE_RELAXED)) {
-        cis_driver_log(
-            "cuThreadExchangeStreamCaptureMode",
-            CIS_CU_TWICE(ThreadExchangeStreamCaptureMode, &scope->saved_mode));
-    }
-
-    scope->relaxed = false;
 }
 
 static void ctx_destroy(cis_ctx_t *ctx)
@@ -227,7 +145,7 @@ static cis_ctx_t *ctx_create(CUcontext handle, unsigned long long id)
     atomic_init(&ctx->refs, 1);
 
     cis_scope_relax(&scope);
-    result = scope_push(&scope, handle);
+    result = cis_scope_push(&scope, handle);
     if (result == CUDA_SUCCESS) {
         result = CIS_CU(CtxGetDevice, &ctx->device);
     }
@@ -358,7 +276,7 @@ cis_ctx_t *cis_ctx_pick(int device, CUcontext owner)
     device = (picked != NULL) ? picked->device : device;
     for (cis_ctx_t *ctx = ctx_next(NULL, device); ctx != NULL;
          ctx            = ctx_next(ctx, device)) {
-        if ((ctx != picked) && (probe(ctx) == CUDA_SUCCESS) &&
+        if ((ctx != picked) && (cis_ctx_probe(ctx) == CUDA_SUCCESS) &&
             (picked == NULL)) {
             picked = cis_ctx_get(ctx);
         }

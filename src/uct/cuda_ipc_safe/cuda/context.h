@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * Records of the application's CUDA contexts, and running inside one.
+ * Records of the application's CUDA contexts.
  *
  * We never create or retain a context, so one can end at any time between our
  * calls, and its handle then must not reach the driver. A record proves life
@@ -36,21 +36,6 @@ typedef struct {
     ucs_list_link_t link;
 } cis_ctx_t;
 
-/* What a thread has changed in order to work in a context. Start it as
- * CIS_SCOPE_INIT and always end it with cis_scope_leave. A scope that is given
- * the same context again costs no driver call. */
-typedef struct {
-    /* Proved alive, or 0. An id, so that the scope needs no reference. */
-    unsigned long long ctx_id;
-    bool proved;
-    bool current;
-    bool pushed;
-    bool relaxed;
-    CUstreamCaptureMode saved_mode;
-} cis_scope_t;
-
-#define CIS_SCOPE_INIT {.proved = false}
-
 /* Grows after each record that is marked dead. */
 extern atomic_uint cis_ctx_deaths;
 
@@ -73,16 +58,7 @@ void cis_ctx_put(cis_ctx_t *ctx);
  * then an active primary one; then any other that we know. */
 cis_ctx_t *cis_ctx_pick(int device, CUcontext owner);
 
-/* Checks that ctx is alive. CUDA_ERROR_CONTEXT_IS_DESTROYED says it is not. */
-CUresult cis_scope_prove(cis_scope_t *scope, cis_ctx_t *ctx);
-
-/* Also makes it current, and relaxes the capture mode. */
-CUresult cis_scope_enter(cis_scope_t *scope, cis_ctx_t *ctx);
-
-/* Keeps our calls from breaking a graph that the application is capturing. */
-void cis_scope_relax(cis_scope_t *scope);
-
-/* Restores the thread's context stack and capture mode. */
-void cis_scope_leave(cis_scope_t *scope);
+/* CUDA_ERROR_CONTEXT_IS_DESTROYED if it has ended, which marks it dead. */
+CUresult cis_ctx_probe(cis_ctx_t *ctx);
 
 #endif

@@ -2,7 +2,6 @@
  * Facts about the GPUs.
  */
 #include "device.h"
-#include "context.h"
 
 #include <ucs/algorithm/crc.h>
 #include <ucs/debug/log_def.h>
@@ -24,6 +23,8 @@ typedef struct {
 #define CIS_NVML_FABRIC_VERSION   (sizeof(cis_nvml_fabric_t) | (2U << 24))
 #define CIS_NVML_FABRIC_COMPLETED 3
 
+atomic_int cis_known_devices[1 << (8 * sizeof(ucs_sys_device_t))];
+
 static uint64_t fabric;
 
 static int attribute(int device, CUdevice_attribute which)
@@ -39,7 +40,8 @@ static int find_device(ucs_sys_device_t sys_device)
 {
     ucs_sys_bus_id_t bus;
 
-    if (ucs_topo_get_device_bus_id(sys_device, &bus) != UCS_OK) {
+    if ((sys_device == UCS_SYS_DEVICE_ID_UNKNOWN) ||
+        (ucs_topo_get_device_bus_id(sys_device, &bus) != UCS_OK)) {
         return CIS_ANY_DEVICE;
     }
 
@@ -54,28 +56,13 @@ static int find_device(ucs_sys_device_t sys_device)
     return CIS_ANY_DEVICE;
 }
 
-int cis_device_of(ucs_sys_device_t sys_device)
+int cis_device_look_up(ucs_sys_device_t sys_device)
 {
-    /* Answers are stored above zero, which means not asked yet. Racing threads
-     * store the same value, so relaxed accesses suffice. */
-    enum {
-        BIAS = 1 - CIS_ANY_DEVICE
-    };
-    static atomic_int known[UINT8_MAX + 1];
-    int answer;
+    int device = find_device(sys_device);
 
-    _Static_assert(sizeof(sys_device) == 1, "the table covers every device");
-    if (sys_device == UCS_SYS_DEVICE_ID_UNKNOWN) {
-        return CIS_ANY_DEVICE;
-    }
-
-    answer = atomic_load_explicit(&known[sys_device], memory_order_relaxed);
-    if (ucs_unlikely(answer == 0)) {
-        answer = find_device(sys_device) + BIAS;
-        atomic_store_explicit(&known[sys_device], answer, memory_order_relaxed);
-    }
-
-    return answer - BIAS;
+    atomic_store_explicit(&cis_known_devices[sys_device],
+                          device + CIS_DEVICE_BIAS, memory_order_relaxed);
+    return device;
 }
 
 double cis_device_bandwidth(void)

@@ -85,6 +85,14 @@ extern cis_driver_t cis_driver;
     (ucs_unlikely(cis_forked) ? CUDA_ERROR_DEINITIALIZED                       \
                               : cis_driver.name(__VA_ARGS__))
 
+/* Giving up on a live context would fail operations whose copies still run, or
+ * leave the thread's state changed. So calls about contexts, which change
+ * nothing when they fail, get a second try. */
+#define CIS_CU_TWICE(name, ...)                                                \
+    (ucs_likely(CIS_CU(name, __VA_ARGS__) == CUDA_SUCCESS)                     \
+         ? CUDA_SUCCESS                                                        \
+         : CIS_CU(name, __VA_ARGS__))
+
 /* For calls that give something back: nothing can be done about a failure. */
 #define CIS_CU_RELEASE(name, ...)                                              \
     cis_driver_log("cu" #name, CIS_CU(name, __VA_ARGS__))
@@ -116,8 +124,8 @@ cis_reason_t cis_driver_import_reason(CUresult result);
 static inline CUresult cis_driver_buffer_id(CUdeviceptr address,
                                             unsigned long long *id)
 {
-    CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_BUFFER_ID;
-    void *data                    = id;
+    static CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_BUFFER_ID;
+    void *data                           = id;
 
     *id = 0;
     return CIS_CU(PointerGetAttributes, 1, &attribute, &data, address);

@@ -239,16 +239,18 @@ cis_reason_t cis_memory_share(const cis_memory_t *memory, unsigned index,
 {
     const cis_chunk_t *chunk = &memory->chunks[index];
     cis_scope_t scope        = CIS_SCOPE_INIT;
-    cis_reason_t reason;
+    cis_reason_t reason, failure;
     CUresult result;
 
     *handle = (cis_handle_t){.size = chunk->size};
     *fd     = -1;
 
     cis_scope_relax(&scope);
+    errno  = 0;
     result = kinds[memory->kind]->share(
         memory, chunk, driver_type(type),
         (type == CIS_HANDLE_FD) ? (void *)fd : (void *)handle->fabric);
+    failure = cis_reason_or_shortage(CIS_REASON_EXPORT_FAILED);
     cis_scope_leave(&scope);
 
     if (cis_driver_log("exporting a handle", result) != CUDA_SUCCESS) {
@@ -261,7 +263,7 @@ cis_reason_t cis_memory_share(const cis_memory_t *memory, unsigned index,
      * replaced meanwhile must not go out under the old one's name. */
     reason = cis_memory_check(memory, index, index + 1);
     if ((reason == CIS_USABLE) && (result != CUDA_SUCCESS)) {
-        reason = CIS_REASON_EXPORT_FAILED;
+        reason = failure;
     }
 
     if ((reason != CIS_USABLE) && (*fd >= 0)) {

@@ -8,7 +8,7 @@
 #define CIS_MEMORY_H
 
 #include "base/id.h"
-#include "context.h"
+#include "scope.h"
 #include "ticket.h"
 
 /* One physical allocation. Only a VMM range has more than one. */

@@ -167,19 +167,41 @@ static cis_reason_t pool_describe(cis_memory_t *memory, cis_ticket_t *ticket)
     return CIS_USABLE;
 }
 
+static cis_imported_pool_t *find_imported(uint64_t id)
+{
+    cis_imported_pool_t *pool;
+
+    ucs_list_for_each (pool, &imported_pools, link) {
+        if (pool->id == id) {
+            return pool;
+        }
+    }
+
+    return NULL;
+}
+
 static CUresult import_pool(cis_source_t *source, cis_imported_pool_t **pool_p)
 {
+    uint64_t id = source->ticket->pool_id;
     CUmemAllocationHandleType type;
     cis_imported_pool_t *pool;
     CUresult result;
     void *os_handle;
     size_t size;
 
-    ucs_list_for_each (pool, &imported_pools, link) {
-        if (pool->id == source->ticket->pool_id) {
-            *pool_p = pool;
-            return CUDA_SUCCESS;
-        }
+    *pool_p = find_imported(id);
+    if (*pool_p != NULL) {
+        return CUDA_SUCCESS;
+    }
+
+    /* This waits for the exporter, which must not hold up other pools. */
+    pthread_mutex_unlock(&import_lock);
+    result = cis_source_take(source, &os_handle, &type, &size);
+    pthread_mutex_lock(&import_lock);
+
+    *pool_p = find_imported(id);
+    if ((result != CUDA_SUCCESS) || (*pool_p != NULL)) {
+        return result;
     }
 
     pool = malloc(sizeof(*pool));
@@ -187,18 +209,14 @@ static CUresult import_pool(cis_source_t *source, cis_imported_pool_t **pool_p)
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
 
-    result = cis_source_take(source, &os_handle, &type, &size);
-    if (result == CUDA_SUCCESS) {
-        result = CIS_CU(MemPoolImportFromShareableHandle, &pool->handle,
-                        os_handle, type, 0);
-    }
-
+    result = CIS_CU(MemPoolImportFromShareableHandle, &pool->handle, os_handle,
+                    type, 0);
     if (result != CUDA_SUCCESS) {
         free(pool);
         return result;
     }
 
-    pool->id = source->ticket->pool_id;
+    pool->id = id;
     ucs_list_head_init(&pool->pointers);
     ucs_list_add_head(&imported_pools, &pool->link);
     *pool_p = pool;

@@ -3,75 +3,110 @@
  */
 #include "gather.h"
 
-/* Searching this few copies is cheaper than filtering them. */
+#include <string.h>
+
+/* Searching this few copies is cheaper than indexing them. */
 #define CIS_SHORT_RUN 4
 
-static uint8_t *filter_slot(cis_gather_t *gather, uint64_t address)
+static inline bool hits(const cis_gather_t *gather, size_t i, uint64_t target,
+                        uint64_t end)
+{
+    return (gather->target[i] < end) &&
+           (target < (gather->target[i] + gather->size[i]));
+}
+
+static inline uint16_t *bucket_of(cis_gather_t *gather, uint64_t address)
 {
     const uint64_t golden_ratio = 0x9e3779b97f4a7c15U;
 
-    return &gather->filter[((address >> gather->granule_bits) * golden_ratio) >>
-                           (64 - CIS_GATHER_FILTER_BITS)];
+    return &gather
+                ->buckets[((address >> gather->granule_bits) * golden_ratio) >>
+                          (64 - CIS_GATHER_BUCKET_BITS)];
 }
 
-/* Marks the range. Returns whether a range marked earlier may overlap it. */
-static inline bool filter_add(cis_gather_t *gather, uint64_t target,
-                              size_t size)
+static inline void index_copy(cis_gather_t *gather, size_t i)
 {
-    uint8_t *first = filter_slot(gather, target);
-    uint8_t *last  = filter_slot(gather, target + size - 1);
-    uint8_t stamp  = gather->stamp;
-    bool seen      = (*first == stamp) || (*last == stamp);
+    uint16_t *bucket = bucket_of(gather, gather->target[i]);
 
-    *first = stamp;
-    *last  = stamp;
-
-    /* A larger range has granules in the middle, which we did not mark. */
-    if (ucs_unlikely(((size - 1) >> gather->granule_bits) != 0)) {
-        gather->filter_useless = true;
-    }
-
-    return seen;
+    gather->chain[i] = *bucket;
+    *bucket          = i + 1;
 }
 
-static __attribute__((noinline)) void filter_catch_up(cis_gather_t *gather,
-                                                      size_t size)
+static inline bool bucket_hits(const cis_gather_t *gather,
+                               const uint16_t *bucket, uint64_t target,
+                               uint64_t end)
 {
-    if (gather->filtered <= gather->run) {
-        gather->filtered       = gather->run;
-        gather->granule_bits   = 64 - __builtin_clzll((size - 1) | 1);
-        gather->filter_useless = false;
-        ++gather->stamp;
-    }
-
-    for (unsigned i = gather->filtered; i < gather->count; ++i) {
-        filter_add(gather, gather->target[i], gather->size[i]);
-    }
-}
-
-bool cis_gather_overlaps(cis_gather_t *gather, uint64_t target, size_t size)
-{
-    if ((gather->count - gather->run) > CIS_SHORT_RUN) {
-        if (ucs_unlikely(gather->filtered != gather->count)) {
-            filter_catch_up(gather, size);
-        }
-
-        gather->filtered = gather->count + 1;
-        if (ucs_likely(!filter_add(gather, target, size) &&
-                       !gather->filter_useless)) {
-            return false;
-        }
-    }
-
-    for (unsigned i = gather->run; i < gather->count; ++i) {
-        if ((gather->target[i] < (target + size)) &&
-            (target < (gather->target[i] + gather->size[i]))) {
-            gather->filtered = 0; /* A new run starts, with a new stamp. */
+    for (size_t i = *bucket; i != 0; i = gather->chain[i - 1]) {
+        if (ucs_unlikely(hits(gather, i - 1, target, end))) {
             return true;
         }
     }
 
     return false;
+}
+
+/* A copy that reaches into the range starts in one of two granules. The last
+ * copy stays out of the index, since merging may still extend it. */
+static inline bool search_index(cis_gather_t *gather, uint64_t target,
+                                uint64_t end)
+{
+    const uint16_t *low  = bucket_of(gather, target - gather->half_granule);
+    const uint16_t *high = bucket_of(gather, end - 1);
+
+    return hits(gather, gather->count - 1, target, end) ||
+           bucket_hits(gather, low, target, end) ||
+           ((high != low) && bucket_hits(gather, high, target, end));
+}
+
+static __attribute__((noinline)) bool
+search_slowly(cis_gather_t *gather, uint64_t target, size_t size)
+{
+    bool is_new    = gather->half_granule == 0;
+    unsigned last  = gather->count - 1;
+    size_t largest = size;
+
+    if ((last - gather->run) < CIS_SHORT_RUN) {
+        for (unsigned i = gather->run; i <= last; ++i) {
+            if (hits(gather, i, target, target + size)) {
+                return true;
+            }
+        }
+
+        return false;
+    }
+
+    for (unsigned i = is_new ? gather->run : gather->indexed; i < last; ++i) {
+        largest = (gather->size[i] > largest) ? gather->size[i] : largest;
+    }
+
+    if (largest > gather->half_granule) {
+        gather->granule_bits = 65 - __builtin_clzll((largest - 1) | 1);
+        gather->half_granule = (size_t)1 << (gather->granule_bits - 1);
+        gather->indexed      = gather->run;
+        memset(gather->buckets, 0, sizeof(gather->buckets));
+    }
+
+    while (gather->indexed < last) {
+        index_copy(gather, gather->indexed++);
+    }
+
+    return search_index(gather, target, target + size);
+}
+
+bool cis_gather_overlaps(cis_gather_t *gather, uint64_t target, size_t size)
+{
+    size_t next = gather->indexed;
+
+    /* Usually the index is one copy behind. */
+    if (ucs_unlikely((size > gather->half_granule) ||
+                     ((next + 2) != gather->count) ||
+                     (gather->size[next] > gather->half_granule))) {
+        return search_slowly(gather, target, size);
+    }
+
+    index_copy(gather, next);
+    gather->indexed = next + 1;
+    return search_index(gather, target, target + size);
 }
 
 static CUresult issue_run(cis_gather_t *gather, unsigned first, unsigned end,
@@ -104,8 +139,8 @@ static CUresult issue_run(cis_gather_t *gather, unsigned first, unsigned end,
     return result;
 }
 
-CUresult cis_gather_issue(cis_gather_t *gather, CUstream stream,
-                          bool batch_copy)
+CUresult cis_gather_issue_runs(cis_gather_t *gather, CUstream stream,
+                               bool batch_copy)
 {
     CUresult result = CUDA_SUCCESS;
     unsigned first  = 0;

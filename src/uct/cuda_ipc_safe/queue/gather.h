@@ -13,7 +13,7 @@
 /* Very large batches have crashed or hung some drivers. */
 #define CIS_GATHER_CAPACITY 256
 
-#define CIS_GATHER_FILTER_BITS 12
+#define CIS_GATHER_BUCKET_BITS 8
 
 typedef struct {
     unsigned count;
@@ -21,15 +21,14 @@ typedef struct {
     unsigned cut_count;
     bool may_merge; /* The next copy is within the last one's allocations. */
 
-    /* Around all targets of the last run. Most copies fall outside. */
+    /* Around all targets of the last run. Copies in order fall outside. */
     uint64_t low, high;
 
-    /* For those that do not: the granules that the run's first copies touch
-     * carry the stamp in the filter. A stale stamp only costs a search. */
-    unsigned filtered;
+    /* For those that do not, the run's copies up to indexed are hashed by the
+     * granule in which they start. None is larger than half a granule. */
+    unsigned indexed;
     unsigned granule_bits;
-    uint8_t stamp;
-    bool filter_useless;
+    size_t half_granule; /* 0 while there is no index. */
 
     CUdeviceptr dst[CIS_GATHER_CAPACITY];
     CUdeviceptr src[CIS_GATHER_CAPACITY];
@@ -38,7 +37,9 @@ typedef struct {
      * mapped here more than once. */
     uint64_t target[CIS_GATHER_CAPACITY];
     uint16_t cuts[CIS_GATHER_CAPACITY]; /* Where each earlier run ends. */
-    uint8_t filter[1 << CIS_GATHER_FILTER_BITS];
+    /* Chains of copies, which are counted from 1 here. */
+    uint16_t buckets[1 << CIS_GATHER_BUCKET_BITS];
+    uint16_t chain[CIS_GATHER_CAPACITY];
 } cis_gather_t;
 
 /* Orders later copies after those gathered so far. */
@@ -47,11 +48,12 @@ static inline void cis_gather_cut(cis_gather_t *gather)
     if (gather->count > gather->run) {
         gather->cuts[gather->cut_count++] = gather->count;
         gather->run                       = gather->count;
+        gather->half_granule              = 0;
         gather->may_merge                 = false;
     }
 }
 
-/* Whether a copy of the last run writes into the range. */
+/* Whether a copy of the last run, which is not empty, writes into the range. */
 bool cis_gather_overlaps(cis_gather_t *gather, uint64_t target, size_t size);
 
 /* There must be room. merge allows later copies to extend this one. */
@@ -73,17 +75,12 @@ static inline void cis_gather_add(cis_gather_t *gather, CUdeviceptr dst,
         cis_gather_cut(gather);
         gather->low  = target;
         gather->high = end;
-    } else {
-        /* It lies in a gap, and so within the bounds. */
     }
 
     if (gather->may_merge &&
         (dst == (gather->dst[next - 1] + gather->size[next - 1])) &&
         (src == (gather->src[next - 1] + gather->size[next - 1]))) {
         gather->size[next - 1] += size;
-        if (gather->filtered >= next) {
-            gather->filtered = next - 1;
-        }
         return;
     }
 
@@ -95,18 +92,27 @@ static inline void cis_gather_add(cis_gather_t *gather, CUdeviceptr dst,
     gather->may_merge    = merge;
 }
 
+CUresult cis_gather_issue_runs(cis_gather_t *gather, CUstream stream,
+                               bool batch_copy);
+
 /* In the stream's context: starts the copies. After a failure, some may have
  * started and the rest never will. */
-CUresult cis_gather_issue(cis_gather_t *gather, CUstream stream,
-                          bool batch_copy);
+static inline CUresult cis_gather_issue(cis_gather_t *gather, CUstream stream,
+                                        bool batch_copy)
+{
+    return (gather->count == 1)
+               ? CIS_CU(MemcpyAsync, gather->dst[0], gather->src[0],
+                        gather->size[0], stream)
+               : cis_gather_issue_runs(gather, stream, batch_copy);
+}
 
 static inline void cis_gather_clear(cis_gather_t *gather)
 {
-    gather->count     = 0;
-    gather->run       = 0;
-    gather->cut_count = 0;
-    gather->filtered  = 0;
-    gather->may_merge = false;
+    gather->count        = 0;
+    gather->run          = 0;
+    gather->cut_count    = 0;
+    gather->half_granule = 0;
+    gather->may_merge    = false;
 }
 
 #endif

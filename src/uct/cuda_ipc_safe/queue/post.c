@@ -45,7 +45,8 @@ static inline bool join_open_batch(cis_queue_t *queue, cis_op_t *op,
             return !cis_lease_is_retired(lease);
         }
 
-        if ((lease->ctx == queue->open->lane->ctx) && cis_lease_pin(lease)) {
+        if ((lease->place.ctx == queue->open->lane->ctx) &&
+            cis_lease_pin(lease)) {
             use_lease(queue, op, lease);
             return true;
         }
@@ -55,11 +56,12 @@ static inline bool join_open_batch(cis_queue_t *queue, cis_op_t *op,
 }
 
 /* Returns whether the batch should be submitted now. */
-static inline bool append(cis_queue_t *queue, cis_op_t *op, cis_piece_t piece)
+static inline __attribute__((always_inline)) bool
+append(cis_queue_t *queue, cis_op_t *op, cis_piece_t piece)
 {
     const cis_engine_config_t *config = &queue->engine->config;
-    uint64_t mapped                   = piece.remote + queue->lease->shift;
-    cis_batch_t *batch                = queue->open;
+    uint64_t mapped    = piece.remote + queue->lease->place.shift;
+    cis_batch_t *batch = queue->open;
 
     /* A get could read what a put of the same run writes. */
     if (ucs_unlikely(queue->direction != piece.direction)) {
@@ -144,91 +146,79 @@ static ucs_status_t locate(const cis_piece_t *piece, cis_local_t *local)
 
 /* Finds the operation a lease, and an open batch in that lease's context. */
 static ucs_status_t place(cis_queue_t *queue, cis_op_t *op, cis_lease_t *key,
-                          const cis_local_t *local, cis_scope_t *scope)
+                          const cis_piece_t *piece, cis_scope_t *scope)
 {
-    ucs_status_t status;
     cis_lease_t *lease;
+    cis_local_t local;
+    ucs_status_t status = locate(piece, &local);
 
-    if ((queue->open != NULL) &&
-        (queue->open->lane->ctx->device == local->device) &&
-        (queue->open->lane->ctx->handle == local->owner) &&
-        join_open_batch(queue, op, key)) {
-        return UCS_OK;
-    }
-
-    status = cis_lease_pin_for(key, local->device, local->owner, scope, &lease);
     if (ucs_unlikely(status != UCS_OK)) {
         return status;
     }
 
-    if ((queue->open != NULL) && (queue->open->lane->ctx != lease->ctx)) {
-        cis_queue_submit(queue, scope);
+    if ((queue->open == NULL) ||
+        (queue->open->lane->ctx->device != local.device) ||
+        (queue->open->lane->ctx->handle != local.owner) ||
+        !join_open_batch(queue, op, key)) {
+        status =
+            cis_lease_pin_for(key, local.device, local.owner, scope, &lease);
+        if (ucs_unlikely(status != UCS_OK)) {
+            return status;
+        }
+
+        if ((queue->open != NULL) &&
+            (queue->open->lane->ctx != lease->place.ctx)) {
+            cis_queue_submit(queue, scope);
+        }
+
+        if ((queue->open == NULL) &&
+            !cis_queue_open_batch(queue, lease->place.ctx, scope)) {
+            cis_lease_unpin(lease);
+            return UCS_ERR_IO_ERROR;
+        }
+
+        use_lease(queue, op, lease);
     }
 
-    if ((queue->open == NULL) &&
-        !cis_queue_open_batch(queue, lease->ctx, scope)) {
-        cis_lease_unpin(lease);
-        return UCS_ERR_IO_ERROR;
-    }
-
-    use_lease(queue, op, lease);
+    queue->local_base       = local.base;
+    queue->local_size       = local.size;
+    queue->gather.may_merge = false;
     return UCS_OK;
 }
 
-/* The first piece of a batch, or of another local allocation. */
-static __attribute__((noinline)) ucs_status_t
-post_slowly(cis_queue_t *queue, cis_op_t *op, cis_lease_t *key,
-            const cis_piece_t *piece)
+/* Whether the buffer is in the allocation that the open batch used last. */
+static inline bool is_at_hand(const cis_queue_t *queue, uint64_t local,
+                              size_t length)
 {
-    cis_scope_t scope = CIS_SCOPE_INIT;
-    cis_local_t local;
-    ucs_status_t status = locate(piece, &local);
+    return is_within(queue->local_base, queue->local_size, local, length);
+}
 
-    if (ucs_likely(status == UCS_OK)) {
-        status = place(queue, op, key, &local, &scope);
+static __attribute__((noinline)) ucs_status_t
+post_piece(cis_queue_t *queue, cis_lease_t *key, const cis_piece_t *piece)
+{
+    cis_op_t *op        = cis_op_get(queue->engine);
+    cis_scope_t scope   = CIS_SCOPE_INIT;
+    ucs_status_t status = UCS_OK;
+
+    if (ucs_unlikely(op == NULL)) {
+        status = UCS_ERR_NO_MEMORY;
+    } else if (!is_at_hand(queue, piece->local, piece->length) ||
+               !join_open_batch(queue, op, key)) {
+        status = place(queue, op, key, piece, &scope);
     }
 
     if (ucs_likely(status == UCS_OK)) {
-        queue->local_base       = local.base;
-        queue->local_size       = local.size;
-        queue->gather.may_merge = false;
-        status                  = UCS_INPROGRESS;
+        status = UCS_INPROGRESS;
         if (append(queue, op, *piece) || (queue->oldest == NULL)) {
             cis_queue_submit(queue, &scope);
         }
     } else {
-        ucs_mpool_put(op);
+        free(op);
         cis_queue_note_failure(queue, status, 1, key->key_flags);
     }
 
     cis_scope_leave(&scope);
     return status;
-}
-
-static inline __attribute__((always_inline)) ucs_status_t
-post_piece(cis_queue_t *queue, cis_lease_t *key, cis_piece_t piece)
-{
-    cis_op_t *op = ucs_mpool_get(&queue->engine->op_pool);
-
-    if (ucs_unlikely(op == NULL)) {
-        cis_queue_note_failure(queue, UCS_ERR_NO_MEMORY, 1, key->key_flags);
-        return UCS_ERR_NO_MEMORY;
-    }
-
-    if (ucs_unlikely((queue->open == NULL) ||
-                     !is_within(queue->local_base, queue->local_size,
-                                piece.local, piece.length) ||
-                     !join_open_batch(queue, op, key))) {
-        cis_piece_t copy = piece; /* Keeps the original in registers. */
-
-        return post_slowly(queue, op, key, &copy);
-    }
-
-    if (append(queue, op, piece)) {
-        cis_queue_submit_now(queue);
-    }
-
-    return UCS_INPROGRESS;
 }
 
 static ucs_status_t measure(const uct_iov_t *iov, size_t iov_count,
@@ -273,7 +263,7 @@ static ucs_status_t check(const uct_iov_t *iov, size_t iov_count,
     if (!cis_lease_covers(key, remote, total)) {
         ucs_diag("cuda_safe: remote range 0x%" PRIx64 " of %zu bytes is "
                  "outside its key, 0x%" PRIx64 " of %" PRIu64 " bytes",
-                 remote, total, key->base, key->size);
+                 remote, total, key->place.base, key->place.size);
         return UCS_ERR_INVALID_ADDR;
     }
 
@@ -303,7 +293,7 @@ static __attribute__((noinline)) ucs_status_t post_vector(
             continue;
         }
 
-        status = post_piece(queue, key, piece);
+        status = post_piece(queue, key, &piece);
         if (status == UCS_INPROGRESS) {
             if ((comp != NULL) && !piece.is_first) {
                 ++comp->count;
@@ -328,9 +318,9 @@ static __attribute__((noinline)) ucs_status_t post_vector(
     return UCS_INPROGRESS;
 }
 
-static inline __attribute__((always_inline)) ucs_status_t post(
-    cis_queue_t *queue, cis_direction_t direction, const uct_iov_t *iov,
-    size_t iov_count, uint64_t remote, cis_lease_t *key, uct_completion_t *comp)
+static __attribute__((noinline)) ucs_status_t post_any(
+    cis_queue_t *queue, const uct_iov_t *iov, size_t iov_count, uint64_t remote,
+    cis_lease_t *key, uct_completion_t *comp, cis_direction_t direction)
 {
     if (ucs_unlikely((iov_count != 1) || (iov->count != 1) ||
                      (iov->length == 0) || (key == NULL) ||
@@ -339,12 +329,44 @@ static inline __attribute__((always_inline)) ucs_status_t post(
     }
 
     return post_piece(queue, key,
-                      (cis_piece_t){.direction = direction,
-                                    .local     = (uintptr_t)iov->buffer,
-                                    .remote    = remote,
-                                    .length    = iov->length,
-                                    .comp      = comp,
-                                    .is_first  = true});
+                      &(cis_piece_t){.direction = direction,
+                                     .local     = (uintptr_t)iov->buffer,
+                                     .remote    = remote,
+                                     .length    = iov->length,
+                                     .comp      = comp,
+                                     .is_first  = true});
+}
+
+/* Handles what a stream of small copies mostly is: one more between the same
+ * two allocations, behind a running one. */
+static inline __attribute__((always_inline)) ucs_status_t post(
+    cis_queue_t *queue, cis_direction_t direction, const uct_iov_t *iov,
+    size_t iov_count, uint64_t remote, cis_lease_t *key, uct_completion_t *comp)
+{
+    cis_op_t *op;
+
+    if (ucs_unlikely(
+            (iov_count != 1) ||
+            !is_at_hand(queue, (uintptr_t)iov->buffer, iov->length) ||
+            (key != queue->lease) || (iov->count != 1) || (iov->length == 0) ||
+            !cis_lease_covers(key, remote, iov->length) ||
+            cis_lease_is_retired(key) || (queue->engine->spare_ops == NULL))) {
+        return post_any(queue, iov, iov_count, remote, key, comp, direction);
+    }
+
+    op      = cis_op_get(queue->engine);
+    op->pin = NULL;
+    if (append(queue, op,
+               (cis_piece_t){.direction = direction,
+                             .local     = (uintptr_t)iov->buffer,
+                             .remote    = remote,
+                             .length    = iov->length,
+                             .comp      = comp,
+                             .is_first  = true})) {
+        cis_queue_submit_now(queue);
+    }
+
+    return UCS_INPROGRESS;
 }
 
 ucs_status_t cis_queue_put(cis_queue_t *queue, const uct_iov_t *iov,

@@ -70,7 +70,8 @@ static ucs_status_t end_flush(cis_queue_t *queue)
 
 /* Unpins before any completion runs: a completion tells the peer that it may
  * free, and the free then need not wait for us. */
-static void finish_oldest(cis_queue_t *queue)
+static inline __attribute__((always_inline)) void
+finish_oldest(cis_queue_t *queue)
 {
     cis_engine_t *engine = queue->engine;
     cis_batch_t *batch   = queue->oldest;
@@ -132,8 +133,8 @@ void cis_queue_abandon(cis_queue_t *queue)
     }
 }
 
-unsigned cis_queue_advance(cis_queue_t *queue, cis_scope_t *scope,
-                           unsigned limit)
+static inline __attribute__((always_inline)) unsigned
+advance(cis_queue_t *queue, cis_scope_t *scope, unsigned limit)
 {
     /* What is submitted now has hardly ended yet, so spare it the query. */
     const cis_batch_t *fresh = queue->open;
@@ -161,13 +162,21 @@ unsigned cis_queue_advance(cis_queue_t *queue, cis_scope_t *scope,
     return finished;
 }
 
+void cis_queue_advance(cis_queue_t *queue)
+{
+    cis_scope_t scope = CIS_SCOPE_INIT;
+
+    advance(queue, &scope, UINT_MAX);
+    cis_scope_leave(&scope);
+}
+
 static void advance_all(cis_engine_t *engine, unsigned limit)
 {
     cis_scope_t scope = CIS_SCOPE_INIT;
     cis_queue_t *queue, *next;
 
     ucs_list_for_each_safe (queue, next, &engine->active, active_link) {
-        limit -= cis_queue_advance(queue, &scope, limit);
+        limit -= advance(queue, &scope, limit);
     }
 
     cis_scope_leave(&scope);
@@ -198,7 +207,7 @@ static unsigned complete_done(cis_engine_t *engine)
             engine->done_end = &engine->done;
         }
 
-        ucs_mpool_put(op);
+        cis_op_put(engine, op);
         ++count;
         if (comp != NULL) {
             uct_completion_update_status(comp, status);

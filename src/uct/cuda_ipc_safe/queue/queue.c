@@ -9,20 +9,12 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#define CIS_OPS_PER_CHUNK 256
-
 /* Microseconds between two looks at a draining queue, doubling up to this. */
 #define CIS_LONGEST_NAP 1000
 
-ucs_status_t cis_engine_init(cis_engine_t *engine,
-                             const cis_engine_config_t *config,
-                             cis_queue_failed_t on_failure)
+void cis_engine_init(cis_engine_t *engine, const cis_engine_config_t *config,
+                     cis_queue_failed_t on_failure)
 {
-    static ucs_mpool_ops_t pool_ops = {.chunk_alloc   = ucs_mpool_chunk_malloc,
-                                       .chunk_release = ucs_mpool_chunk_free};
-    ucs_mpool_params_t params;
-    ucs_status_t status;
-
     *engine                  = (cis_engine_t){.config     = *config,
                                               .done_end   = &engine->done,
                                               .on_failure = on_failure,
@@ -34,40 +26,36 @@ ucs_status_t cis_engine_init(cis_engine_t *engine,
     ucs_list_head_init(&engine->failed);
     ucs_list_head_init(&engine->queues);
 
-    ucs_mpool_params_reset(&params);
-    params.elem_size       = sizeof(cis_op_t);
-    params.alignment       = _Alignof(cis_op_t);
-    params.elems_per_chunk = CIS_OPS_PER_CHUNK;
-    params.ops             = &pool_ops;
-    params.name            = "cuda_safe_ops";
-    status                 = ucs_mpool_init(&params, &engine->op_pool);
-    if (status == UCS_OK) {
-        cis_traffic_attach(&engine->traffic);
+    cis_traffic_attach(&engine->traffic);
+}
+
+/* Returns how many were copies. */
+static unsigned free_ops(cis_op_t *op)
+{
+    unsigned copies = 0;
+
+    while (op != NULL) {
+        cis_op_t *next = op->next;
+
+        copies += !op->is_flush;
+        free(op);
+        op = next;
     }
 
-    return status;
+    return copies;
 }
 
 unsigned cis_engine_cleanup(cis_engine_t *engine)
 {
-    unsigned dropped = 0;
-
-    /* Their owners may be gone: UCP frees its requests before its ifaces. */
-    while (engine->done != NULL) {
-        cis_op_t *op = engine->done;
-
-        engine->done = op->next;
-        dropped += !op->is_flush;
-        ucs_mpool_put(op);
-    }
-
     if (engine->event_fd >= 0) {
         close(engine->event_fd);
     }
 
     cis_traffic_detach(&engine->traffic);
-    ucs_mpool_cleanup(&engine->op_pool, 1);
-    return dropped;
+    free_ops(engine->spare_ops);
+
+    /* No completion: UCP frees its requests before it closes its ifaces. */
+    return free_ops(engine->done);
 }
 
 void cis_queue_init(cis_queue_t *queue, cis_engine_t *engine)
@@ -84,10 +72,7 @@ static void drain(cis_queue_t *queue, double deadline)
 
     cis_queue_submit_now(queue);
     while (cis_queue_is_active(queue)) {
-        cis_scope_t scope = CIS_SCOPE_INIT;
-
-        cis_queue_advance(queue, &scope, UINT_MAX);
-        cis_scope_leave(&scope);
+        cis_queue_advance(queue);
         if (cis_now() >= deadline) {
             cis_queue_abandon(queue);
         } else if (cis_queue_is_active(queue)) {
@@ -140,7 +125,7 @@ static ucs_status_t take_error(cis_queue_t *queue)
 static bool add_flush(cis_engine_t *engine, cis_op_t ***end,
                       uct_completion_t *comp, ucs_status_t status)
 {
-    cis_op_t *op = ucs_mpool_get(&engine->op_pool);
+    cis_op_t *op = cis_op_get(engine);
 
     if (op == NULL) {
         return false;

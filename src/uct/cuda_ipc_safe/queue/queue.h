@@ -17,7 +17,7 @@
 #include "gather.h"
 #include "lane.h"
 
-#include <ucs/datastruct/mpool.h>
+#include <stdlib.h>
 
 /* Filled by UCX's config parser, hence the types. */
 typedef struct {
@@ -44,7 +44,7 @@ typedef struct {
     ucs_list_link_t failed; /* Queues to be reported to on_failure. */
     bool armed;
     unsigned fences;
-    ucs_mpool_t op_pool;
+    cis_op_t *spare_ops; /* As many as were ever outstanding. */
     cis_engine_config_t config;
     cis_traffic_t traffic;
     ucs_list_link_t queues;
@@ -64,7 +64,7 @@ typedef struct cis_queue {
     /* The local allocation used last. With an operation outstanding in it, it
      * cannot have been freed, so the driver need not be asked again. */
     uint64_t local_base;
-    size_t local_size;
+    size_t local_size; /* 0 without an open batch. */
 
     cis_batch_t *oldest; /* Submitted, and not finished. */
     cis_batch_t *newest;
@@ -84,9 +84,8 @@ typedef struct cis_queue {
     cis_gather_t gather;
 } cis_queue_t;
 
-ucs_status_t cis_engine_init(cis_engine_t *engine,
-                             const cis_engine_config_t *config,
-                             cis_queue_failed_t on_failure);
+void cis_engine_init(cis_engine_t *engine, const cis_engine_config_t *config,
+                     cis_queue_failed_t on_failure);
 
 /* Its queues must be gone. Returns how many operations it drops uncompleted. */
 unsigned cis_engine_cleanup(cis_engine_t *engine);
@@ -123,9 +122,8 @@ void cis_queue_submit(cis_queue_t *queue, cis_scope_t *scope);
 /* The same in a scope of its own, if there is an open batch. */
 void cis_queue_submit_now(cis_queue_t *queue);
 
-/* Submits, then finishes up to limit batches. Returns how many. */
-unsigned cis_queue_advance(cis_queue_t *queue, cis_scope_t *scope,
-                           unsigned limit);
+/* Submits, and finishes the batches that have ended. */
+void cis_queue_advance(cis_queue_t *queue);
 
 /* Fails the submitted batches without unpinning them. */
 void cis_queue_abandon(cis_queue_t *queue);
@@ -133,6 +131,24 @@ void cis_queue_abandon(cis_queue_t *queue);
 /* Counts failed operations, and has on_failure called if the key asks. */
 void cis_queue_note_failure(cis_queue_t *queue, ucs_status_t status,
                             unsigned op_count, uint32_t key_flags);
+
+static inline cis_op_t *cis_op_get(cis_engine_t *engine)
+{
+    cis_op_t *op = engine->spare_ops;
+
+    if (ucs_unlikely(op == NULL)) {
+        return malloc(sizeof(*op));
+    }
+
+    engine->spare_ops = op->next;
+    return op;
+}
+
+static inline void cis_op_put(cis_engine_t *engine, cis_op_t *op)
+{
+    op->next          = engine->spare_ops;
+    engine->spare_ops = op;
+}
 
 static inline bool cis_queue_is_active(const cis_queue_t *queue)
 {

@@ -77,6 +77,7 @@ void cis_queue_submit(cis_queue_t *queue, cis_scope_t *scope)
 
     batch->result = start_batch(queue, batch, scope);
     cis_gather_clear(&queue->gather);
+    queue->local_size = 0;
     cis_traffic_add(&engine->traffic, CIS_STAT_BATCHES, 1);
 
     *((queue->oldest == NULL) ? &queue->oldest : &queue->newest->next) = batch;

@@ -143,7 +143,8 @@ static CUresult open_once(const cis_lease_t *lease, cis_view_t *view,
     CUresult result;
 
     cis_unlock();
-    result = cis_view_open(key->kind, &feed.super, lease->mapping->ctx, view);
+    result =
+        cis_view_open(key->kind, &feed.super, lease->mapping->place.ctx, view);
     cis_parcel_close_fds(&feed.parcel);
     cis_lock();
 
@@ -183,18 +184,19 @@ static bool clear_the_way(const cis_key_body_t *key, CUresult result,
 static bool join_rival(cis_mapping_t *mapping)
 {
     const cis_key_body_t *key = &mapping->import->key;
-    cis_ctx_t *old            = mapping->ctx;
+    cis_ctx_t *old            = mapping->place.ctx;
     cis_import_t *import;
     cis_mapping_t *other;
 
-    ucs_list_for_each (import, &cis_import_list, link) {
+    ucs_list_for_each (import, &cis_cache.all_imports, link) {
         ucs_list_for_each (other, &import->mappings, link) {
-            if ((other->state == CIS_MAPPING_OPEN) && (other->ctx != old) &&
-                (other->ctx->device == old->device) &&
-                !cis_ctx_is_dead(other->ctx) &&
+            if ((other->state == CIS_MAPPING_OPEN) &&
+                (other->place.ctx != old) &&
+                (other->place.device == old->device) &&
+                !cis_ctx_is_dead(other->place.ctx) &&
                 (import->key.kind == CIS_KIND_LEGACY) &&
                 cis_id_equal(&import->key.process, &key->process)) {
-                mapping->ctx = cis_ctx_get(other->ctx);
+                mapping->place.ctx = cis_ctx_get(other->place.ctx);
                 cis_unlock();
                 cis_ctx_put(old);
                 cis_lock();
@@ -265,8 +267,8 @@ static cis_mapping_t *mapping_on(cis_import_t *import, int device)
 
     ucs_list_for_each (mapping, &import->mappings, link) {
         if ((mapping->state <= CIS_MAPPING_OPEN) &&
-            (mapping->ctx->device == device) &&
-            !cis_ctx_is_dead(mapping->ctx)) {
+            (mapping->place.device == device) &&
+            !cis_ctx_is_dead(mapping->place.ctx)) {
             return mapping;
         }
     }

@@ -8,25 +8,14 @@
 
 #include <stdlib.h>
 
-/* Rendezvous unpacks a key for each message; this many spare it a malloc. */
-#define CIS_MAX_SPARE_LEASES 256
+#define CIS_EMPTY_LIST(list)                                                   \
+    UCS_LIST_INITIALIZER(&cis_cache.list, &cis_cache.list)
 
-cis_table_t cis_imports;
-UCS_LIST_HEAD(cis_import_list);
-
-static UCS_LIST_HEAD(idle); /* Least recently used first. */
-
-/* Due to be closed. The application's thread closes what it evicts, as it
- * could otherwise end the context under the reaper. */
-static UCS_LIST_HEAD(evicted);
-static UCS_LIST_HEAD(retired);
-static unsigned closing;
-
-/* Of mappings that are open. */
-static size_t open_count, open_bytes, expirable_count;
-
-static cis_lease_t *spare_leases[CIS_MAX_SPARE_LEASES];
-static unsigned spare_count;
+cis_cache_t cis_cache = {.imports     = CIS_TABLE_INIT(cis_cache.imports),
+                         .all_imports = CIS_EMPTY_LIST(all_imports),
+                         .idle        = CIS_EMPTY_LIST(idle),
+                         .evicted     = CIS_EMPTY_LIST(evicted),
+                         .retired     = CIS_EMPTY_LIST(retired)};
 
 static bool is_pinned(const cis_lease_t *lease)
 {
@@ -70,6 +59,7 @@ static void pay_debts(cis_import_t *import)
         cis_message_t done = cis_message_make(CIS_MESSAGE_DONE, debt->sequence);
 
         if (is_paid(import, debt)) {
+            done.first = debt->registration == 0;
             if (import->peer != NULL) {
                 cis_conn_send(&import->peer->conn, &done);
             }
@@ -93,7 +83,8 @@ void cis_import_settle(cis_import_t *import)
     ucs_list_for_each_safe (mapping, next, &import->mappings, link) {
         if ((mapping->state == CIS_MAPPING_RETIRED) && !has_pins(mapping, 0)) {
             /* After the last domain there is no reaper. */
-            queue_close(mapping, cis_process.running ? &retired : &evicted);
+            queue_close(mapping, cis_process.running ? &cis_cache.retired
+                                                     : &cis_cache.evicted);
             cis_reaper_wake();
         } else if ((mapping->state == CIS_MAPPING_CLOSED) &&
                    ucs_list_is_empty(&mapping->leases)) {
@@ -105,7 +96,7 @@ void cis_import_settle(cis_import_t *import)
     pay_debts(import);
     if (ucs_list_is_empty(&import->mappings)) {
         if (!import->revoked) {
-            cis_table_remove(&cis_imports, import->key.export_id.word[0]);
+            cis_table_remove(&cis_cache.imports, &import->entry);
         }
 
         ucs_list_del(&import->link);
@@ -126,11 +117,22 @@ void cis_import_verify(cis_import_t *import, uint64_t registration,
     }
 }
 
+static bool is_over_limits(size_t more_count, size_t more_bytes)
+{
+    const cis_settings_t *settings = &cis_process.settings;
+
+    return ((cis_cache.open_count + more_count) >
+            settings->cache_max_regions) ||
+           ((cis_cache.open_bytes + more_bytes) > settings->cache_max_size) ||
+           !settings->cache;
+}
+
 static void count_open(const cis_mapping_t *mapping, size_t sign)
 {
-    open_count += sign;
-    open_bytes += sign * mapping->view.size;
-    expirable_count += sign * !mapping->import->has_channel;
+    cis_cache.open_count += sign;
+    cis_cache.open_bytes += sign * mapping->view.size;
+    cis_cache.expirable_count += sign * !mapping->import->has_channel;
+    cis_cache.is_overfull = is_over_limits(0, 0);
 }
 
 void cis_mapping_retire(cis_mapping_t *mapping, unsigned flags)
@@ -159,23 +161,15 @@ static void drop_idle(cis_mapping_t *mapping, ucs_list_link_t *queue)
 
 static void evict_one(void)
 {
-    drop_idle(ucs_list_head(&idle, cis_mapping_t, queue_link), &evicted);
+    drop_idle(ucs_list_head(&cis_cache.idle, cis_mapping_t, queue_link),
+              &cis_cache.evicted);
     cis_stats[CIS_STAT_EVICTIONS] += cis_process.settings.cache != 0;
-}
-
-static bool is_over_limits(size_t more_count, size_t more_bytes)
-{
-    const cis_settings_t *settings = &cis_process.settings;
-
-    return ((open_count + more_count) > settings->cache_max_regions) ||
-           ((open_bytes + more_bytes) > settings->cache_max_size) ||
-           !settings->cache;
 }
 
 static void trim(size_t more_count, size_t more_bytes)
 {
     while (ucs_unlikely(is_over_limits(more_count, more_bytes)) &&
-           !ucs_list_is_empty(&idle)) {
+           !ucs_list_is_empty(&cis_cache.idle)) {
         evict_one();
     }
 }
@@ -187,28 +181,35 @@ void cis_cache_make_room(size_t size)
 
 void cis_cache_evict_all(void)
 {
-    while (!ucs_list_is_empty(&idle)) {
+    while (!ucs_list_is_empty(&cis_cache.idle)) {
         evict_one();
     }
 }
 
 bool cis_cache_can_expire(void)
 {
-    return expirable_count > 0;
+    return cis_cache.expirable_count > 0;
 }
 
 void cis_cache_expire(void)
 {
-    double oldest = cis_now() - cis_process.settings.cache_idle_time;
+    double now = cis_now();
     cis_mapping_t *mapping, *next;
 
     if (!cis_cache_can_expire()) {
         return;
     }
 
-    ucs_list_for_each_safe (mapping, next, &idle, queue_link) {
-        if (!mapping->import->has_channel && (mapping->idle_since <= oldest)) {
-            drop_idle(mapping, &retired);
+    /* Reading the clock here spares every release from it. */
+    ucs_list_for_each_safe (mapping, next, &cis_cache.idle, queue_link) {
+        if (mapping->idle_since == 0) {
+            mapping->idle_since = now;
+        }
+
+        if (!mapping->import->has_channel &&
+            ((now - mapping->idle_since) >=
+             cis_process.settings.cache_idle_time)) {
+            drop_idle(mapping, &cis_cache.retired);
             ++cis_stats[CIS_STAT_EXPIRIES];
         }
     }
@@ -220,14 +221,15 @@ static void close_first(ucs_list_link_t *queue)
         ucs_list_extract_head(queue, cis_mapping_t, queue_link);
     bool was_open = mapping->view.size != 0;
 
-    ++closing;
+    ++cis_cache.closing;
     cis_unlock();
     if (was_open) {
-        cis_view_close(mapping->import->key.kind, &mapping->view, mapping->ctx);
+        cis_view_close(mapping->import->key.kind, &mapping->view,
+                       mapping->place.ctx);
     }
-    cis_ctx_put(mapping->ctx);
+    cis_ctx_put(mapping->place.ctx);
     cis_lock();
-    --closing;
+    --cis_cache.closing;
 
     cis_stats[CIS_STAT_CLOSES] += was_open;
     cis_stats[CIS_STAT_MAPPINGS] -= was_open;
@@ -239,24 +241,24 @@ static void close_first(ucs_list_link_t *queue)
 
 bool cis_cache_close_next(void)
 {
-    if (ucs_list_is_empty(&retired)) {
+    if (ucs_list_is_empty(&cis_cache.retired)) {
         return false;
     }
 
-    close_first(&retired);
+    close_first(&cis_cache.retired);
     return true;
 }
 
 void cis_cache_close_evicted(void)
 {
-    while (!ucs_list_is_empty(&evicted)) {
-        close_first(&evicted);
+    while (!ucs_list_is_empty(&cis_cache.evicted)) {
+        close_first(&cis_cache.evicted);
     }
 }
 
 void cis_cache_unlock(void)
 {
-    if (ucs_unlikely(!ucs_list_is_empty(&evicted))) {
+    if (ucs_unlikely(!ucs_list_is_empty(&cis_cache.evicted))) {
         cis_cache_close_evicted();
     }
 
@@ -267,80 +269,24 @@ void cis_cache_flush(double deadline)
 {
     do {
         cis_cache_close_evicted();
-    } while (cis_cache_close_next() || ((closing > 0) && cis_wait(deadline)));
-}
-
-static void lease_aim(cis_lease_t *lease)
-{
-    const cis_mapping_t *mapping = lease->mapping;
-
-    lease->ctx    = mapping->ctx;
-    lease->device = mapping->ctx->device;
-    lease->base   = mapping->import->key.base;
-    lease->size   = mapping->import->key.size;
-    lease->shift  = mapping->view.base - lease->base;
-}
-
-static cis_lease_t *lease_alloc(void)
-{
-    return ucs_likely(spare_count > 0) ? spare_leases[--spare_count]
-                                       : malloc(sizeof(cis_lease_t));
-}
-
-static void lease_free(cis_lease_t *lease)
-{
-    if (ucs_likely((spare_count < CIS_MAX_SPARE_LEASES) &&
-                   cis_process.running)) {
-        spare_leases[spare_count++] = lease;
-    } else {
-        free(lease);
-    }
-}
-
-static void lease_init(cis_lease_t *lease, cis_mapping_t *mapping,
-                       const cis_key_tail_t *tail)
-{
-    atomic_init(&lease->state, 0);
-    atomic_init(&lease->next, NULL);
-    lease->mapping      = mapping;
-    lease->registration = tail->registration;
-    lease->key_flags    = tail->flags;
-    lease_aim(lease);
-    ucs_list_add_tail(&mapping->leases, &lease->link);
-}
-
-cis_lease_t *cis_lease_create(cis_mapping_t *mapping,
-                              const cis_key_tail_t *tail)
-{
-    cis_lease_t *lease = lease_alloc();
-
-    if (ucs_unlikely(lease == NULL)) {
-        return NULL;
-    }
-
-    if (ucs_list_is_empty(&mapping->leases)) {
-        ucs_list_del(&mapping->queue_link);
-    }
-
-    lease_init(lease, mapping, tail);
-    return lease;
+    } while (cis_cache_close_next() ||
+             ((cis_cache.closing > 0) && cis_wait(deadline)));
 }
 
 static void lease_destroy(cis_lease_t *lease)
 {
-    cis_mapping_t *mapping = lease->mapping;
-
-    ucs_list_del(&lease->link);
-    lease_free(lease);
-    if ((mapping->state == CIS_MAPPING_OPEN) &&
-        ucs_list_is_empty(&mapping->leases)) {
-        if (ucs_unlikely(!mapping->import->has_channel)) {
-            mapping->idle_since = cis_now();
-        }
-
-        ucs_list_add_tail(&idle, &mapping->queue_link);
-        trim(0, 0);
+    if (lease->mapping->state != CIS_MAPPING_OPEN) {
+        ucs_list_del(&lease->link);
+        free(lease);
+        return;
     }
+
+    if (cis_cache.spare_count == CIS_MAX_SPARE_LEASES) {
+        free(cis_lease_alloc());
+    }
+
+    cis_lease_recycle(lease);
+    trim(0, 0);
 }
 
 void cis_lease_settle(cis_lease_t *lease)
@@ -360,12 +306,6 @@ void cis_lease_settle(cis_lease_t *lease)
 
 void cis_lease_end(cis_lease_t *lease)
 {
-    /* Without flags or pins, nobody else can be looking at it. */
-    if (ucs_likely(atomic_load(&lease->state) == 0)) {
-        lease_destroy(lease);
-        return;
-    }
-
     atomic_fetch_or(&lease->state, CIS_LEASE_RELEASED);
     atomic_fetch_and(&lease->state, ~CIS_LEASE_POINTER);
     cis_lease_settle(lease);
@@ -375,18 +315,18 @@ static cis_import_t *import_create(const cis_key_body_t *key, cis_peer_t *peer)
 {
     cis_import_t *import = calloc(1, sizeof(*import));
 
-    if ((import == NULL) ||
-        !cis_table_set(&cis_imports, key->export_id.word[0], import)) {
-        free(import);
+    if (import == NULL) {
         return NULL;
     }
 
     import->key         = *key;
+    import->digest      = cis_key_digest(key);
     import->peer        = peer;
     import->has_channel = peer != NULL;
     ucs_list_head_init(&import->mappings);
     ucs_list_head_init(&import->debts);
-    ucs_list_add_tail(&cis_import_list, &import->link);
+    ucs_list_add_tail(&cis_cache.all_imports, &import->link);
+    cis_table_add(&cis_cache.imports, &import->entry, key->export_id.word[0]);
     return import;
 }
 
@@ -395,7 +335,7 @@ cis_lease_t *cis_mapping_begin(const cis_key_t *key, cis_peer_t *peer,
 {
     cis_import_t *import   = cis_import_find(key->body.export_id.word[0]);
     cis_mapping_t *mapping = calloc(1, sizeof(*mapping));
-    cis_lease_t *lease     = lease_alloc();
+    cis_lease_t *lease     = cis_lease_alloc();
 
     if ((mapping == NULL) || (lease == NULL) ||
         ((import == NULL) &&
@@ -405,12 +345,15 @@ cis_lease_t *cis_mapping_begin(const cis_key_t *key, cis_peer_t *peer,
         return NULL;
     }
 
-    mapping->state  = CIS_MAPPING_OPENING;
-    mapping->import = import;
-    mapping->ctx    = cis_ctx_get(ctx);
+    mapping->state        = CIS_MAPPING_OPENING;
+    mapping->import       = import;
+    mapping->place.ctx    = cis_ctx_get(ctx);
+    mapping->place.device = ctx->device;
+    mapping->place.base   = key->body.base;
+    mapping->place.size   = key->body.size;
     ucs_list_head_init(&mapping->leases);
     ucs_list_add_head(&import->mappings, &mapping->link);
-    lease_init(lease, mapping, &key->tail);
+    cis_lease_init(lease, mapping, &key->tail);
     return lease;
 }
 
@@ -421,14 +364,17 @@ void cis_mapping_finish(cis_lease_t *lease, const cis_view_t *view)
     cis_wake_waiters();
     if (view == NULL) {
         cis_mapping_retire(mapping, 0);
-        queue_close(mapping, &evicted);
+        queue_close(mapping, &cis_cache.evicted);
         return;
     }
 
-    mapping->view  = *view;
-    mapping->state = CIS_MAPPING_OPEN;
+    mapping->view         = *view;
+    mapping->state        = CIS_MAPPING_OPEN;
+    mapping->place.shift  = view->base - mapping->place.base;
+    mapping->place.ctx_id = mapping->place.ctx->id;
+    lease->place          = mapping->place;
+
     count_open(mapping, 1);
-    lease_aim(lease);
     ++cis_stats[CIS_STAT_OPENS];
     ++cis_stats[CIS_STAT_MAPPINGS];
     cis_stats[CIS_STAT_MAPPED_BYTES] += view->size;
@@ -442,8 +388,8 @@ void cis_mapping_finish(cis_lease_t *lease, const cis_view_t *view)
 
 void cis_cache_free_tables(void)
 {
-    cis_table_free(&cis_imports);
-    while (spare_count > 0) {
-        free(spare_leases[--spare_count]);
+    cis_table_free(&cis_cache.imports);
+    while (cis_cache.spare_count > 0) {
+        free(cis_cache.spare_leases[--cis_cache.spare_count]);
     }
 }

@@ -18,13 +18,20 @@
 #include "peer.h"
 #include "table.h"
 
+#include <stdlib.h>
+
 #define CIS_VERIFIED_SLOTS 8
 
+/* Rendezvous unpacks a key for each message; this many spare it a malloc. */
+#define CIS_MAX_SPARE_LEASES 256
+
 typedef struct {
-    cis_key_body_t key; /* Constant. */
-    cis_peer_t *peer;   /* NULL without a channel, or after a hang-up. */
-    bool has_channel;   /* Constant. */
-    bool revoked;       /* It can no longer be found. */
+    cis_entry_t entry;  /* By the first word of the export's id. */
+    cis_key_body_t key; /* Constant, like its digest. */
+    uint64_t digest;
+    cis_peer_t *peer; /* NULL without a channel, or after a hang-up. */
+    bool has_channel; /* Constant. */
+    bool revoked;     /* It can no longer be found. */
     /* Registrations up to this one may have been invalidated, and need the
      * exporter's word, unless they had it lately. */
     uint64_t doubtful;
@@ -44,11 +51,11 @@ typedef enum {
 } cis_mapping_state_t;
 
 typedef struct cis_mapping {
+    cis_place_t place; /* Its ctx is a reference, until it is closed. */
     cis_mapping_state_t state;
     cis_import_t *import;
-    cis_ctx_t *ctx;  /* A reference, until it is closed. */
-    cis_view_t view; /* Zero if it never opened. */
-    double idle_since;
+    cis_view_t view;   /* Zero if it never opened. */
+    double idle_since; /* 0 until the reaper has seen it idle. */
     ucs_list_link_t leases;
     ucs_list_link_t link;
     ucs_list_link_t queue_link; /* Among the idle, or those to be closed. */
@@ -61,15 +68,32 @@ typedef struct {
     ucs_list_link_t link;
 } cis_debt_t;
 
-/* By the first word of the export's id. */
-extern cis_table_t cis_imports;
+typedef struct {
+    cis_table_t imports;
+    ucs_list_link_t all_imports; /* Revoked ones too. */
+    ucs_list_link_t idle;        /* Least recently used first. */
+    /* Due to be closed. The application's thread closes what it evicts, as it
+     * could otherwise end the context under the reaper. */
+    ucs_list_link_t evicted;
+    ucs_list_link_t retired;
+    unsigned closing;
 
-/* Revoked ones too. */
-extern ucs_list_link_t cis_import_list;
+    /* Of the mappings that are open. */
+    size_t open_count;
+    size_t open_bytes;
+    size_t expirable_count;
+    bool is_overfull;
+
+    unsigned spare_count;
+    cis_lease_t *spare_leases[CIS_MAX_SPARE_LEASES];
+} cis_cache_t;
+
+extern cis_cache_t cis_cache;
 
 static inline cis_import_t *cis_import_find(uint64_t id_word)
 {
-    return cis_table_get(&cis_imports, id_word);
+    _Static_assert(offsetof(cis_import_t, entry) == 0, "NULL stays NULL");
+    return (cis_import_t *)cis_table_find(&cis_cache.imports, id_word);
 }
 
 static inline bool cis_import_trusts(const cis_import_t *import,
@@ -101,9 +125,54 @@ cis_lease_t *cis_mapping_begin(const cis_key_t *key, cis_peer_t *peer,
 /* Ends the opening of the lease's mapping; view is NULL if that failed. */
 void cis_mapping_finish(cis_lease_t *lease, const cis_view_t *view);
 
+static inline cis_lease_t *cis_lease_alloc(void)
+{
+    return ucs_likely(cis_cache.spare_count > 0)
+               ? cis_cache.spare_leases[--cis_cache.spare_count]
+               : malloc(sizeof(cis_lease_t));
+}
+
+static inline void cis_lease_init(cis_lease_t *lease, cis_mapping_t *mapping,
+                                  const cis_key_tail_t *tail)
+{
+    lease->place        = mapping->place;
+    lease->registration = tail->registration;
+    lease->key_flags    = tail->flags;
+    lease->mapping      = mapping;
+    atomic_init(&lease->state, 0);
+    atomic_init(&lease->next, NULL);
+    ucs_list_add_head(&mapping->leases, &lease->link);
+}
+
 /* mapping is open. NULL if out of memory. */
-cis_lease_t *cis_lease_create(cis_mapping_t *mapping,
-                              const cis_key_tail_t *tail);
+static inline cis_lease_t *cis_lease_create(cis_mapping_t *mapping,
+                                            const cis_key_tail_t *tail)
+{
+    cis_lease_t *lease = cis_lease_alloc();
+
+    if (ucs_likely(lease != NULL)) {
+        if (ucs_list_is_empty(&mapping->leases)) {
+            ucs_list_del(&mapping->queue_link);
+        }
+
+        cis_lease_init(lease, mapping, tail);
+    }
+
+    return lease;
+}
+
+/* Frees a lease of an open mapping. There must be room for a spare one. */
+static inline void cis_lease_recycle(cis_lease_t *lease)
+{
+    cis_mapping_t *mapping = lease->mapping;
+
+    ucs_list_del(&lease->link);
+    cis_cache.spare_leases[cis_cache.spare_count++] = lease;
+    if (ucs_list_is_empty(&mapping->leases)) {
+        mapping->idle_since = 0;
+        ucs_list_add_tail(&cis_cache.idle, &mapping->queue_link);
+    }
+}
 
 /* Frees the lease, now or with its last pin. */
 void cis_lease_end(cis_lease_t *lease);

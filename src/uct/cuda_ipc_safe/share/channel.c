@@ -302,6 +302,7 @@ static bool service_start(void)
     service.epoll      = epoll_create1(EPOLL_CLOEXEC);
     service.stop_event = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     service.started =
+        (service.epoll >= 0) && (service.stop_event >= 0) &&
         watch(EPOLL_CTL_ADD, service.stop_event, EPOLLIN,
               &service.stop_event) &&
         cis_thread_start(&service.thread, "cuda_safe_serve", service_main);
@@ -317,8 +318,8 @@ bool cis_channel_listen(cis_conn_t *(*admit)(void))
     if ((service.listener < 0) && service_start()) {
         service.admit    = admit;
         service.listener = cis_socket_listen(&cis_process.id);
-        if (!watch(EPOLL_CTL_ADD, service.listener, EPOLLIN,
-                   &service.listener)) {
+        if ((service.listener >= 0) && !watch(EPOLL_CTL_ADD, service.listener,
+                                              EPOLLIN, &service.listener)) {
             close_fd(&service.listener);
         }
     }

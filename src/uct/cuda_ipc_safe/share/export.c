@@ -6,7 +6,6 @@
 #include "process.h"
 #include "ranges.h"
 #include "server.h"
-#include "table.h"
 
 #include <stdlib.h>
 
@@ -15,9 +14,12 @@ typedef struct {
     cis_acks_t acks;
 } cis_invalidation_t;
 
+uint64_t cis_exports_ended;
+
 static UCS_LIST_HEAD(exports);
-static cis_table_t by_id;
-static cis_table_t by_start; /* By the buffer id of the first chunk. */
+static cis_table_t by_id = CIS_TABLE_INIT(by_id);
+/* By the buffer id of the first chunk. */
+static cis_table_t by_start = CIS_TABLE_INIT(by_start);
 static cis_ranges_t by_range;
 static uint64_t last_serial;
 static unsigned ended_but_held;
@@ -33,32 +35,17 @@ static uint64_t start_of(const cis_export_t *export)
     return export->memory.chunks[0].buffer_id;
 }
 
-static void unchain(cis_export_t *export)
-{
-    cis_export_t *other = cis_table_get(&by_start, start_of(export));
-
-    if (other != export) {
-        while (other->same_start != export) {
-            other = other->same_start;
-        }
-        other->same_start = export->same_start;
-    } else if (export->same_start != NULL) {
-        cis_table_set(&by_start, start_of(export), export->same_start);
-    } else {
-        cis_table_remove(&by_start, start_of(export));
-    }
-}
-
 /* acks may be NULL. */
 static void export_end(void *item, void *acks)
 {
     cis_export_t *export = item;
 
-    unchain(export);
-    cis_table_remove(&by_id, export->key.export_id.word[0]);
+    cis_table_remove(&by_start, &export->start_entry);
+    cis_table_remove(&by_id, &export->id_entry);
     cis_ranges_remove(&by_range, export->memory.base, export);
     ucs_list_del(&export->link);
     --cis_stats[CIS_STAT_EXPORTS];
+    ++cis_exports_ended;
 
     cis_server_revoke(export, acks);
     export->ended = true;
@@ -99,33 +86,18 @@ cis_reason_t cis_export_unhold(cis_export_t *export, cis_reason_t finding)
 static bool export_add(cis_export_t *export)
 {
     const cis_memory_t *memory = &export->memory;
-    uint64_t id                = export->key.export_id.word[0];
-
-    export->same_start = cis_table_get(&by_start, start_of(export));
-    if ((cis_table_get(&by_id, id) != NULL) ||
-        !cis_table_set(&by_id, id, export)) {
-        return false;
-    }
-
-    if (!cis_table_set(&by_start, start_of(export), export)) {
-        goto err_remove_id;
-    }
 
     if (!cis_ranges_add(&by_range, memory->base, memory->base + memory->size,
                         export)) {
-        goto err_unchain;
+        return false;
     }
 
+    cis_table_add(&by_id, &export->id_entry, export->key.export_id.word[0]);
+    cis_table_add(&by_start, &export->start_entry, start_of(export));
     ucs_list_head_init(&export->subscriptions);
     ucs_list_add_tail(&exports, &export->link);
     ++cis_stats[CIS_STAT_EXPORTS];
     return true;
-
-err_unchain:
-    unchain(export);
-err_remove_id:
-    cis_table_remove(&by_id, id);
-    return false;
 }
 
 /* The new export was just seen in the driver, so where the two disagree, the
@@ -142,14 +114,17 @@ static void end_if_replaced(void *item, void *arg)
 static cis_export_t *find_fitting(uint64_t address, size_t length,
                                   uint64_t buffer_id)
 {
-    cis_export_t *export = cis_table_get(&by_start, buffer_id);
+    for (cis_entry_t *entry   = cis_table_find(&by_start, buffer_id);
+         entry != NULL; entry = cis_entry_seek(entry->next, buffer_id)) {
+        cis_export_t *export =
+            ucs_container_of(entry, cis_export_t, start_entry);
 
-    while ((export != NULL) &&
-           !cis_memory_fits(&export->memory, address, length)) {
-        export = export->same_start;
+        if (cis_memory_fits(&export->memory, address, length)) {
+            return export;
+        }
     }
 
-    return export;
+    return NULL;
 }
 
 static bool write_key(cis_export_t *export)
@@ -200,14 +175,16 @@ export_create(uint64_t address, size_t length, cis_export_t **export_p)
                      end_if_replaced, export);
 
     /* Another thread may have been faster, or the range rounded up. */
+    errno     = 0;
     *export_p = find_fitting(memory->base, memory->size, start_of(export));
     if ((*export_p == NULL) && write_key(export) && export_add(export)) {
         *export_p = export;
         return CIS_USABLE;
     }
 
+    reason = cis_reason_or_shortage(CIS_REASON_EXPORT_FAILED);
     export_free(export);
-    return (*export_p != NULL) ? CIS_USABLE : CIS_REASON_EXPORT_FAILED;
+    return (*export_p != NULL) ? CIS_USABLE : reason;
 }
 
 static cis_reason_t check_chunks(cis_export_t *export, unsigned first)
@@ -236,11 +213,15 @@ cis_reason_t cis_export_for(uint64_t address, size_t length, uint64_t buffer_id,
 
 cis_export_t *cis_export_find(const cis_id_t *id)
 {
-    cis_export_t *export = cis_table_get(&by_id, id->word[0]);
+    cis_entry_t *entry = cis_table_find(&by_id, id->word[0]);
+    cis_export_t *export;
 
-    return ((export != NULL) && cis_id_equal(&export->key.export_id, id))
-               ? export
-               : NULL;
+    if (entry == NULL) {
+        return NULL;
+    }
+
+    export = ucs_container_of(entry, cis_export_t, id_entry);
+    return cis_id_equal(&export->key.export_id, id) ? export : NULL;
 }
 
 static void await(cis_acks_t *acks)

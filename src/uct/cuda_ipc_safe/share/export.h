@@ -11,6 +11,7 @@
 #define CIS_EXPORT_H
 
 #include "cuda/memory.h"
+#include "table.h"
 #include "wire.h"
 
 typedef struct cis_export {
@@ -23,9 +24,13 @@ typedef struct cis_export {
     unsigned holds; /* Threads that are asking the driver about it. */
     bool ended;
     ucs_list_link_t subscriptions;
-    struct cis_export *same_start; /* Another with the same first chunk. */
+    cis_entry_t id_entry;
+    cis_entry_t start_entry;
     ucs_list_link_t link;
 } cis_export_t;
+
+/* Grows whenever an export ends. While it has not, a pointer to one is good. */
+extern uint64_t cis_exports_ended;
 
 /* Finds or makes the export for a range; buffer_id is that of its first byte.
  * It releases the lock around driver calls. The export is valid until the

@@ -6,10 +6,10 @@
 #include "base/stats.h"
 #include "cache.h"
 
-/* With the lock held. A body equal to one that passed every check needs none
- * of them again, which makes a hit cheap. */
-static cis_lease_t *lease_from_cache(const char *packed, int device,
-                                     unsigned long long ctx_id)
+/* With the lock held. A key that matches an import was parsed when that was
+ * made, and nothing more is taken from it, which makes a hit cheap. */
+static inline cis_lease_t *lease_from_cache(const char *packed, int device,
+                                            unsigned long long ctx_id)
 {
     cis_mapping_t *mapping;
     cis_import_t *import;
@@ -19,17 +19,18 @@ static cis_lease_t *lease_from_cache(const char *packed, int device,
     memcpy(&id, packed + offsetof(cis_key_body_t, export_id), sizeof(id));
     memcpy(&tail, packed + offsetof(cis_key_t, tail), sizeof(tail));
     import = cis_import_find(id);
-    if ((import == NULL) ||
-        (memcmp(packed, &import->key, sizeof(import->key)) != 0) ||
-        (tail.check != cis_key_tail_check(import->key.checksum, &tail)) ||
-        !cis_import_trusts(import, tail.registration)) {
+    if (ucs_unlikely(
+            (import == NULL) || (cis_key_digest(packed) != import->digest) ||
+            (tail.check != cis_key_tail_check(import->key.checksum, &tail)) ||
+            !cis_import_trusts(import, tail.registration))) {
         return NULL;
     }
 
     ucs_list_for_each (mapping, &import->mappings, link) {
-        if ((mapping->state == CIS_MAPPING_OPEN) &&
-            (mapping->ctx->id == ctx_id) &&
-            ((device == CIS_ANY_DEVICE) || (device == mapping->ctx->device))) {
+        if (ucs_likely((mapping->state == CIS_MAPPING_OPEN) &&
+                       (mapping->place.ctx_id == ctx_id) &&
+                       ((device == CIS_ANY_DEVICE) ||
+                        (device == mapping->place.device)))) {
             return cis_lease_create(mapping, &tail);
         }
     }
@@ -37,9 +38,8 @@ static cis_lease_t *lease_from_cache(const char *packed, int device,
     return NULL;
 }
 
-static __attribute__((noinline)) cis_reason_t unpack_slowly(const void *packed,
-                                                            int device,
-                                                            cis_lease_t **key_p)
+static cis_reason_t parse_and_attach(const void *packed, int device,
+                                     cis_lease_t **key_p)
 {
     cis_key_t key;
     cis_reason_t reason = cis_key_parse(packed, &key);
@@ -63,8 +63,21 @@ static __attribute__((noinline)) cis_reason_t unpack_slowly(const void *packed,
     return reason;
 }
 
-cis_reason_t cis_lease_unpack(const void *packed, int device,
-                              cis_lease_t **key_p)
+static __attribute__((noinline)) cis_lease_t *unpack_slowly(const void *packed,
+                                                            int device)
+{
+    cis_lease_t *key    = NULL;
+    cis_reason_t reason = parse_and_attach(packed, device, &key);
+
+    if (reason != CIS_USABLE) {
+        cis_reason_report(reason);
+        return NULL;
+    }
+
+    return key;
+}
+
+cis_lease_t *cis_lease_unpack(const void *packed, int device)
 {
     unsigned long long ctx_id;
     cis_lease_t *key;
@@ -77,19 +90,17 @@ cis_reason_t cis_lease_unpack(const void *packed, int device,
             ++cis_stats[CIS_STAT_CACHE_HITS];
             ++cis_stats[CIS_STAT_KEYS];
             cis_unlock();
-            *key_p = key;
-            return CIS_USABLE;
+            return key;
         }
         cis_unlock();
     }
 
-    return unpack_slowly(packed, device, key_p);
+    return unpack_slowly(packed, device);
 }
 
-void cis_lease_release(cis_lease_t *key)
+/* Releases the lock. */
+static __attribute__((noinline)) void release_slowly(cis_lease_t *key)
 {
-    cis_lock();
-    --cis_stats[CIS_STAT_KEYS];
     do {
         cis_lease_t *next = cis_lease_next(key);
 
@@ -97,6 +108,22 @@ void cis_lease_release(cis_lease_t *key)
         key = next;
     } while (key != NULL);
     cis_cache_unlock();
+}
+
+void cis_lease_release(cis_lease_t *key)
+{
+    cis_lock();
+    --cis_stats[CIS_STAT_KEYS];
+
+    /* Without flags or pins, its mapping is open and nobody is looking. */
+    if (ucs_likely((key->state == 0) && (cis_lease_next(key) == NULL) &&
+                   !cis_cache.is_overfull &&
+                   (cis_cache.spare_count < CIS_MAX_SPARE_LEASES))) {
+        cis_lease_recycle(key);
+        cis_unlock();
+    } else {
+        release_slowly(key);
+    }
 }
 
 void cis_lease_unpin_retired(cis_lease_t *lease)
@@ -123,19 +150,20 @@ int cis_lease_compare(const cis_lease_t *a, const cis_lease_t *b)
 }
 
 /* UCS_ERR_NO_ELEM if the key has no live lease on the device. */
-static ucs_status_t pin_existing(cis_lease_t *key, int device,
-                                 cis_scope_t *scope, cis_lease_t **lease_p)
+static inline ucs_status_t pin_existing(cis_lease_t *key, int device,
+                                        cis_scope_t *scope,
+                                        cis_lease_t **lease_p)
 {
     for (cis_lease_t *lease = key; lease != NULL;
          lease              = cis_lease_next(lease)) {
         CUresult result;
 
-        if (((device != CIS_ANY_DEVICE) && (device != lease->device)) ||
+        if (((device != CIS_ANY_DEVICE) && (device != lease->place.device)) ||
             !cis_lease_pin(lease)) {
             continue;
         }
 
-        result = cis_scope_prove(scope, lease->ctx);
+        result = cis_scope_prove(scope, lease->place.ctx);
         if (ucs_likely(result == CUDA_SUCCESS)) {
             *lease_p = lease;
             return UCS_OK;
@@ -223,7 +251,7 @@ ucs_status_t cis_lease_pointer(cis_lease_t *key, uint64_t remote,
     atomic_fetch_or(&lease->state, CIS_LEASE_POINTER);
     cis_unlock();
 
-    *local_p = (void *)(remote + lease->shift);
+    *local_p = (void *)(remote + lease->place.shift);
     cis_lease_unpin(lease);
     return UCS_OK;
 }

@@ -11,7 +11,7 @@
 #ifndef CIS_LEASE_H
 #define CIS_LEASE_H
 
-#include "cuda/context.h"
+#include "cuda/scope.h"
 
 #include <ucs/type/status.h>
 
@@ -24,26 +24,32 @@ enum {
     CIS_LEASE_PIN      = 16 /* One pin; the count lies above the flags. */
 };
 
-/* Constant once handed out, apart from state, next and link. */
-typedef struct cis_lease {
-    atomic_uint state;
-    int device;
+/* Where a mapping is. */
+typedef struct {
     uint64_t base; /* The range in the exporter's addresses. */
     uint64_t size;
     uint64_t shift; /* Added to such an address, gives ours. */
-    cis_ctx_t *ctx; /* Valid only while pinned. */
+    cis_ctx_t *ctx; /* A lease may look into it only while pinned. */
+    unsigned long long ctx_id;
+    int device;
+} cis_place_t;
+
+/* Constant once handed out, apart from state, next and link. */
+typedef struct cis_lease {
+    cis_place_t place;
     uint64_t registration;
     uint32_t key_flags;
+    atomic_uint state;
     /* Appended with release order, under the lock; read with acquire. */
     _Atomic(struct cis_lease *) next;
     struct cis_mapping *mapping;
     ucs_list_link_t link;
 } cis_lease_t;
 
-/* On success the caller owns a key, and ends it with cis_lease_release. device
- * is where the local buffer is expected, or CIS_ANY_DEVICE. */
-cis_reason_t cis_lease_unpack(const void *packed, int device,
-                              cis_lease_t **key_p);
+/* Returns a key for the caller to end with cis_lease_release, or NULL, having
+ * reported why. device is where the local buffer is expected, or
+ * CIS_ANY_DEVICE. */
+cis_lease_t *cis_lease_unpack(const void *packed, int device);
 
 /* Safe at any time, also after the last domain has closed. */
 void cis_lease_release(cis_lease_t *key);
@@ -71,9 +77,10 @@ static inline cis_lease_t *cis_lease_next(const cis_lease_t *lease)
 static inline bool cis_lease_covers(const cis_lease_t *lease, uint64_t remote,
                                     size_t length)
 {
-    uint64_t offset = remote - lease->base;
+    uint64_t offset = remote - lease->place.base;
 
-    return (offset < lease->size) && (length <= (lease->size - offset));
+    return (offset < lease->place.size) &&
+           (length <= (lease->place.size - offset));
 }
 
 /* Relaxed: a copy that races with the flag is covered by its pin. */

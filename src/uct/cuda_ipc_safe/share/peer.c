@@ -12,11 +12,15 @@
 /* Seconds in which a silent exporter's keys fall back without a wait. */
 #define CIS_BACK_OFF 1.0
 
+/* Seconds before asking again for handles that the exporter could not send. */
+#define CIS_RETRY_PAUSE 1e-3
+
 /* On the asker's stack, and on its peer's list until peer is NULL. */
 typedef struct {
     const cis_message_t *message;
     cis_parcel_t *reply;
     cis_reason_t reason;
+    bool must_repeat;
     cis_peer_t *peer;
     ucs_list_link_t link;
 } cis_request_t;
@@ -36,6 +40,12 @@ static bool take_reply(cis_request_t *request, cis_parcel_t *parcel)
 {
     const cis_message_t *asked = request->message, *head = &parcel->packet.head;
     cis_reason_t reason = cis_reason_from_wire(head->reason);
+
+    if (reason == CIS_REASON_PEER_UNREACHABLE) {
+        request->must_repeat = true;
+        cis_wake_waiters();
+        return true;
+    }
 
     if (reason == CIS_USABLE) {
         if ((head->count != asked->count) || (head->first != asked->first) ||
@@ -121,6 +131,7 @@ static cis_reason_t peer_connect(const cis_key_body_t *key, cis_peer_t **peer_p)
     }
 
     peer->conn.ops = &ops;
+    errno          = 0;
     result         = cis_channel_connect(&peer->conn, &key->process);
     if (result == CIS_CONNECTED) {
         peer->process = key->process;
@@ -133,7 +144,7 @@ static cis_reason_t peer_connect(const cis_key_body_t *key, cis_peer_t **peer_p)
 
     free(peer);
     if (result == CIS_CONNECT_FAILED) {
-        return CIS_REASON_PEER_UNREACHABLE;
+        return cis_reason_or_shortage(CIS_REASON_PEER_UNREACHABLE);
     }
 
     /* Silence in its own namespace means that the exporter is gone. */
@@ -179,6 +190,15 @@ cis_reason_t cis_peer_ask(cis_peer_t *peer, cis_message_t message,
 
     while ((request.peer != NULL) && cis_process.running &&
            cis_wait(deadline)) {
+        double pause_end = cis_now() + CIS_RETRY_PAUSE;
+
+        while (request.must_repeat && cis_wait(pause_end)) {
+        }
+
+        if (request.must_repeat && (request.peer != NULL)) {
+            request.must_repeat = false;
+            cis_conn_send(&peer->conn, &message);
+        }
     }
 
     if (request.peer != NULL) {

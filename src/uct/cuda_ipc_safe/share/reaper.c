@@ -9,7 +9,7 @@
 #include <math.h>
 
 static pthread_t thread;
-static pthread_cond_t work;
+static cis_cond_t work;
 static bool started;
 static bool stopping;
 
@@ -46,7 +46,6 @@ static void *reaper_main(void *arg)
 bool cis_reaper_start(void)
 {
     if (!started) {
-        cis_cond_init(&work);
         stopping = false;
         started  = cis_thread_start(&thread, "cuda_safe_reap", reaper_main);
     }
@@ -56,9 +55,7 @@ bool cis_reaper_start(void)
 
 void cis_reaper_wake(void)
 {
-    if (started && !cis_forked) {
-        pthread_cond_signal(&work);
-    }
+    cis_signal(&work);
 }
 
 void cis_reaper_stop(void)
@@ -73,5 +70,4 @@ void cis_reaper_stop(void)
     pthread_join(thread, NULL);
     cis_lock();
     started = false;
-    pthread_cond_destroy(&work);
 }

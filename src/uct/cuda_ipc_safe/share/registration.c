@@ -15,6 +15,11 @@ struct cis_registration {
     /* Covers every export that it has packed. Under the lock. */
     uint64_t packed_start;
     uint64_t packed_end;
+    /* The lone chunk that it packed last, while cis_exports_ended is as noted.
+     */
+    const cis_export_t *recent;
+    uint64_t recent_ended;
+    unsigned long long recent_id;
     ucs_list_link_t link;
 };
 
@@ -34,7 +39,8 @@ cis_registration_t *cis_registration_create(cis_domain_t *domain,
                                          .mark         = domain->mark,
                                          .address      = address,
                                          .length       = length,
-                                         .packed_start = UINT64_MAX};
+                                         .packed_start = UINT64_MAX,
+                                         .recent_ended = UINT64_MAX};
     ucs_list_add_tail(&domain->registrations, &registration->link);
     ++cis_stats[CIS_STAT_REGISTRATIONS];
     cis_unlock();
@@ -68,14 +74,51 @@ static __attribute__((cold)) void pack_refusal(cis_reason_t reason,
     cis_key_write(&body, 0, 0, packed);
 }
 
+static void remember(cis_registration_t *registration, cis_export_t *export)
+{
+    uint64_t end = export->key.base + export->key.size;
+
+    export->marks |= registration->mark;
+    if (export->key.base < registration->packed_start) {
+        registration->packed_start = export->key.base;
+    }
+
+    if (end > registration->packed_end) {
+        registration->packed_end = end;
+    }
+
+    if (export->memory.chunk_count == 1) {
+        registration->recent       = export;
+        registration->recent_ended = cis_exports_ended;
+        registration->recent_id    = export->memory.chunks[0].buffer_id;
+    }
+}
+
+/* Releases the lock. */
+static __attribute__((noinline)) void
+pack_slowly(cis_registration_t *registration, uint64_t address, size_t length,
+            uint64_t buffer_id, uint32_t flags, void *packed)
+{
+    cis_export_t *export;
+    cis_reason_t reason = cis_export_for(address, length, buffer_id, &export);
+
+    if (reason != CIS_USABLE) {
+        cis_unlock();
+        pack_refusal(reason, packed);
+        return;
+    }
+
+    remember(registration, export);
+    cis_key_write(&export->key, registration->id, flags, packed);
+    cis_unlock();
+}
+
 void cis_registration_pack(cis_registration_t *registration, uint64_t address,
                            size_t length, uint32_t flags, void *packed)
 {
     unsigned long long buffer_id;
-    cis_export_t *export;
-    cis_reason_t reason;
 
-    if (address == 0) {
+    if (ucs_unlikely(address == 0)) {
         address = registration->address;
         length  = registration->length;
     }
@@ -85,25 +128,18 @@ void cis_registration_pack(cis_registration_t *registration, uint64_t address,
     cis_driver_buffer_id(address, &buffer_id);
 
     cis_lock();
-    reason = cis_export_for(address, length, buffer_id, &export);
-    if (ucs_likely(reason == CIS_USABLE)) {
-        uint64_t end = export->key.base + export->key.size;
+    if (ucs_likely((registration->recent_ended == cis_exports_ended) &&
+                   (registration->recent_id == buffer_id))) {
+        const cis_key_body_t *key = &registration->recent->key;
 
-        export->marks |= registration->mark;
-        if (export->key.base < registration->packed_start) {
-            registration->packed_start = export->key.base;
+        if (ucs_likely(length <= (key->base + key->size - address))) {
+            cis_key_write(key, registration->id, flags, packed);
+            cis_unlock();
+            return;
         }
-        if (end > registration->packed_end) {
-            registration->packed_end = end;
-        }
-
-        cis_key_write(&export->key, registration->id, flags, packed);
     }
-    cis_unlock();
 
-    if (ucs_unlikely(reason != CIS_USABLE)) {
-        pack_refusal(reason, packed);
-    }
+    pack_slowly(registration, address, length, buffer_id, flags, packed);
 }
 
 bool cis_registration_is_live(uint64_t id)

@@ -16,7 +16,7 @@ static void import_revoke(cis_import_t *import)
 
     if (!import->revoked) {
         import->revoked = true;
-        cis_table_remove(&cis_imports, import->key.export_id.word[0]);
+        cis_table_remove(&cis_cache.imports, &import->entry);
     }
 
     ucs_list_for_each (mapping, &import->mappings, link) {
@@ -55,6 +55,20 @@ static void import_invalidate(cis_import_t *import, uint64_t registration)
     cis_import_settle(import);
 }
 
+/* An honest exporter invalidates a registration once. */
+static bool is_new(const cis_import_t *import, uint64_t registration)
+{
+    const cis_debt_t *debt;
+
+    ucs_list_for_each (debt, &import->debts, link) {
+        if (debt->registration == registration) {
+            return false;
+        }
+    }
+
+    return registration != 0;
+}
+
 bool cis_revoke_obey(cis_peer_t *peer, const cis_message_t *notice)
 {
     cis_message_t done   = cis_message_make(CIS_MESSAGE_DONE, notice->sequence);
@@ -73,7 +87,7 @@ bool cis_revoke_obey(cis_peer_t *peer, const cis_message_t *notice)
         return true;
     }
 
-    if ((!is_revoke && (notice->registration == 0)) ||
+    if ((!is_revoke && !is_new(import, notice->registration)) ||
         ((debt = malloc(sizeof(*debt))) == NULL)) {
         return false;
     }
@@ -95,7 +109,7 @@ void cis_revoke_peer(const cis_peer_t *peer)
 {
     cis_import_t *import, *next;
 
-    ucs_list_for_each_safe (import, next, &cis_import_list, link) {
+    ucs_list_for_each_safe (import, next, &cis_cache.all_imports, link) {
         if (import->peer == peer) {
             import->peer = NULL;
             import_revoke(import);
@@ -107,7 +121,7 @@ void cis_revoke_superseded(const cis_key_body_t *key)
 {
     cis_import_t *import, *next;
 
-    ucs_list_for_each_safe (import, next, &cis_import_list, link) {
+    ucs_list_for_each_safe (import, next, &cis_cache.all_imports, link) {
         const cis_key_body_t *old = &import->key;
 
         if ((old->base < (key->base + key->size)) &&
@@ -131,10 +145,10 @@ void cis_revoke_dead_contexts(void)
     }
 
     deaths_seen = deaths;
-    ucs_list_for_each_safe (import, next, &cis_import_list, link) {
+    ucs_list_for_each_safe (import, next, &cis_cache.all_imports, link) {
         ucs_list_for_each (mapping, &import->mappings, link) {
             if ((mapping->state == CIS_MAPPING_OPEN) &&
-                cis_ctx_is_dead(mapping->ctx)) {
+                cis_ctx_is_dead(mapping->place.ctx)) {
                 cis_mapping_retire(mapping, 0);
             }
         }
@@ -149,7 +163,7 @@ void cis_revoke_all(void)
     cis_mapping_t *mapping;
     cis_lease_t *lease;
 
-    ucs_list_for_each_safe (import, next, &cis_import_list, link) {
+    ucs_list_for_each_safe (import, next, &cis_cache.all_imports, link) {
         ucs_list_for_each (mapping, &import->mappings, link) {
             ucs_list_for_each (lease, &mapping->leases, link) {
                 atomic_fetch_and(&lease->state, ~CIS_LEASE_POINTER);

@@ -32,6 +32,7 @@ typedef struct {
 typedef struct {
     uint64_t sequence;
     cis_acks_t *acks; /* NULL if nobody waits. */
+    bool overdue;
     ucs_list_link_t link;
 } cis_notice_t;
 
@@ -106,6 +107,7 @@ static void notify(cis_client_t *client, cis_message_type_t type,
     }
 
     notice->sequence = message.sequence;
+    notice->overdue  = false;
     notice->acks     = client->stuck ? NULL : acks;
     if (notice->acks != NULL) {
         ++acks->pending;
@@ -156,8 +158,9 @@ void cis_server_await(cis_acks_t *acks, double deadline)
     ucs_list_for_each (client, &clients, link) {
         ucs_list_for_each (notice, &client->notices, link) {
             if (notice->acks == acks) {
-                notice->acks  = NULL;
-                client->stuck = true;
+                notice->acks    = NULL;
+                notice->overdue = true;
+                client->stuck   = true;
             }
         }
     }
@@ -175,8 +178,9 @@ static bool handle_done(cis_client_t *client, const cis_message_t *message)
 
     ucs_list_for_each (notice, &client->notices, link) {
         if (notice->sequence == message->sequence) {
+            /* An answer that took no close says nothing of a stuck one. */
+            client->stuck &= !notice->overdue && (message->first == 0);
             notice_end(client, notice);
-            client->stuck = false;
             return true;
         }
     }

@@ -32,7 +32,7 @@ void cis_server_invalidate(cis_export_t *export, uint64_t registration,
                            cis_acks_t *acks);
 
 /* Waits, without the lock meanwhile. An importer that misses the deadline is
- * not waited for again until it has answered something. */
+ * not waited for again until it has caught up, or closed something else. */
 void cis_server_await(cis_acks_t *acks, double deadline);
 
 #endif

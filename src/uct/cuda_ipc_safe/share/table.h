@@ -1,53 +1,50 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * A hash table from 64-bit numbers to pointers. The caller provides the
- * locking. A zeroed table is empty.
+ * A hash table of entries that are embedded in their owners.
+ *
+ * Keys must be random or counted, since their low bits pick the bucket, and
+ * may repeat. Unlike UCX's khash it finds an entry in a few instructions, and
+ * adding one cannot fail. The caller provides the locking.
  */
 #ifndef CIS_TABLE_H
 #define CIS_TABLE_H
 
-#include <ucs/datastruct/khash.h>
-
-#include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
-/* NOLINTNEXTLINE: khash's own code */
-KHASH_MAP_INIT_INT64(cis_table, void *)
+typedef struct cis_entry {
+    uint64_t key;
+    struct cis_entry *next;
+} cis_entry_t;
 
-typedef khash_t(cis_table) cis_table_t;
+typedef struct {
+    cis_entry_t **buckets;
+    uint64_t mask;
+    size_t count;
+    cis_entry_t *only_bucket; /* Serves until there is memory for more. */
+} cis_table_t;
 
-static inline void *cis_table_get(const cis_table_t *table, uint64_t key)
+#define CIS_TABLE_INIT(table) {.buckets = &(table).only_bucket}
+
+/* The first entry with the key, from entry onwards, or NULL. */
+static inline cis_entry_t *cis_entry_seek(cis_entry_t *entry, uint64_t key)
 {
-    khiter_t slot = kh_get(cis_table, table, key);
-
-    return (slot == kh_end(table)) ? NULL : kh_value(table, slot);
-}
-
-/* Cannot fail if the key is there already. */
-static inline bool cis_table_set(cis_table_t *table, uint64_t key, void *value)
-{
-    khiter_t slot = kh_get(cis_table, table, key);
-    int outcome   = 0;
-
-    if (slot == kh_end(table)) {
-        slot = kh_put(cis_table, table, key, &outcome);
+    while ((entry != NULL) && (entry->key != key)) {
+        entry = entry->next;
     }
 
-    if (outcome >= 0) {
-        kh_value(table, slot) = value;
-    }
-
-    return outcome >= 0;
+    return entry;
 }
 
-static inline void cis_table_remove(cis_table_t *table, uint64_t key)
+static inline cis_entry_t *cis_table_find(const cis_table_t *table,
+                                          uint64_t key)
 {
-    kh_del(cis_table, table, kh_get(cis_table, table, key));
+    return cis_entry_seek(table->buckets[key & table->mask], key);
 }
 
-static inline void cis_table_free(cis_table_t *table)
-{
-    kh_destroy_inplace(cis_table, table);
-    memset(table, 0, sizeof(*table));
-}
+void cis_table_add(cis_table_t *table, cis_entry_t *entry, uint64_t key);
+void cis_table_remove(cis_table_t *table, cis_entry_t *entry);
+
+/* Gives back the memory of an empty table, which stays usable. */
+void cis_table_free(cis_table_t *table);
 
 #endif

@@ -69,13 +69,16 @@ typedef enum {
     /* To the exporter: is this registration's key to the export good? Then
      * tell me when it ends, and send the handles of count chunks. */
     CIS_MESSAGE_OPEN = 1,
-    /* Its answer. registration is the latest one that was invalidated. */
+    /* Its answer. registration is the latest one that was invalidated. The
+     * reason CIS_REASON_PEER_UNREACHABLE means: the socket was full, so ask
+     * again. */
     CIS_MESSAGE_REPLY,
     /* To the importer: close the export. */
     CIS_MESSAGE_REVOKE,
     /* To the importer: stop using this registration's keys to the export. */
     CIS_MESSAGE_INVALIDATE,
-    /* Answers either, once it has taken effect. */
+    /* Answers either, once it has taken effect. first is 1 if that took a
+     * close. */
     CIS_MESSAGE_DONE,
     CIS_MESSAGE_LAST
 } cis_message_type_t;
@@ -109,6 +112,23 @@ static inline uint32_t cis_key_tail_check(uint32_t checksum,
 {
     return checksum ^ (uint32_t)tail->registration ^
            (uint32_t)(tail->registration >> 32) ^ tail->flags;
+}
+
+/* The sum of a body's words. Not on the wire: it tells cheaply that a key is
+ * still the same as one that was parsed. */
+static inline uint64_t cis_key_digest(const void *body)
+{
+    uint64_t sum = 0;
+
+#pragma GCC unroll 32
+    for (size_t at = 0; at < sizeof(cis_key_body_t); at += sizeof(sum)) {
+        uint64_t word;
+
+        memcpy(&word, (const char *)body + at, sizeof(word));
+        sum += word;
+    }
+
+    return sum;
 }
 
 /* body was sealed. Writes sizeof(cis_key_t) bytes. */
