@@ -10,7 +10,7 @@ SUBDIRS += test/sim
 if HAVE_GTEST
 SUBDIRS += test/contract test/gtest
 endif
-SUBDIRS += test/apps test/tools test/fuzz bench
+SUBDIRS += test/unit test/apps test/tools test/fuzz bench
 endif
 
 EXTRA_DIST = LICENSE autogen.sh environment.yml contrib docs test/abi test/clients test/bench

@@ -32,6 +32,7 @@ AC_CONFIG_FILES([
     src/tools/Makefile
     src/uct/cuda_ipc_safe/Makefile
     test/apps/Makefile
+    test/unit/Makefile
     test/contract/Makefile
     test/fuzz/Makefile
     test/gtest/Makefile

@@ -1,0 +1,196 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * The module's data structures against plain models, on seeded random input.
+ */
+#include "queue/gather.h"
+#include "share/ranges.h"
+#include "share/table.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define ITEMS 200
+
+typedef struct {
+    uint64_t start, end;
+    bool present, visited;
+    cis_entry_t entry;
+} item_t;
+
+static uint64_t below(uint64_t limit)
+{
+    static uint64_t state = 1;
+
+    state = (state * 6364136223846793005U) + 1442695040888963407U;
+    return (state >> 33) % limit;
+}
+
+static bool meets_its_run(const cis_gather_t *gather, unsigned first,
+                          unsigned copy)
+{
+    for (unsigned i = first; i < copy; ++i) {
+        if ((gather->target[i] < (gather->target[copy] + gather->size[copy])) &&
+            (gather->target[copy] < (gather->target[i] + gather->size[i]))) {
+            return true;
+        }
+    }
+
+    return false;
+}
+
+/* Every run ends at an overlap, and nowhere else. */
+static bool runs_are_exact(cis_gather_t *gather, uint64_t bytes)
+{
+    unsigned first = 0;
+
+    cis_gather_cut(gather);
+    for (unsigned run = 0; run < gather->cut_count; ++run) {
+        unsigned end = gather->cuts[run];
+
+        for (unsigned i = first; i < end; ++i) {
+            bytes -= gather->size[i];
+            if (meets_its_run(gather, first, i)) {
+                return false;
+            }
+        }
+
+        if ((end < gather->count) && !meets_its_run(gather, first, end)) {
+            return false;
+        }
+
+        first = end;
+    }
+
+    return (first == gather->count) && (bytes == 0);
+}
+
+static bool gather_cuts_at_overlaps(void)
+{
+    static cis_gather_t gather = {.merge = true};
+    bool has_merged = false, has_cut = false;
+
+    for (int round = 0; round < 4000; ++round) {
+        uint64_t largest = (uint64_t)1 << below(17);
+        uint64_t area    = largest << (4 + below(12));
+        unsigned copies  = 1 + below(CIS_GATHER_CAPACITY);
+        uint64_t target = 1, bytes = 0;
+
+        for (unsigned i = 0; i < copies; ++i) {
+            size_t size = 1 + below((below(16) == 0) ? 8 * largest : largest);
+
+            target = (below(4) == 0) ? target : 1 + below(area);
+            cis_gather_add(&gather, target, target + area, size, target);
+            target += size;
+            bytes += size;
+        }
+
+        has_merged |= gather.count < copies;
+        has_cut |= gather.cut_count > 0;
+        if (!runs_are_exact(&gather, bytes)) {
+            return false;
+        }
+
+        cis_gather_clear(&gather);
+    }
+
+    return has_merged && has_cut;
+}
+
+/* Removes every other one, as a visitor may. */
+static void visit(void *object, void *set)
+{
+    item_t *item = object;
+
+    item->visited = !item->visited;
+    if (below(2) == 0) {
+        cis_ranges_remove(set, item->start, item);
+        item->present = false;
+    }
+}
+
+static bool ranges_find_what_overlaps(void)
+{
+    static item_t items[ITEMS];
+    cis_ranges_t set = {0};
+    bool right       = true;
+
+    for (int round = 0; (round < 5000) && right; ++round) {
+        uint64_t start = below(10000), end = start + 1 + below(100);
+        item_t *item = &items[below(ITEMS)];
+        bool expected[ITEMS];
+
+        if (!item->present) {
+            item->start   = below(10000);
+            item->end     = item->start + 1 + below(below(10) ? 20 : 2000);
+            item->present = cis_ranges_add(&set, item->start, item->end, item);
+            right         = item->present;
+        }
+
+        for (int i = 0; i < ITEMS; ++i) {
+            items[i].visited = false;
+            expected[i]      = items[i].present && (items[i].start < end) &&
+                               (start < items[i].end);
+        }
+
+        cis_ranges_visit(&set, start, end, visit, &set);
+        for (int i = 0; i < ITEMS; ++i) {
+            right &= items[i].visited == expected[i];
+        }
+    }
+
+    cis_ranges_free(&set);
+    return right;
+}
+
+static bool holds(const cis_table_t *table, const item_t *item)
+{
+    cis_entry_t *entry = cis_table_find(table, item->start);
+
+    while ((entry != NULL) && (entry != &item->entry)) {
+        entry = cis_entry_seek(entry->next, item->start);
+    }
+
+    return entry != NULL;
+}
+
+static bool table_finds_repeated_keys(void)
+{
+    static cis_table_t table = CIS_TABLE_INIT(table);
+    static item_t items[ITEMS];
+    bool right = true;
+
+    for (int round = 0; (round < 5000) && right; ++round) {
+        item_t *item = &items[below(ITEMS)];
+
+        if (item->present) {
+            cis_table_remove(&table, &item->entry);
+        } else {
+            item->start = below(ITEMS) * 16;
+            cis_table_add(&table, &item->entry, item->start);
+        }
+
+        item->present = !item->present;
+        for (int i = 0; i < ITEMS; ++i) {
+            right &= holds(&table, &items[i]) == items[i].present;
+        }
+    }
+
+    cis_table_free(&table);
+    return right;
+}
+
+static int report(const char *name, bool passed)
+{
+    printf("%s %s\n", passed ? "ok" : "not ok", name);
+    return !passed;
+}
+
+#define RUN(test) report(#test, test())
+
+int main(void)
+{
+    int failed = RUN(gather_cuts_at_overlaps);
+
+    failed += RUN(ranges_find_what_overlaps);
+    failed += RUN(table_finds_repeated_keys);
+    return failed;
+}
