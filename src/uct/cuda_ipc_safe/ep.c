@@ -35,6 +35,7 @@ ucs_status_t cis_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p)
         return UCS_ERR_NO_MEMORY;
     }
 
+    cis_ctx_note_current();
     ep->super.iface = params->iface;
     ep->peer        = peer;
     cis_queue_init(&ep->queue, &iface->engine);

@@ -28,10 +28,11 @@ static ucs_status_t iface_query(uct_iface_h tl_iface, uct_iface_attr_t *attr)
 
     /* UCP drops the lane without a word in peer error mode, or with wakeup, if
      * a flag is missing. It needs GET_ZCOPY even when get is turned off. */
-    attr->cap.flags = UCT_IFACE_FLAG_CONNECT_TO_IFACE | UCT_IFACE_FLAG_PENDING |
-                      UCT_IFACE_FLAG_PUT_ZCOPY | UCT_IFACE_FLAG_GET_ZCOPY |
-                      UCT_IFACE_FLAG_ERRHANDLE_PEER_FAILURE |
-                      ((iface->fabric != 0) ? UCT_IFACE_FLAG_INTER_NODE : 0);
+    attr->cap.flags =
+        UCT_IFACE_FLAG_CONNECT_TO_IFACE | UCT_IFACE_FLAG_PENDING |
+        UCT_IFACE_FLAG_PUT_ZCOPY | UCT_IFACE_FLAG_GET_ZCOPY |
+        UCT_IFACE_FLAG_ERRHANDLE_PEER_FAILURE |
+        ((iface->fabric != 0) ? CIS_ABI_IFACE_FLAG_INTER_NODE : 0);
     attr->cap.event_flags = UCT_IFACE_FLAG_EVENT_SEND_COMP |
                             UCT_IFACE_FLAG_EVENT_RECV | UCT_IFACE_FLAG_EVENT_FD;
 
@@ -254,6 +255,7 @@ ucs_status_t cis_iface_open(uct_md_h tl_md, uct_worker_h worker,
     }
 
     cis_engine_init(&iface->engine, &config->engine, cis_ep_failed);
+    cis_ctx_note_current();
     iface->fabric = md->fabric;
     iface->traits = config->traits;
     if (UCS_CONFIG_DBL_IS_AUTO(iface->traits.bandwidth)) {

@@ -47,6 +47,7 @@ ucs_status_t cis_md_open(const void *config, uct_md_h *md_p)
         cis_stats_report_at_exit();
     }
 
+    cis_ctx_note_current();
     ucs_list_head_init(&md->ifaces);
     *md_p = &md->super;
     return UCS_OK;

@@ -25,6 +25,13 @@ BEGIN_C_DECLS
 #define CIS_ABI_MD_FLAGS_DEVICE_IPC 0
 #endif
 
+/* The iface flag for a shared-memory device that also reaches other nodes. */
+#if CIS_UCX_SINCE(18)
+#define CIS_ABI_IFACE_FLAG_INTER_NODE UCT_IFACE_FLAG_INTER_NODE
+#else
+#define CIS_ABI_IFACE_FLAG_INTER_NODE 0
+#endif
+
 /* Zeroed before the callback runs. */
 typedef struct {
     uint64_t flags; /* UCT_MD_FLAG_* */

@@ -32,7 +32,9 @@ static const struct {
     [CIS_REASON_OPEN_REFUSED] =
         {"open_refused", UCS_LOG_LEVEL_WARN,
          "the driver refused the peer's handle; containers must share a PID "
-         "namespace, and both processes need access to both GPUs"},
+         "namespace, both processes need access to both GPUs, and nothing "
+         "(stock cuda_ipc, a pointer from rkey_ptr) may still map a freed "
+         "buffer at that address"},
     [CIS_REASON_STALE_KEY]   = {"stale_key", UCS_LOG_LEVEL_DIAG,
                                 "the key's memory was freed, its registration "
                                 "invalidated, or its owner is gone"},

@@ -8,7 +8,18 @@
 
 atomic_uint cis_ctx_deaths;
 
-static UCS_LIST_HEAD(records); /* Under the lock. */
+/* Under the lock. */
+static UCS_LIST_HEAD(records);
+static bool keeping;
+
+/* The caller has a reference of its own, or is destroying the record. */
+static void unkeep(cis_ctx_t *ctx)
+{
+    cis_lock();
+    ctx->refs -= ctx->kept;
+    ctx->kept = false;
+    cis_unlock();
+}
 
 static CUresult probe_primary(const cis_ctx_t *ctx, bool *alive)
 {
@@ -58,6 +69,7 @@ CUresult cis_ctx_probe(cis_ctx_t *ctx)
             : (cis_driver_is_final(result) && !cis_driver_is_fault(result))) {
         atomic_store_explicit(&ctx->dead, true, memory_order_relaxed);
         atomic_fetch_add(&cis_ctx_deaths, 1);
+        unkeep(ctx);
         return CUDA_ERROR_CONTEXT_IS_DESTROYED;
     }
 
@@ -202,6 +214,8 @@ static cis_ctx_t *ctx_of(CUcontext handle)
     cis_lock();
     ctx = ctx_find(id);
     if (ctx == NULL) {
+        created->kept = keeping;
+        created->refs += keeping;
         ucs_list_add_tail(&records, &created->link);
     }
     cis_unlock();
@@ -241,6 +255,27 @@ static cis_ctx_t *ctx_next(cis_ctx_t *previous, int device)
     }
 
     return next;
+}
+
+void cis_ctx_keep_records(bool keep)
+{
+    cis_lock();
+    keeping = keep;
+    cis_unlock();
+
+    for (cis_ctx_t *ctx   = keep ? NULL : ctx_next(NULL, CIS_ANY_DEVICE);
+         ctx != NULL; ctx = ctx_next(ctx, CIS_ANY_DEVICE)) {
+        unkeep(ctx);
+    }
+}
+
+void cis_ctx_note_current(void)
+{
+    cis_ctx_t *ctx = ctx_of(NULL);
+
+    if (ctx != NULL) {
+        cis_ctx_put(ctx);
+    }
 }
 
 static cis_ctx_t *primary_on(int device)

@@ -19,7 +19,7 @@
 
 #define CIS_ANY_DEVICE (-1)
 
-/* One life of one context. Only dead and refs change. */
+/* One life of one context. Only dead, kept and refs change. */
 typedef struct {
     unsigned long long id;
     CUcontext handle;
@@ -30,8 +30,10 @@ typedef struct {
      * state the driver will tell. */
     void *witness;
     unsigned long long witness_id;
-    /* Held by mappings, lanes and callers. Rises from zero only under the
-     * lock, since the registry holds none. */
+    /* The registry holds a reference, so that a thread with no context can
+     * still find this one. Under the lock. */
+    bool kept;
+    /* Held by mappings, lanes and callers too. The last goes under the lock. */
     atomic_uint refs;
     ucs_list_link_t link;
 } cis_ctx_t;
@@ -52,6 +54,13 @@ static inline cis_ctx_t *cis_ctx_get(cis_ctx_t *ctx)
 }
 
 void cis_ctx_put(cis_ctx_t *ctx);
+
+/* While this is on, records stay until their contexts end. */
+void cis_ctx_keep_records(bool keep);
+
+/* Records the thread's context, if any. The driver cannot list user contexts,
+ * so we know only those that we were called in. */
+void cis_ctx_note_current(void);
 
 /* Returns a reference to a live context on the device, or NULL. It prefers
  * owner, which is NULL or owns live memory there; then the thread's context;

@@ -5,9 +5,6 @@
 
 #include <string.h>
 
-/* Searching this few copies is cheaper than indexing them. */
-#define CIS_SHORT_RUN 4
-
 static inline bool hits(const cis_gather_t *gather, size_t i, uint64_t target,
                         uint64_t end)
 {
@@ -45,68 +42,81 @@ static inline bool bucket_hits(const cis_gather_t *gather,
     return false;
 }
 
-/* A copy that reaches into the range starts in one of two granules. The last
- * copy stays out of the index, since merging may still extend it. */
-static inline bool search_index(cis_gather_t *gather, uint64_t target,
-                                uint64_t end)
+/* A copy that reaches into the range starts in one of two granules. */
+static inline bool index_hits(cis_gather_t *gather, uint64_t target,
+                              uint64_t end)
 {
     const uint16_t *low  = bucket_of(gather, target - gather->half_granule);
     const uint16_t *high = bucket_of(gather, end - 1);
 
-    return hits(gather, gather->count - 1, target, end) ||
-           bucket_hits(gather, low, target, end) ||
+    return bucket_hits(gather, low, target, end) ||
            ((high != low) && bucket_hits(gather, high, target, end));
 }
 
-static __attribute__((noinline)) bool
-search_slowly(cis_gather_t *gather, uint64_t target, size_t size)
+/* Otherwise the copy lies in a gap, and the bounds stay as they are. */
+static inline void separate_if(cis_gather_t *gather, bool overlaps,
+                               uint64_t target, uint64_t end)
 {
-    bool is_new    = gather->half_granule == 0;
-    unsigned last  = gather->count - 1;
-    size_t largest = size;
+    if (overlaps) {
+        cis_gather_start_run(gather, gather->count - 1);
+        gather->low  = target;
+        gather->high = end;
+    }
+}
 
-    if ((last - gather->run) < CIS_SHORT_RUN) {
-        for (unsigned i = gather->run; i <= last; ++i) {
-            if (hits(gather, i, target, target + size)) {
-                return true;
-            }
-        }
+/* For a run that has no index yet, or has outgrown its granule. */
+static __attribute__((noinline)) void separate_slowly(cis_gather_t *gather)
+{
+    unsigned last   = gather->count - 1;
+    uint64_t target = gather->target[last];
+    uint64_t end    = target + gather->size[last];
+    size_t largest  = 1;
 
-        return false;
+    /* Benchmarks write the same buffer over and over. */
+    if ((last - gather->run) == 1) {
+        separate_if(gather, hits(gather, gather->run, target, end), target,
+                    end);
+        return;
     }
 
-    for (unsigned i = is_new ? gather->run : gather->indexed; i < last; ++i) {
+    for (unsigned i = gather->run; i <= last; ++i) {
         largest = (gather->size[i] > largest) ? gather->size[i] : largest;
     }
 
-    if (largest > gather->half_granule) {
-        gather->granule_bits = 65 - __builtin_clzll((largest - 1) | 1);
-        gather->half_granule = (size_t)1 << (gather->granule_bits - 1);
-        gather->indexed      = gather->run;
-        memset(gather->buckets, 0, sizeof(gather->buckets));
+    gather->granule_bits = 65 - __builtin_clzll((largest - 1) | 1);
+    gather->half_granule = (size_t)1 << (gather->granule_bits - 1);
+    gather->indexed      = last;
+    memset(gather->buckets, 0, sizeof(gather->buckets));
+    for (unsigned i = gather->run; i < last; ++i) {
+        index_copy(gather, i);
     }
 
-    while (gather->indexed < last) {
-        index_copy(gather, gather->indexed++);
-    }
-
-    return search_index(gather, target, target + size);
+    separate_if(gather, index_hits(gather, target, end), target, end);
 }
 
-bool cis_gather_overlaps(cis_gather_t *gather, uint64_t target, size_t size)
+/* The last copy stays out of the index, since merging may still extend it. */
+void cis_gather_separate_last(cis_gather_t *gather)
 {
-    size_t next = gather->indexed;
+    size_t last     = gather->count - 1;
+    uint64_t target = gather->target[last];
+    uint64_t end    = target + gather->size[last];
 
-    /* Usually the index is one copy behind. */
-    if (ucs_unlikely((size > gather->half_granule) ||
-                     ((next + 2) != gather->count) ||
-                     (gather->size[next] > gather->half_granule))) {
-        return search_slowly(gather, target, size);
+    if (ucs_unlikely(gather->size[last] > gather->half_granule)) {
+        separate_slowly(gather);
+        return;
     }
 
-    index_copy(gather, next);
-    gather->indexed = next + 1;
-    return search_index(gather, target, target + size);
+    for (size_t i = gather->indexed; i < last; ++i) {
+        if (ucs_unlikely(gather->size[i] > gather->half_granule)) {
+            separate_slowly(gather);
+            return;
+        }
+
+        index_copy(gather, i);
+    }
+
+    gather->indexed = last;
+    separate_if(gather, index_hits(gather, target, end), target, end);
 }
 
 static CUresult issue_run(cis_gather_t *gather, unsigned first, unsigned end,

@@ -19,7 +19,9 @@ typedef struct {
     unsigned count;
     unsigned run; /* Where the last run starts. */
     unsigned cut_count;
-    bool may_merge; /* The next copy is within the last one's allocations. */
+    bool merge; /* The owner's to set: whether adjacent copies are joined. */
+    /* Where the last copy's destination ends. 0 keeps the next one apart. */
+    CUdeviceptr seam;
 
     /* Around all targets of the last run. Copies in order fall outside. */
     uint64_t low, high;
@@ -42,28 +44,43 @@ typedef struct {
     uint16_t chain[CIS_GATHER_CAPACITY];
 } cis_gather_t;
 
+static inline void cis_gather_start_run(cis_gather_t *gather, unsigned first)
+{
+    gather->cuts[gather->cut_count++] = gather->run = first;
+    gather->half_granule                            = 0;
+}
+
 /* Orders later copies after those gathered so far. */
 static inline void cis_gather_cut(cis_gather_t *gather)
 {
     if (gather->count > gather->run) {
-        gather->cuts[gather->cut_count++] = gather->count;
-        gather->run                       = gather->count;
-        gather->half_granule              = 0;
-        gather->may_merge                 = false;
+        cis_gather_start_run(gather, gather->count);
+        gather->seam = 0;
     }
 }
 
-/* Whether a copy of the last run, which is not empty, writes into the range. */
-bool cis_gather_overlaps(cis_gather_t *gather, uint64_t target, size_t size);
+/* Starts a new run with the last copy, if it overlaps another of its run. */
+void cis_gather_separate_last(cis_gather_t *gather);
 
-/* There must be room. merge allows later copies to extend this one. */
+/* There must be room. */
 static inline void cis_gather_add(cis_gather_t *gather, CUdeviceptr dst,
-                                  CUdeviceptr src, size_t size, uint64_t target,
-                                  bool merge)
+                                  CUdeviceptr src, size_t size, uint64_t target)
 {
-    uint64_t end  = target + size;
-    unsigned next = gather->count;
+    size_t next  = gather->count;
+    uint64_t end = target + size;
 
+    if ((dst == gather->seam) && gather->merge &&
+        (src == (gather->src[next - 1] + gather->size[next - 1]))) {
+        gather->size[next - 1] += size;
+    } else {
+        gather->dst[next]    = dst;
+        gather->src[next]    = src;
+        gather->size[next]   = size;
+        gather->target[next] = target;
+        gather->count        = next + 1;
+    }
+
+    gather->seam = dst + size;
     if (ucs_unlikely(next == gather->run)) {
         gather->low  = target;
         gather->high = end;
@@ -71,25 +88,9 @@ static inline void cis_gather_add(cis_gather_t *gather, CUdeviceptr dst,
         gather->high = end;
     } else if (end <= gather->low) {
         gather->low = target;
-    } else if (cis_gather_overlaps(gather, target, size)) {
-        cis_gather_cut(gather);
-        gather->low  = target;
-        gather->high = end;
+    } else {
+        cis_gather_separate_last(gather);
     }
-
-    if (gather->may_merge &&
-        (dst == (gather->dst[next - 1] + gather->size[next - 1])) &&
-        (src == (gather->src[next - 1] + gather->size[next - 1]))) {
-        gather->size[next - 1] += size;
-        return;
-    }
-
-    gather->dst[next]    = dst;
-    gather->src[next]    = src;
-    gather->size[next]   = size;
-    gather->target[next] = target;
-    gather->count        = next + 1;
-    gather->may_merge    = merge;
 }
 
 CUresult cis_gather_issue_runs(cis_gather_t *gather, CUstream stream,
@@ -112,7 +113,7 @@ static inline void cis_gather_clear(cis_gather_t *gather)
     gather->run          = 0;
     gather->cut_count    = 0;
     gather->half_granule = 0;
-    gather->may_merge    = false;
+    gather->seam         = 0;
 }
 
 #endif

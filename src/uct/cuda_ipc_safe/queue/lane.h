@@ -20,9 +20,12 @@ typedef enum {
 typedef struct cis_op {
     struct cis_op *next;
     uct_completion_t *comp;
-    cis_lease_t *pin; /* NULL if an earlier copy of the batch has the pin. */
     ucs_status_t status;
     bool is_flush;
+    /* Only in the batch's list of pins. Later copies through the same lease
+     * need none of their own. */
+    cis_lease_t *pin;
+    struct cis_op *next_pin;
 } cis_op_t;
 
 typedef enum {
@@ -40,9 +43,11 @@ typedef struct cis_batch {
     CUresult result;
     cis_op_t *ops;
     cis_op_t **ops_end;
+    cis_op_t *pins;
     unsigned op_count[2]; /* By direction. */
     uint64_t bytes[2];
     uint32_t key_flags;
+    bool has_flush;
 } cis_batch_t;
 
 typedef struct cis_lane {

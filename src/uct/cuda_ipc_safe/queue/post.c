@@ -28,10 +28,12 @@ typedef struct {
 
 static void use_lease(cis_queue_t *queue, cis_op_t *op, cis_lease_t *lease)
 {
-    op->pin      = lease;
-    queue->lease = lease;
+    op->pin           = lease;
+    op->next_pin      = queue->open->pins;
+    queue->open->pins = op;
+    queue->lease      = lease;
     queue->open->key_flags |= lease->key_flags;
-    queue->gather.may_merge = false; /* A copy cannot span two mappings. */
+    queue->gather.seam = 0; /* A copy cannot span two mappings. */
 }
 
 /* Gives the operation a lease in the open batch's context, if there is one. */
@@ -41,7 +43,6 @@ static inline bool join_open_batch(cis_queue_t *queue, cis_op_t *op,
     for (cis_lease_t *lease = key; lease != NULL;
          lease              = cis_lease_next(lease)) {
         if (lease == queue->lease) {
-            op->pin = NULL;
             return !cis_lease_is_retired(lease);
         }
 
@@ -59,9 +60,20 @@ static inline bool join_open_batch(cis_queue_t *queue, cis_op_t *op,
 static inline __attribute__((always_inline)) bool
 append(cis_queue_t *queue, cis_op_t *op, cis_piece_t piece)
 {
-    const cis_engine_config_t *config = &queue->engine->config;
     uint64_t mapped    = piece.remote + queue->lease->place.shift;
     cis_batch_t *batch = queue->open;
+
+    op->next        = NULL;
+    op->comp        = piece.comp;
+    op->status      = UCS_OK;
+    op->is_flush    = false;
+    *batch->ops_end = op;
+    batch->ops_end  = &op->next;
+    batch->op_count[piece.direction] += piece.is_first;
+    batch->bytes[piece.direction] += piece.length;
+    if (ucs_unlikely(piece.length > queue->engine->config.gather_max_size)) {
+        queue->room = 1;
+    }
 
     /* A get could read what a put of the same run writes. */
     if (ucs_unlikely(queue->direction != piece.direction)) {
@@ -71,20 +83,13 @@ append(cis_queue_t *queue, cis_op_t *op, cis_piece_t piece)
 
     if (piece.direction == CIS_PUT) {
         cis_gather_add(&queue->gather, mapped, piece.local, piece.length,
-                       piece.remote, config->merge);
+                       piece.remote);
     } else {
         cis_gather_add(&queue->gather, piece.local, mapped, piece.length,
-                       piece.local, config->merge);
+                       piece.local);
     }
 
-    op->next        = NULL;
-    op->comp        = piece.comp;
-    op->is_flush    = false;
-    *batch->ops_end = op;
-    batch->ops_end  = &op->next;
-    batch->op_count[piece.direction] += piece.is_first;
-    batch->bytes[piece.direction] += piece.length;
-    return (--queue->room == 0) || (piece.length > config->gather_max_size);
+    return --queue->room == 0;
 }
 
 static CUresult query_local(uint64_t address, cis_local_t *local)
@@ -180,9 +185,9 @@ static ucs_status_t place(cis_queue_t *queue, cis_op_t *op, cis_lease_t *key,
         use_lease(queue, op, lease);
     }
 
-    queue->local_base       = local.base;
-    queue->local_size       = local.size;
-    queue->gather.may_merge = false;
+    queue->local_base  = local.base;
+    queue->local_size  = local.size;
+    queue->gather.seam = 0;
     return UCS_OK;
 }
 
@@ -318,7 +323,7 @@ static __attribute__((noinline)) ucs_status_t post_vector(
     return UCS_INPROGRESS;
 }
 
-static __attribute__((noinline)) ucs_status_t post_any(
+static inline __attribute__((always_inline)) ucs_status_t post_any(
     cis_queue_t *queue, const uct_iov_t *iov, size_t iov_count, uint64_t remote,
     cis_lease_t *key, uct_completion_t *comp, cis_direction_t direction)
 {
@@ -354,8 +359,7 @@ static inline __attribute__((always_inline)) ucs_status_t post(
         return post_any(queue, iov, iov_count, remote, key, comp, direction);
     }
 
-    op      = cis_op_get(queue->engine);
-    op->pin = NULL;
+    op = cis_op_get(queue->engine);
     if (append(queue, op,
                (cis_piece_t){.direction = direction,
                              .local     = (uintptr_t)iov->buffer,

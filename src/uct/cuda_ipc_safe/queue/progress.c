@@ -21,16 +21,21 @@ void cis_queue_note_failure(cis_queue_t *queue, ucs_status_t status,
     }
 }
 
-static __attribute__((cold)) ucs_status_t fail_batch(cis_queue_t *queue,
-                                                     const cis_batch_t *batch)
+static __attribute__((cold)) void fail_batch(cis_queue_t *queue,
+                                             const cis_batch_t *batch)
 {
-    ucs_status_t status = (batch->result == CUDA_ERROR_TIMEOUT)
-                              ? UCS_ERR_TIMED_OUT
-                              : UCS_ERR_IO_ERROR;
     unsigned op_count   = batch->op_count[CIS_PUT] + batch->op_count[CIS_GET];
     bool tell_flush     = (queue->flushes > 0) || queue->polled;
+    ucs_status_t status = UCS_ERR_IO_ERROR;
 
-    for (const cis_op_t *op = batch->ops; op != NULL; op = op->next) {
+    if (batch->result == CUDA_SUCCESS) {
+        status = UCS_ERR_UNREACHABLE;
+    } else if (batch->result == CUDA_ERROR_TIMEOUT) {
+        status = UCS_ERR_TIMED_OUT;
+    }
+
+    for (cis_op_t *op = batch->ops; op != NULL; op = op->next) {
+        op->status = status;
         tell_flush |= op->comp == NULL;
     }
 
@@ -38,10 +43,11 @@ static __attribute__((cold)) ucs_status_t fail_batch(cis_queue_t *queue,
         queue->error = status;
     }
 
-    ucs_diag("cuda_safe: %u operation(s) failed with %s", op_count,
-             cis_driver_error_name(batch->result));
+    ucs_diag("cuda_safe: %u operation(s) failed: %s", op_count,
+             (batch->result == CUDA_SUCCESS)
+                 ? "the memory's owner is gone"
+                 : cis_driver_error_name(batch->result));
     cis_queue_note_failure(queue, status, op_count, batch->key_flags);
-    return status;
 }
 
 static void count_batch(cis_traffic_t *traffic, const cis_batch_t *batch)
@@ -57,15 +63,18 @@ static void count_batch(cis_traffic_t *traffic, const cis_batch_t *batch)
     }
 }
 
-static ucs_status_t end_flush(cis_queue_t *queue)
+static void end_flushes(cis_queue_t *queue, const cis_batch_t *batch)
 {
-    ucs_status_t status = queue->error;
-
-    if ((--queue->flushes == 0) && !queue->polled) {
-        queue->error = UCS_OK;
+    for (cis_op_t *op = batch->ops; op != NULL; op = op->next) {
+        if (op->is_flush) {
+            op->status = queue->error;
+            --queue->flushes;
+        }
     }
 
-    return status;
+    if ((queue->flushes == 0) && !queue->polled) {
+        queue->error = UCS_OK;
+    }
 }
 
 /* Unpins before any completion runs: a completion tells the peer that it may
@@ -76,23 +85,26 @@ finish_oldest(cis_queue_t *queue)
     cis_engine_t *engine = queue->engine;
     cis_batch_t *batch   = queue->oldest;
     cis_lane_t *lane     = batch->lane;
-    ucs_status_t status  = UCS_OK;
+    bool orphaned        = false;
 
-    if (ucs_likely(batch->result == CUDA_SUCCESS)) {
+    for (cis_op_t *op = batch->pins; op != NULL; op = op->next_pin) {
+        orphaned |= cis_lease_is_orphaned(op->pin);
+        cis_lease_unpin(op->pin);
+    }
+
+    /* The driver reports no error for a copy from a dead process's memory. */
+    if (ucs_likely((batch->result == CUDA_SUCCESS) && !orphaned)) {
         count_batch(&engine->traffic, batch);
     } else {
-        status = fail_batch(queue, batch);
+        fail_batch(queue, batch);
     }
 
-    for (cis_op_t *op = batch->ops; op != NULL; op = op->next) {
-        op->status = ucs_unlikely(op->is_flush) ? end_flush(queue) : status;
-        if (op->pin != NULL) {
-            cis_lease_unpin(op->pin);
-        }
+    if (batch->has_flush) {
+        end_flushes(queue, batch);
     }
 
-    *engine->done_end = batch->ops;
-    engine->done_end  = batch->ops_end;
+    *((engine->done == NULL) ? &engine->done : engine->done_end) = batch->ops;
+    engine->done_end = batch->ops_end;
 
     queue->oldest = batch->next;
     batch->next   = lane->spare;
@@ -110,9 +122,7 @@ finish_oldest(cis_queue_t *queue)
 static __attribute__((cold)) void leak_pins(cis_engine_t *engine,
                                             cis_batch_t *batch)
 {
-    for (cis_op_t *op = batch->ops; op != NULL; op = op->next) {
-        op->pin = NULL;
-    }
+    batch->pins = NULL;
 
     if (!engine->warned_of_leak) {
         engine->warned_of_leak = true;
@@ -203,9 +213,6 @@ static unsigned complete_done(cis_engine_t *engine)
 
         was_last     = &op->next == end;
         engine->done = op->next;
-        if (engine->done == NULL) {
-            engine->done_end = &engine->done;
-        }
 
         cis_op_put(engine, op);
         ++count;
@@ -239,13 +246,18 @@ unsigned cis_engine_progress(cis_engine_t *engine)
     return count;
 }
 
-ucs_status_t cis_engine_event_fd(cis_engine_t *engine, int *fd_p)
+static bool has_event_fd(cis_engine_t *engine)
 {
     if (engine->event_fd < 0) {
         engine->event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     }
 
-    if (engine->event_fd < 0) {
+    return engine->event_fd >= 0;
+}
+
+ucs_status_t cis_engine_event_fd(cis_engine_t *engine, int *fd_p)
+{
+    if (!has_event_fd(engine)) {
         ucs_error("cuda_safe: cannot create an event descriptor: %m");
         return UCS_ERR_IO_ERROR;
     }
@@ -271,8 +283,9 @@ ucs_status_t cis_engine_arm(cis_engine_t *engine)
     eventfd_t signals;
     bool armed;
 
-    if (engine->event_fd < 0) {
-        return UCS_OK; /* Nobody can be about to wait on it. */
+    /* The caller may ask for the descriptor only afterwards. */
+    if (!has_event_fd(engine)) {
+        return UCS_ERR_BUSY;
     }
 
     engine->armed = false;

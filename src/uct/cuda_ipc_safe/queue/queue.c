@@ -15,8 +15,8 @@
 void cis_engine_init(cis_engine_t *engine, const cis_engine_config_t *config,
                      cis_queue_failed_t on_failure)
 {
-    *engine                  = (cis_engine_t){.config     = *config,
-                                              .done_end   = &engine->done,
+    *engine                  = (cis_engine_t){.config = *config,
+
                                               .on_failure = on_failure,
                                               .event_fd   = -1};
     engine->config.batch_max = config->gather ? config->batch_max : 1;
@@ -60,13 +60,14 @@ unsigned cis_engine_cleanup(cis_engine_t *engine)
 
 void cis_queue_init(cis_queue_t *queue, cis_engine_t *engine)
 {
-    queue->engine = engine;
+    queue->engine       = engine;
+    queue->gather.merge = engine->config.merge;
     ucs_list_head_init(&queue->failed_link);
     ucs_list_add_tail(&engine->queues, &queue->link);
 }
 
 /* Polls, because a wait in the driver has no time limit. */
-static void drain(cis_queue_t *queue, double deadline)
+static void wait_for_copies(cis_queue_t *queue, double deadline)
 {
     useconds_t nap = 1;
 
@@ -81,6 +82,15 @@ static void drain(cis_queue_t *queue, double deadline)
         }
     }
 
+    /* A sleeper cannot count on the stream's callback any more. */
+    if (queue->engine->armed && (queue->engine->done != NULL)) {
+        eventfd_write(queue->engine->event_fd, 1);
+    }
+}
+
+static void drain(cis_queue_t *queue, double deadline)
+{
+    wait_for_copies(queue, deadline);
     while (queue->lanes != NULL) {
         cis_lane_t *lane = queue->lanes;
 
@@ -96,11 +106,6 @@ void cis_queue_cleanup(cis_queue_t *queue)
     drain(queue, cis_now() + engine->config.drain_timeout);
     ucs_list_del(&queue->failed_link);
     ucs_list_del(&queue->link);
-
-    /* The stream's callback, which a sleeper relies on, now goes nowhere. */
-    if (engine->armed && (engine->done != NULL)) {
-        eventfd_write(engine->event_fd, 1);
-    }
 }
 
 void cis_engine_drain(cis_engine_t *engine)
@@ -149,6 +154,7 @@ static bool flush_active(cis_queue_t *queue, uct_completion_t *comp)
         return false;
     }
 
+    queue->newest->has_flush = true;
     ++queue->flushes;
     return true;
 }
@@ -171,9 +177,10 @@ ucs_status_t cis_queue_flush(cis_queue_t *queue, bool cancel,
 {
     cis_engine_t *engine = queue->engine;
 
-    /* A copy cannot be called back, so cancelling waits like any flush. The
-     * caller has just lost interest in earlier failures. */
-    if (cancel && (queue->flushes == 0)) {
+    /* A copy cannot be called back, and UCP reports a forced close as done on
+     * return from here, upon which the application may free its buffers. */
+    if (cancel) {
+        wait_for_copies(queue, cis_now() + engine->config.drain_timeout);
         queue->error = UCS_OK;
     }
 

@@ -40,7 +40,7 @@ typedef void (*cis_queue_failed_t)(struct cis_queue *queue,
 typedef struct {
     ucs_list_link_t active; /* Queues with a batch. */
     cis_op_t *done;         /* To be completed. */
-    cis_op_t **done_end;
+    cis_op_t **done_end;    /* Valid unless done is NULL. */
     ucs_list_link_t failed; /* Queues to be reported to on_failure. */
     bool armed;
     unsigned fences;

@@ -19,9 +19,10 @@
 enum {
     CIS_LEASE_RETIRED  = 1, /* It takes no new pin. */
     CIS_LEASE_REVOKED  = 2, /* And the key must not be opened again. */
-    CIS_LEASE_RELEASED = 4, /* Its key is gone; the last pin frees it. */
-    CIS_LEASE_POINTER  = 8, /* Pinned by rkey_ptr, until the key is released. */
-    CIS_LEASE_PIN      = 16 /* One pin; the count lies above the flags. */
+    CIS_LEASE_ORPHANED = 4, /* And its copies may have met dead memory. */
+    CIS_LEASE_RELEASED = 8, /* Its key is gone; the last pin frees it. */
+    CIS_LEASE_POINTER = 16, /* Pinned by rkey_ptr, until the key is released. */
+    CIS_LEASE_PIN     = 32  /* One pin; the count lies above the flags. */
 };
 
 /* Where a mapping is. */
@@ -88,6 +89,12 @@ static inline bool cis_lease_is_retired(const cis_lease_t *lease)
 {
     return atomic_load_explicit(&lease->state, memory_order_relaxed) &
            CIS_LEASE_RETIRED;
+}
+
+static inline bool cis_lease_is_orphaned(const cis_lease_t *lease)
+{
+    return atomic_load_explicit(&lease->state, memory_order_relaxed) &
+           CIS_LEASE_ORPHANED;
 }
 
 /* Pin and flags share a word, so whoever retires the lease sees the pin, or we

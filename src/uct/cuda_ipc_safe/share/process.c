@@ -52,7 +52,7 @@ static bool init_once(void)
         return true;
     }
 
-    if (!cis_id_generate(&cis_process.id) || !cis_sync_init(after_fork)) {
+    if (!cis_sync_init(after_fork)) {
         return false;
     }
 
@@ -94,20 +94,24 @@ ucs_status_t cis_domain_open(cis_domain_t *domain,
                              const cis_settings_t *settings)
 {
     uint64_t marks;
+cis_id_t id;
 
-    if (cis_forked) {
+if (cis_forked) {
         return UCS_ERR_NO_DEVICE;
     }
 
     pthread_mutex_lock(&lifecycle_lock);
-    if (!init_once()) {
+    if (!init_once() || !cis_id_generate(&id)) {
         pthread_mutex_unlock(&lifecycle_lock);
         return UCS_ERR_NO_RESOURCE;
     }
 
     cis_lock();
     if (!cis_process.running) {
-        cis_process.settings = *settings;
+        /* A new name, or a peer that has yet to see our hang-up would ask about
+ * new keys on the old connection. */
+cis_process.id = id;
+cis_process.settings = *settings;
         cis_process.network  = network_namespace();
         cis_process.running  = true;
     }
@@ -118,6 +122,7 @@ ucs_status_t cis_domain_open(cis_domain_t *domain,
     ucs_list_add_tail(&cis_process.domains, &domain->link);
     cis_unlock();
 
+    cis_ctx_keep_records(true);
     pthread_mutex_unlock(&lifecycle_lock);
     return UCS_OK;
 }
@@ -142,6 +147,7 @@ static void shut_down(void)
 cis_leftovers_t cis_domain_close(cis_domain_t *domain)
 {
     cis_leftovers_t left = {0};
+    bool is_last;
 
     if (!cis_forked) {
         pthread_mutex_lock(&lifecycle_lock);
@@ -150,7 +156,8 @@ cis_leftovers_t cis_domain_close(cis_domain_t *domain)
     cis_lock();
     left.registrations = cis_registration_end_all(domain);
     ucs_list_del(&domain->link);
-    if (ucs_list_is_empty(&cis_process.domains)) {
+    is_last = ucs_list_is_empty(&cis_process.domains);
+    if (is_last) {
         shut_down();
         left.keys = cis_stats[CIS_STAT_KEYS];
     } else {
@@ -158,6 +165,7 @@ cis_leftovers_t cis_domain_close(cis_domain_t *domain)
     }
     cis_unlock();
 
+    cis_ctx_keep_records(!is_last);
     if (!cis_forked) {
         pthread_mutex_unlock(&lifecycle_lock);
     }

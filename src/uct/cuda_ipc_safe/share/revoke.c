@@ -10,7 +10,7 @@
 #include <stdlib.h>
 
 /* May free the import. */
-static void import_revoke(cis_import_t *import)
+static void import_revoke(cis_import_t *import, unsigned lease_flags)
 {
     cis_mapping_t *mapping;
 
@@ -22,7 +22,7 @@ static void import_revoke(cis_import_t *import)
     ucs_list_for_each (mapping, &import->mappings, link) {
         cis_stats[CIS_STAT_REVOCATIONS] +=
             cis_process.running && (mapping->state == CIS_MAPPING_OPEN);
-        cis_mapping_retire(mapping, CIS_LEASE_REVOKED);
+        cis_mapping_retire(mapping, CIS_LEASE_REVOKED | lease_flags);
     }
 
     cis_import_settle(import);
@@ -97,7 +97,7 @@ bool cis_revoke_obey(cis_peer_t *peer, const cis_message_t *notice)
     ucs_list_add_tail(&import->debts, &debt->link);
 
     if (is_revoke) {
-        import_revoke(import);
+        import_revoke(import, 0);
     } else {
         import_invalidate(import, notice->registration);
     }
@@ -112,7 +112,7 @@ void cis_revoke_peer(const cis_peer_t *peer)
     ucs_list_for_each_safe (import, next, &cis_cache.all_imports, link) {
         if (import->peer == peer) {
             import->peer = NULL;
-            import_revoke(import);
+            import_revoke(import, CIS_LEASE_ORPHANED);
         }
     }
 }
@@ -128,7 +128,7 @@ void cis_revoke_superseded(const cis_key_body_t *key)
             (key->base < (old->base + old->size)) &&
             (old->serial < key->serial) &&
             cis_id_equal(&old->process, &key->process)) {
-            import_revoke(import);
+            import_revoke(import, 0);
         }
     }
 }
@@ -170,7 +170,7 @@ void cis_revoke_all(void)
             }
         }
 
-        import_revoke(import);
+        import_revoke(import, 0);
     }
 
     cis_cache_flush(INFINITY);
