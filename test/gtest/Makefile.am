@@ -52,3 +52,4 @@ include $(srcdir)/revoke/Makefile.inc
 include $(srcdir)/channel/Makefile.inc
 include $(srcdir)/kinds/Makefile.inc
 include $(srcdir)/wire/Makefile.inc
+include $(srcdir)/safety/Makefile.inc

@@ -1,0 +1,241 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * A process of the model test. */
+
+#include "model_agent.h"
+
+#include <list>
+
+namespace cis_test::safety
+{
+namespace
+{
+
+struct Area {
+    explicit Area(Memory kind)
+        : kind(kind),
+          buffer((kind == Memory::VMM_FD) ? 4 * MiB : AREA, kind, 2),
+          start((kind == Memory::VMM_FD) ? buffer.chunk_size() - (AREA / 2) : 0)
+    {
+    }
+
+    const Memory kind;
+    Buffer buffer;
+    const size_t start;
+};
+
+class Agent : public Pollable
+{
+public:
+    Agent()
+    {
+        m_iface.emplace(m_md.emplace());
+    }
+
+    unsigned progress() override
+    {
+        return m_iface->progress();
+    }
+
+    void obey(const Order &order, Answer &answer);
+
+private:
+    void share(const Order &order, Answer &answer);
+    void post(const Order &order);
+    void settle(Answer &answer);
+    void reset();
+    void close(Order::Verb verb);
+
+    std::map<uint64_t, Area> m_areas;
+    std::deque<Completion> m_done;
+    std::optional<Md> m_md;
+    std::optional<Iface> m_iface;
+    std::list<Ep> m_eps;
+    std::map<uint64_t, uct_mem_h> m_registrations;
+    std::map<uint64_t, Rkey> m_rkeys;
+    std::optional<Hold> m_hold;
+    std::optional<LateRelease> m_release;
+};
+
+void Agent::share(const Order &order, Answer &answer)
+{
+    const Area &area = m_areas.at(order.buffer);
+    void *address    = area.buffer.ptr(area.start + order.range.local);
+    uct_mem_h memh   = m_md->reg(address, order.range.length);
+
+    m_registrations[order.id] = memh;
+    answer.address            = m_iface->address();
+    answer.key = m_md->pack(memh, address, order.range.length, true);
+}
+
+void Agent::post(const Order &order)
+{
+    const Area &area = m_areas.at(order.buffer);
+    const Rkey &rkey = m_rkeys.at(order.id);
+    auto ep          = m_eps.begin();
+
+    while ((ep != m_eps.end()) && !ep->is_connected_to(order.address)) {
+        ++ep;
+    }
+
+    if (ep == m_eps.end()) {
+        ep = m_eps.emplace(ep, *m_iface, order.address);
+    }
+
+    /* Keeps the copies in flight while the next order is carried out. */
+    if (on_sim()) {
+        m_release.emplace(m_hold.emplace(), 0.001);
+    }
+
+    for (size_t i = 0; i < order.count; ++i) {
+        const Copy &copy = order.copies[i];
+        const Span local(area.buffer, area.start + copy.local, copy.length);
+        Completion &done = m_done.emplace_back();
+        const ucs_status_t status =
+            (order.verb == Order::PUT)
+                ? ep->put(local, rkey, copy.remote, &done)
+                : ep->get(local, rkey, copy.remote, &done);
+
+        if (status != UCS_INPROGRESS) {
+            done.status = status;
+            done.calls += 1;
+        }
+    }
+}
+
+void Agent::settle(Answer &answer)
+{
+    m_release.reset();
+    m_hold.reset();
+    m_iface->flush();
+    for (size_t i = 0; i < m_done.size(); ++i) {
+        EXPECT_EQ(1, m_done[i].calls);
+        answer.status[i] = m_done[i].status;
+    }
+
+    m_done.clear();
+}
+
+void Agent::reset()
+{
+    /* Our thread must not be closing a mapping in the context just then. */
+    wait_until("closes to catch up", [] {
+        return counter("opens") == counter("closes") + counter("mappings");
+    });
+    for (auto area = m_areas.begin(); area != m_areas.end();) {
+        if (area->second.kind == Memory::PLAIN) {
+            area->second.buffer.forget();
+            area = m_areas.erase(area);
+        } else {
+            ++area;
+        }
+    }
+
+    reset_primary_context();
+}
+
+void Agent::close(Order::Verb verb)
+{
+    if (verb == Order::CLOSE_ENDPOINTS) {
+        m_eps.clear();
+        return;
+    }
+
+    m_iface->close();
+    m_eps.clear();
+    m_iface.reset();
+    for (Completion &done : m_done) {
+        if (done.calls == 0) {
+            done.status = UCS_ERR_CANCELED;
+            done.calls  = 1;
+        }
+    }
+
+    if (verb == Order::CLOSE_DOMAIN) {
+        m_registrations.clear();
+        m_md.emplace();
+    }
+
+    m_iface.emplace(*m_md);
+}
+
+void Agent::obey(const Order &order, Answer &answer)
+{
+    switch (order.verb) {
+    case Order::ALLOCATE: {
+        const Area &area =
+            m_areas.try_emplace(order.id, order.kind).first->second;
+
+        area.buffer.write(area.start, pattern(order.id, AREA));
+        break;
+    }
+    case Order::FREE:
+        m_areas.at(order.id).buffer.free();
+        m_areas.erase(order.id);
+        break;
+    case Order::READ: {
+        const Area &area = m_areas.at(order.id);
+
+        area.buffer.read(area.start, AREA).copy(answer.bytes, AREA);
+        break;
+    }
+    case Order::REGISTER:
+        share(order, answer);
+        break;
+    case Order::DEREGISTER:
+        m_md->dereg(m_registrations.extract(order.id).mapped());
+        break;
+    case Order::INVALIDATE:
+        m_md->invalidate(m_registrations.extract(order.id).mapped());
+        break;
+    case Order::UNPACK:
+        answer.status[0] =
+            m_rkeys.try_emplace(order.id, order.key, std::nothrow)
+                .first->second.status;
+        if (answer.status[0] != UCS_OK) {
+            m_rkeys.erase(order.id);
+        }
+        break;
+    case Order::RELEASE:
+        m_rkeys.erase(order.id);
+        break;
+    case Order::PUT:
+    case Order::GET:
+        post(order);
+        break;
+    case Order::SETTLE:
+        settle(answer);
+        break;
+    case Order::RESET:
+        reset();
+        break;
+    default:
+        close(order.verb);
+    }
+}
+
+} // namespace
+
+void run_agent(Rank &rank, int director)
+{
+    const Footprint before;
+    {
+        Agent agent;
+
+        for (;;) {
+            const auto order = rank.recv<Order>(director, &agent);
+            Answer answer    = {};
+
+            if (order.verb == Order::QUIT) {
+                break;
+            }
+
+            agent.obey(order, answer);
+            rank.send(director, answer);
+        }
+    }
+
+    /* Each reset retains the primary context anew. */
+    EXPECT_TRUE(before.restored({"primary_refs"}));
+}
+
+} // namespace cis_test::safety
