@@ -101,3 +101,15 @@ run_make() {
 configure_test_build() {
     configure_build build --enable-werror --with-gtest="$CIS_TOOLS" --with-mpi
 }
+
+# Gets ready to run tests: on the build that CIS_BUILD_DIR and CIS_UCX_PREFIX
+# name, or else on contrib/test's, which it brings up to date.
+use_test_build() {
+    if [[ -z ${CIS_BUILD_DIR:-} || -z ${CIS_UCX_PREFIX:-} ]]; then
+        use_environment test
+        configure_test_build
+        run_make all
+    fi
+    choose_driver
+    use_built_module
+}
