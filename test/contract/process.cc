@@ -16,13 +16,19 @@
 namespace contract
 {
 
+static constexpr size_t MAX_BODIES = 64;
 static constexpr int PASSED = 70, KILLED_ON_PURPOSE = -1;
+
+namespace
+{
 
 /* Shared with the children. */
 struct Notes {
     char skip_reason[200];
-    bool meant_to_die[64];
+    bool meant_to_die[MAX_BODIES];
 };
+
+} // namespace
 
 static Notes *notes;
 static size_t own_index;
@@ -166,7 +172,7 @@ void run(const std::vector<Body> &bodies)
     const std::string world = make_world();
     std::vector<pid_t> pids;
 
-    ASSERT_LE(bodies.size(), sizeof(Notes::meant_to_die));
+    ASSERT_LE(bodies.size(), MAX_BODIES);
     notes = static_cast<Notes *>(mmap(nullptr, sizeof(Notes),
                                       PROT_READ | PROT_WRITE,
                                       MAP_SHARED | MAP_ANONYMOUS, -1, 0));

@@ -151,9 +151,14 @@ TEST(Stream, NonBlockingOneIgnoresTheLegacyStream)
     });
 }
 
+namespace
+{
+
 class Batch : public testing::TestWithParam<int>
 {
 };
+
+} // namespace
 
 TEST_P(Batch, CopiesEveryPieceInStreamOrder)
 {

@@ -80,6 +80,9 @@ static CUdeviceptr import_pooled(const Peer &peer)
     return pool_import(pool, peer.receive<CUmemPoolPtrExportData>());
 }
 
+namespace
+{
+
 class Unknown : public testing::TestWithParam<Kind>
 {
 protected:
@@ -145,6 +148,8 @@ protected:
              }});
     }
 };
+
+} // namespace
 
 TEST_P(Unknown, ExporterFreesWhileMapped)
 {

@@ -32,7 +32,7 @@ $(runtimes): cudart.c
 	    -fPIC -shared -Wl,-soname,$(@F) -Wl,--default-symver $(LDFLAGS) \
 	    -o $@ $(srcdir)/cudart.c -ldl
 
-libnvidia_ml_la_SOURCES = identity.h nvml.c
+libnvidia_ml_la_SOURCES = identity.h nvml.c nvml_api.h
 libnvidia_ml_la_CFLAGS = $(BASE_CFLAGS)
 libnvidia_ml_la_LDFLAGS = $(shared) -version-number 1
 libnvidia_ml_la_LIBADD = -ldl

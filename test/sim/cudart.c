@@ -16,25 +16,19 @@
 #define MAX_DEVICES 16
 #define IGNORED     __attribute__((unused))
 
-#define DRIVER_CALLS(X)                                                        \
-    X(cuInit)                                                                  \
-    X(cuDriverGetVersion)                                                      \
-    X(cuGetErrorString)                                                        \
-    X(cuDeviceGetCount)                                                        \
-    X(cuDeviceGetAttribute)                                                    \
-    X(cuDevicePrimaryCtxRetain)                                                \
-    X(cuDevicePrimaryCtxReset) X(cuCtxGetCurrent) X(cuCtxSetCurrent)           \
-        X(cuCtxGetDevice) X(cuCtxSynchronize) X(cuMemAlloc)                    \
-            X(cuMemAllocManaged) X(cuMemAllocAsync) X(cuMemFree)               \
-                X(cuMemFreeAsync) X(cuMemHostAlloc) X(cuMemFreeHost)           \
-                    X(cuMemHostGetDevicePointer) X(cuMemHostRegister)          \
-                        X(cuMemHostUnregister) X(cuMemGetInfo) X(cuMemcpy)     \
-                            X(cuMemcpyAsync) X(cuMemsetD8) X(cuMemsetD8Async)  \
-                                X(cuStreamCreate) X(cuStreamDestroy)           \
-                                    X(cuStreamQuery) X(cuStreamSynchronize)    \
-                                        X(cuEventCreate) X(cuEventDestroy)     \
-                                            X(cuEventQuery) X(cuEventRecord)   \
-                                                X(cuEventSynchronize)
+/* clang-format off */
+#define DRIVER_CALLS(X) \
+    X(cuInit) X(cuDriverGetVersion) X(cuGetErrorString) X(cuDeviceGetCount) \
+    X(cuDeviceGetAttribute) X(cuDevicePrimaryCtxRetain) \
+    X(cuDevicePrimaryCtxReset) X(cuCtxGetCurrent) X(cuCtxSetCurrent) \
+    X(cuCtxGetDevice) X(cuCtxSynchronize) X(cuMemAlloc) X(cuMemAllocManaged) \
+    X(cuMemAllocAsync) X(cuMemFree) X(cuMemFreeAsync) X(cuMemHostAlloc) \
+    X(cuMemFreeHost) X(cuMemHostGetDevicePointer) X(cuMemHostRegister) \
+    X(cuMemHostUnregister) X(cuMemGetInfo) X(cuMemcpy) X(cuMemcpyAsync) \
+    X(cuMemsetD8) X(cuMemsetD8Async) X(cuStreamCreate) X(cuStreamDestroy) \
+    X(cuStreamQuery) X(cuStreamSynchronize) X(cuEventCreate) \
+    X(cuEventDestroy) X(cuEventQuery) X(cuEventRecord) X(cuEventSynchronize)
+/* clang-format on */
 
 /* cuda.h turns each name into its versioned symbol, in all three places. */
 #define QUOTE(symbol) #symbol
@@ -135,6 +129,8 @@ static CUresult bind_context(void)
 
     return status;
 }
+
+/* NOLINTBEGIN(misc-use-internal-linkage): these are the exports */
 
 RUNTIME(int, cudaPeekAtLastError, void)
 {
@@ -264,3 +260,5 @@ ACCEPT(__cudaRegisterFunction)
 ACCEPT(__cudaRegisterVar)
 ACCEPT(__cudaUnregisterFatBinary)
 /* clang-format on */
+
+/* NOLINTEND(misc-use-internal-linkage) */

@@ -67,10 +67,10 @@ static void select_visible(void)
         int device = visible_count;
 
         if (list != NULL) {
-            size_t length = strcspn(list, ",");
+            const char *end = strchrnul(list, ',');
 
-            device = find_device(list, length);
-            list += length + (list[length] != '\0');
+            device = find_device(list, (size_t)(end - list));
+            list   = *end ? (end + 1) : end;
         }
 
         if ((device < 0) || (sim_device_to_ordinal(device) >= 0)) {
@@ -332,8 +332,6 @@ CUresult cuDeviceCanAccessPeer(int *canAccessPeer, CUdevice dev,
 
     return status;
 }
-
-SIM_EXPORT sim_nvml_enter_t cudasim_nvml_enter;
 
 bool cudasim_nvml_enter(const char *name, const void *return_address,
                         sim_identity_t *identity)

@@ -115,12 +115,11 @@ static void run_head(sim_stream_t *stream)
     const sim_op_t *op = head_of(stream);
 
     if (is_copy(op) && (sim.sticky == CUDA_SUCCESS)) {
-        if (!op->synchronous && (fault_countdown > 0) &&
-            (--fault_countdown == 0)) {
-            sim.sticky = fault_error;
-        } else {
-            sim.sticky = sim_copy_run(op);
-        }
+        bool counts = !op->synchronous && (fault_countdown > 0);
+
+        fault_countdown -= counts;
+        sim.sticky =
+            (counts && (fault_countdown == 0)) ? fault_error : sim_copy_run(op);
 
         if (sim.sticky != CUDA_SUCCESS) {
             sim_queue_poke();

@@ -34,8 +34,11 @@ CUresult sim_rules_apply(sim_call_id_t id)
     CUresult status = CUDA_SUCCESS;
 
     for (struct rule *rule = rules; rule < rules + rule_count; rule++) {
-        if (rule->calls.has[id] && (rule->countdown > 0) &&
-            (--rule->countdown == 0)) {
+        if (!rule->calls.has[id] || (rule->countdown == 0)) {
+            continue;
+        }
+
+        if (--rule->countdown == 0) {
             rule->countdown = rule->period;
             status          = rule->error;
         }

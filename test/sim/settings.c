@@ -3,7 +3,6 @@
 
 #include "sim.h"
 
-#include <ctype.h>
 #include <stdio.h>
 
 static const struct {
@@ -29,19 +28,16 @@ static const struct {
 /* Reads a number and then `end`, which the end of the text can stand for. */
 static bool scan(const char **text_p, char end, uint64_t max, uint64_t *value_p)
 {
-    static const char suffixes[] = "KMG";
-    const char *suffix;
     unsigned shift = 0;
     char *rest;
 
-    if (!isdigit((unsigned char)**text_p)) {
+    if ((**text_p < '0') || (**text_p > '9')) {
         return false;
     }
 
     *value_p = strtoull(*text_p, &rest, 10);
-    suffix   = *rest ? strchr(suffixes, *rest) : NULL;
-    if (suffix != NULL) {
-        shift = 10 * (unsigned)(suffix - suffixes + 1);
+    if ((*rest == 'K') || (*rest == 'M') || (*rest == 'G')) {
+        shift = (*rest == 'K') ? 10 : (*rest == 'M') ? 20 : 30;
         rest++;
     }
 
@@ -50,7 +46,7 @@ static bool scan(const char **text_p, char end, uint64_t max, uint64_t *value_p)
     }
 
     *value_p <<= shift;
-    *text_p = rest + (*rest != '\0');
+    *text_p = *rest ? (rest + 1) : rest;
     return true;
 }
 
@@ -80,10 +76,14 @@ static bool set_fail(const char *text)
     char calls[1024];
 
     while (*text) {
-        int length = (int)strcspn(text, ":");
+        const char *colon = strchr(text, ':');
 
-        snprintf(calls, sizeof(calls), "%.*s", length, text);
-        text += length + (text[length] != '\0');
+        if (colon == NULL) {
+            return false;
+        }
+
+        snprintf(calls, sizeof(calls), "%.*s", (int)(colon - text), text);
+        text = colon + 1;
         if (!scan(&text, ':', UINT64_MAX, &nth) ||
             !scan(&text, ':', UINT64_MAX, &period) ||
             !scan(&text, ';', CUDA_ERROR_UNKNOWN, &error)) {

@@ -91,14 +91,14 @@ typedef struct {
  * `symbol` a lead-in that it can move, and then jumps to `body`. */
 #if defined(__x86_64__)
 #define SIM_HOOKABLE(symbol, body)                                             \
-    static __typeof__(symbol) body __attribute__((used));                      \
+    static __typeof__(symbol)(body) __attribute__((used));                     \
     __asm__(".pushsection .text\n.p2align 4\n.globl " #symbol "\n"             \
             ".type " #symbol ", @function\n" #symbol ":\n"                     \
             ".rept 3\nmovl $0, %eax\n.endr\njmp " #body "\n"                   \
             ".size " #symbol ", . - " #symbol "\n.popsection")
 #else
 #define SIM_HOOKABLE(symbol, body)                                             \
-    static __typeof__(symbol) body;                                            \
+    static __typeof__(symbol)(body);                                           \
     __typeof__(symbol) symbol __attribute__((alias(#body)))
 #endif
 
@@ -181,7 +181,13 @@ void *sim_handle_get(const sim_call_t *call, sim_handle_kind_t kind,
 /* Iterates over live objects; start with *cursor at 0. NULL at the end. */
 void *sim_handle_next(sim_handle_kind_t kind, size_t *cursor);
 
+/* ---- controls.c ---- */
+
+extern SIM_EXPORT const cudasim_t cudasim_controls;
+
 /* ---- device.c ---- */
+
+SIM_EXPORT sim_nvml_enter_t cudasim_nvml_enter;
 
 /* Return -1 for an ordinal that does not exist, or a device that is hidden. */
 int sim_device_from_ordinal(int ordinal);
