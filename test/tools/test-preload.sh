@@ -68,16 +68,36 @@ cp "$CIS_BUILD_DIR/test/tools/.libs/other_version.so" other/libucp.so.0
 test_case "another series" stays_out "$scratch/other/libuct.so.0" \
     "it was built for UCX 1.$minor, but this process runs UCX 1.9.7; rebuild it against that UCX"
 
+# A UCX as in a Python wheel, where every library has another name.
+make_wheel() {
+    local name renames=()
+
+    mkdir wheel
+    for name in libuc{m,s,t,p}; do
+        patchelf --set-soname "$name-12ab.so.0.0.0" --output "wheel/$name" "$libdir/$name.so.0"
+        patchelf --set-rpath "$scratch/wheel:$libdir" "wheel/$name"
+        ((${#renames[@]} == 0)) || patchelf "${renames[@]}" "wheel/$name"
+        mv "wheel/$name" "wheel/$name-12ab.so.0.0.0"
+        renames+=(--replace-needed "$name.so.0" "$name-12ab.so.0.0.0")
+    done
+}
+
+serves_wheel() {
+    "$CIS_SOURCE_DIR/contrib/module-for-wheel" "$module_dir/libuct_cudaipcsafe.so.0" wheel copy &&
+        exits 0 cuda_ipc_safe env UCX_PLUGIN_PATH=copy "$late_load" "$renamed"
+}
+
 if command -v patchelf >/dev/null; then
-    cp "$libuct" other/libuct-1234.so.0
-    patchelf --set-soname libuct-1234.so.0 other/libuct-1234.so.0
-    # Its modules would look for the old name.
-    export UCX_MODULES=none
-    plain=$(LD_LIBRARY_PATH=$libdir "$late_load" "$scratch/other/libuct-1234.so.0") \
-    LD_LIBRARY_PATH=$libdir \
-        test_case "a renamed UCX" stays_out "$scratch/other/libuct-1234.so.0" \
+    make_wheel
+    renamed=$scratch/wheel/libuct-12ab.so.0.0.0
+    # The stock modules are not renamed, and would bring the other UCX.
+    export UCX_MODULES=cudaipcsafe
+    all=$plain plain=$("$late_load" "$renamed")
+    test_case "a renamed UCX" stays_out "$renamed" \
         "this process has a private copy of UCX, which the module is not linked with"
+    ((minor < 22)) || test_case "module-for-wheel serves it" serves_wheel
     unset UCX_MODULES
+    plain=$all
 else
     echo "skip a renamed UCX: patchelf is missing"
 fi
