@@ -21,6 +21,7 @@
 typedef void load_modules_t(const char *framework, const char *modules,
                             void *init_once, unsigned flags);
 
+/* NOLINTNEXTLINE(misc-use-internal-linkage): UCX binds to it by name. */
 __attribute__((visibility("default"))) load_modules_t ucs_load_modules;
 
 static atomic_bool decided;

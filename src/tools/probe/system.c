@@ -192,6 +192,7 @@ static void check_module(bool have_gpu)
                       "UCX_LOG_LEVEL=debug ucx-cuda-safe doctor --verbose says "
                       "why",
                       "it loads, but cannot use this driver");
+        /* NOLINTNEXTLINE(*GenericTaint): the doctor names its own module. */
     } else if (dlopen(path, RTLD_NOW) == NULL) {
         cis_probe_row("module", CIS_FAIL, "build and install it again", "%s",
                       dlerror());
