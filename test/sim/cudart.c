@@ -250,6 +250,8 @@ WRAP(cudaEventSynchronize, cuEventSynchronize(event), CUevent event)
 #define ACCEPT(name) RUNTIME(void *, name, void) { return NULL; }
 
 REFUSE(cudaLaunchKernel)
+REFUSE(__cudaLaunchKernel)
+REFUSE(__cudaGetKernel)
 REFUSE(cudaGetSymbolAddress)
 REFUSE(cudaGetSymbolSize)
 ACCEPT(__cudaPushCallConfiguration)
