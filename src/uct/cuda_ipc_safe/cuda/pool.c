@@ -88,10 +88,11 @@ static uint64_t proven_id(CUmemoryPool handle)
 /* With the lock held. */
 static cis_shared_pool_t *create_shared(CUmemoryPool handle)
 {
-    cis_shared_pool_t *pool;
+    cis_shared_pool_t *pool = malloc(sizeof(*pool));
     cis_id_t id;
 
-    if (!cis_id_generate(&id) || ((pool = malloc(sizeof(*pool))) == NULL)) {
+    if ((pool == NULL) || !cis_id_generate(&id)) {
+        free(pool);
         return NULL;
     }
 
@@ -312,14 +313,15 @@ static void release_pointer(cis_imported_pointer_t *pointer)
 static void pool_close(const cis_view_t *view, bool in_context)
 {
     cis_scope_t scope = CIS_SCOPE_INIT;
-    cis_ctx_t *ctx    = NULL;
+    cis_ctx_t *ctx;
 
     if (cis_forked) {
         return; /* A thread of the parent may have held import_lock. */
     }
 
     /* The pointer outlived its context, but cuMemFree wants one. */
-    if (!in_context && ((ctx = cis_ctx_pick(CIS_ANY_DEVICE, NULL)) != NULL)) {
+    ctx = in_context ? NULL : cis_ctx_pick(CIS_ANY_DEVICE, NULL);
+    if (ctx != NULL) {
         cis_scope_enter(&scope, ctx);
     }
 

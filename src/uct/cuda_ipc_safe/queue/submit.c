@@ -122,25 +122,37 @@ add_lane(cis_queue_t *queue, cis_ctx_t *ctx, cis_scope_t *scope)
     return *link;
 }
 
+static cis_lane_t *lane_in(cis_queue_t *queue, cis_ctx_t *ctx,
+                           cis_scope_t *scope)
+{
+    for (cis_lane_t *lane = queue->lanes; lane != NULL; lane = lane->next) {
+        if (lane->ctx == ctx) {
+            return lane;
+        }
+    }
+
+    return add_lane(queue, ctx, scope);
+}
+
+static cis_batch_t *take_batch(cis_lane_t *lane, cis_scope_t *scope)
+{
+    cis_batch_t *batch = lane->spare;
+
+    if (ucs_unlikely(batch == NULL)) {
+        return cis_batch_create(lane, scope);
+    }
+
+    lane->spare = batch->next;
+    return batch;
+}
+
 bool cis_queue_open_batch(cis_queue_t *queue, cis_ctx_t *ctx,
                           cis_scope_t *scope)
 {
-    cis_lane_t *lane = queue->lanes;
-    cis_batch_t *batch;
+    cis_lane_t *lane   = lane_in(queue, ctx, scope);
+    cis_batch_t *batch = (lane != NULL) ? take_batch(lane, scope) : NULL;
 
-    while ((lane != NULL) && (lane->ctx != ctx)) {
-        lane = lane->next;
-    }
-
-    if (ucs_unlikely(lane == NULL) &&
-        ((lane = add_lane(queue, ctx, scope)) == NULL)) {
-        return false;
-    }
-
-    batch = lane->spare;
-    if (ucs_likely(batch != NULL)) {
-        lane->spare = batch->next;
-    } else if ((batch = cis_batch_create(lane, scope)) == NULL) {
+    if (ucs_unlikely(batch == NULL)) {
         return false;
     }
 

@@ -337,9 +337,11 @@ cis_lease_t *cis_mapping_begin(const cis_key_t *key, cis_peer_t *peer,
     cis_mapping_t *mapping = calloc(1, sizeof(*mapping));
     cis_lease_t *lease     = cis_lease_alloc();
 
-    if ((mapping == NULL) || (lease == NULL) ||
-        ((import == NULL) &&
-         ((import = import_create(&key->body, peer)) == NULL))) {
+    if ((mapping != NULL) && (lease != NULL) && (import == NULL)) {
+        import = import_create(&key->body, peer);
+    }
+
+    if ((mapping == NULL) || (lease == NULL) || (import == NULL)) {
         free(lease);
         free(mapping);
         return NULL;

@@ -125,10 +125,11 @@ void cis_conn_send(cis_conn_t *conn, const cis_message_t *message)
         return;
     }
 
-    if ((conn->queued >= CIS_MAX_QUEUED) ||
+    queued = malloc(sizeof(*queued));
+    if ((queued == NULL) || (conn->queued >= CIS_MAX_QUEUED) ||
         ((conn->queued == 0) &&
-         !watch(EPOLL_CTL_MOD, conn->fd, EPOLLIN | EPOLLOUT, conn)) ||
-        ((queued = malloc(sizeof(*queued))) == NULL)) {
+         !watch(EPOLL_CTL_MOD, conn->fd, EPOLLIN | EPOLLOUT, conn))) {
+        free(queued);
         cis_conn_drop(conn);
         return;
     }

@@ -36,9 +36,8 @@ static uint64_t start_of(const cis_export_t *export)
 }
 
 /* acks may be NULL. */
-static void export_end(void *item, void *acks)
+static void withdraw(cis_export_t *export, cis_acks_t *acks)
 {
-    cis_export_t *export = item;
 
     cis_table_remove(&by_start, &export->start_entry);
     cis_table_remove(&by_id, &export->id_entry);
@@ -49,9 +48,15 @@ static void export_end(void *item, void *acks)
 
     cis_server_revoke(export, acks);
     export->ended = true;
-    if (export->holds > 0) {
-        ++ended_but_held;
-    } else {
+    ended_but_held += export->holds > 0;
+}
+
+static void export_end(void *item, void *acks)
+{
+    cis_export_t *export = item;
+
+    withdraw(export, acks);
+    if (export->holds == 0) {
         export_free(export);
     }
 }
@@ -66,7 +71,7 @@ cis_reason_t cis_export_unhold(cis_export_t *export, cis_reason_t finding)
 {
     cis_lock();
     if ((finding == CIS_REASON_STALE_KEY) && !export->ended) {
-        export_end(export, NULL);
+        withdraw(export, NULL);
     }
 
     --export->holds;

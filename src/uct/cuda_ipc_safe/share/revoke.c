@@ -87,8 +87,12 @@ bool cis_revoke_obey(cis_peer_t *peer, const cis_message_t *notice)
         return true;
     }
 
-    if ((!is_revoke && !is_new(import, notice->registration)) ||
-        ((debt = malloc(sizeof(*debt))) == NULL)) {
+    if (!is_revoke && !is_new(import, notice->registration)) {
+        return false;
+    }
+
+    debt = malloc(sizeof(*debt));
+    if (debt == NULL) {
         return false;
     }
 
