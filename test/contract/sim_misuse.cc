@@ -124,7 +124,11 @@ TEST(SimMisuse, ReleasingTooOften)
                        [&] { return cuMemUnmap(mapped, CHUNK); });
         expect_refused("not a reservation",
                        [&] { return cuMemAddressFree(mapped, CHUNK); });
+        const CUdeviceptr pooled = pool_allocate(pool, 64);
         CU(cuMemPoolDestroy(pool));
+        expect_refused("destroyed pool",
+                       [&] { return cuMemPoolDestroy(pool); });
+        CU(cuMemFree(pooled));
         expect_refused("dead or unknown pool",
                        [&] { return cuMemPoolDestroy(pool); });
         expect_refused("without a retain",

@@ -214,6 +214,20 @@ TEST(SimWorld, VersionDecidesTheBatchCopy)
     }
 }
 
+TEST(SimWorld, DeniedLegacyIpcStillWorks)
+{
+    run_alone([] {
+        sim().set("DENY_LEGACY", "1");
+        use_device();
+        const CUdeviceptr address = allocate(64);
+        CUipcMemHandle handle;
+
+        EXPECT_EQ(0U, attribute(CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
+                                address));
+        EXPECT_CU(SUCCESS, cuIpcGetMemHandle(&handle, address));
+    });
+}
+
 TEST(SimWorld, RuntimeCallsUseThePrimaryContext)
 {
     run_alone([] {

@@ -46,6 +46,15 @@ TEST(Pool, PointerNamesItsPoolAndItsOwnRange)
                   attribute(CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, inner));
         EXPECT_EQ(4096U, attribute(CU_POINTER_ATTRIBUTE_RANGE_SIZE, inner));
 
+        CUdeviceptr start;
+        size_t size;
+        CU(cuMemGetAddressRange(&start, &size, inner));
+        EXPECT_EQ(base, start);
+        EXPECT_EQ(4096U, size);
+        EXPECT_EQ(CU_MEMORYTYPE_DEVICE,
+                  attribute(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, inner));
+        EXPECT_EQ(0U, attribute(CU_POINTER_ATTRIBUTE_IS_MANAGED, inner));
+
         const uint64_t id = buffer_id(base);
         CU(cuMemFreeAsync(base, nullptr));
         EXPECT_NE(id, buffer_id(pool_allocate(pool, 4096)));
@@ -102,6 +111,21 @@ TEST(Pool, ExportAndDestroyNeedNoContext)
                     text(cuMemFree(address)));
             EXPECT_CU(SUCCESS, cuMemPoolDestroy(pool));
         });
+    });
+}
+
+TEST(Pool, FreeDoesNotWaitForAKernel)
+{
+    run_alone([] {
+        use_device();
+        CUmemoryPool pool         = create_pool();
+        const CUdeviceptr address = pool_allocate(pool, MIB);
+
+        EXPECT_FALSE(waits_for_kernel([&] { CU(cuMemFree(address)); }));
+        observe("destroying a pool waits for a kernel",
+                yes_no(waits_for_kernel([&] { CU(cuMemPoolDestroy(pool)); })));
+        observe("a new pool gets a destroyed one's handle",
+                yes_no(create_pool() == pool));
     });
 }
 

@@ -57,6 +57,9 @@ TEST(Vmm, QueriesTellTheReservationFromItsChunks)
                                 second));
         EXPECT_EQ(BY_FD,
                   attribute(CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES, second));
+        EXPECT_EQ(CU_MEMORYTYPE_DEVICE,
+                  attribute(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, second));
+        EXPECT_EQ(0U, attribute(CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, second));
         EXPECT_NE(buffer_id(base), buffer_id(second));
 
         EXPECT_NE(CUDA_SUCCESS, cuMemRetainAllocationHandle(
@@ -110,6 +113,9 @@ TEST(Vmm, NewMappingHasNoAccessAndNoOffset)
         CU(cuMemMap(base, 2 * CHUNK, 0, chunk, 0));
         CU(cuMemGetAccess(&flags, &properties.location, base));
         EXPECT_EQ(0U, flags);
+        observe(
+            "setting access waits for a kernel",
+            yes_no(waits_for_kernel([&] { allow_access(base, 2 * CHUNK); })));
     });
 }
 

@@ -76,8 +76,8 @@ enum {
     X(cuMemAlloc, 3020, SIM_CTX | SIM_UNSAFE | SIM_HOOKED)                     \
     X(cuMemAllocHost, 3020, SIM_CTX | SIM_UNSAFE)                              \
     X(cuMemAllocManaged, 6000, SIM_CTX | SIM_UNSAFE | SIM_HOOKED)              \
-    X(cuMemFree, 3020, SIM_UNSAFE | SIM_KERNEL | SIM_HOOKED)                   \
-    X(cuMemFreeHost, 2000, SIM_UNSAFE | SIM_HOOKED)                            \
+    X(cuMemFree, 3020, SIM_UNSAFE | SIM_HOOKED)                                \
+    X(cuMemFreeHost, 2000, SIM_UNSAFE | SIM_KERNEL | SIM_HOOKED)               \
     X(cuMemGetAddressRange, 3020, SIM_CTX)                                     \
     X(cuMemGetInfo, 3020, SIM_CTX)                                             \
     X(cuMemHostAlloc, 2020, SIM_CTX | SIM_UNSAFE)                              \
@@ -102,7 +102,7 @@ enum {
     X(cuMemMap, 10020, SIM_UNSAFE | SIM_HOOKED)                                \
     X(cuMemRelease, 10020, 0)                                                  \
     X(cuMemRetainAllocationHandle, 11000, 0)                                   \
-    X(cuMemSetAccess, 10020, SIM_UNSAFE)                                       \
+    X(cuMemSetAccess, 10020, SIM_UNSAFE | SIM_KERNEL)                          \
     X(cuMemUnmap, 10020, SIM_UNSAFE | SIM_KERNEL | SIM_HOOKED)                 \
     X(cuMemAllocAsync, 11020, SIM_HOOKED)                                      \
     X(cuMemAllocFromPoolAsync, 11020, SIM_HOOKED)                              \

@@ -35,6 +35,8 @@
  *   CLUSTER    0      multi-node fabric of this node; 0 is none
  *   CLIQUE     0      partition of that fabric
  *   IMEX       0      1: this process may create and import fabric handles
+ *   DENY_LEGACY 0     1: IS_LEGACY_CUDA_IPC_CAPABLE is false although IPC
+ *                     works, as in some real drivers
  *   STALE      poison a copy through a mapping whose exporter freed it or died:
  *                     "poison" reads CUDASIM_POISON, drops writes and reports
  *                     success; "fault" raises a sticky error
@@ -185,8 +187,9 @@ typedef struct cudasim {
     uint64_t (*step)(uint64_t count);
 
     /* A kernel of the application that runs between these two. Meanwhile
-     * cuIpcCloseMemHandle(), cuMemUnmap(), cuMemFree() and cuCtxSynchronize()
-     * block, whoever calls them. Copies go on. */
+     * cuIpcCloseMemHandle(), cuMemUnmap(), cuMemSetAccess(), cuMemFreeHost(),
+     * cuCtxSynchronize() and, except for pool memory, cuMemFree() block,
+     * whoever calls them. Copies go on. */
     void (*kernel_begin)(void);
     void (*kernel_end)(void);
 

@@ -48,6 +48,18 @@ CUresult sim_wait(const sim_call_t *call)
     return (sim.phase == SIM_SHUT_DOWN) ? CUDA_ERROR_DEINITIALIZED : sim.sticky;
 }
 
+CUresult sim_wait_for_kernel(const sim_call_t *call)
+{
+    CUresult status = sim.sticky;
+
+    while ((status == CUDA_SUCCESS) && sim.kernel_running &&
+           (sim.phase == SIM_RUNNING)) {
+        status = sim_wait(call);
+    }
+
+    return status;
+}
+
 static CUresult check_phase(sim_call_id_t id)
 {
     switch (sim.phase) {
@@ -77,9 +89,8 @@ static CUresult admit(sim_call_t *call)
         return CUDA_ERROR_NOT_PERMITTED;
     }
 
-    while ((flags & SIM_KERNEL) && sim.kernel_running &&
-           (sim.phase == SIM_RUNNING) && (sim.sticky == CUDA_SUCCESS)) {
-        sim_wait(call);
+    if (flags & SIM_KERNEL) {
+        sim_wait_for_kernel(call);
     }
 
     status = check_phase(call->id);

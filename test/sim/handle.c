@@ -11,14 +11,15 @@ typedef struct {
 } slot_t;
 
 static slot_t *slots;
-static uint32_t used, capacity, first_free;
+static uint32_t used, capacity;
+static uint32_t first_free[SIM_HANDLE_POOL + 1]; /* For each kind */
 
-static uint32_t take_slot(void)
+static uint32_t take_slot(sim_handle_kind_t kind)
 {
-    uint32_t index = first_free - 1;
+    uint32_t index = first_free[kind] - 1;
 
-    if (first_free != 0) {
-        first_free = slots[index].next_free;
+    if (first_free[kind] != 0) {
+        first_free[kind] = slots[index].next_free;
         return index;
     }
 
@@ -38,20 +39,24 @@ static uint32_t take_slot(void)
 
 uintptr_t sim_handle_new(sim_handle_kind_t kind, void *object)
 {
-    uint32_t index = take_slot();
+    uint32_t index = take_slot(kind);
 
     slots[index].object = object;
     slots[index].kind   = kind;
-    return ((uintptr_t)++slots[index].generation << 32) | index;
+
+    /* Callers use a pool's handle as its identity, so that one comes back. */
+    slots[index].generation =
+        (kind == SIM_HANDLE_POOL) ? 1 : (slots[index].generation + 1);
+    return ((uintptr_t)slots[index].generation << 32) | index;
 }
 
 void sim_handle_delete(uintptr_t handle)
 {
     uint32_t index = (uint32_t)handle;
 
-    slots[index].object    = NULL;
-    slots[index].next_free = first_free;
-    first_free             = index + 1;
+    slots[index].object           = NULL;
+    slots[index].next_free        = first_free[slots[index].kind];
+    first_free[slots[index].kind] = index + 1;
 }
 
 void *sim_handle_get(const sim_call_t *call, sim_handle_kind_t kind,

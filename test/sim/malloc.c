@@ -143,6 +143,13 @@ static CUresult free_region(const sim_call_t *call, CUdeviceptr address,
 static CUresult mem_free(CUdeviceptr dptr)
 {
     SIM_CALL(cuMemFree);
+    const sim_region_t *region = sim_region_find(dptr);
+
+    /* For pool memory it is documented to wait for nothing. */
+    if ((call.status == CUDA_SUCCESS) && region && (region->pool == NULL)) {
+        call.status = sim_wait_for_kernel(&call);
+    }
+
     return free_region(&call, dptr,
                        (1U << SIM_REGION_PLAIN) | (1U << SIM_REGION_POOL) |
                            (1U << SIM_REGION_MANAGED));

@@ -79,7 +79,7 @@ static uint64_t value_of(const sim_region_t *region, CUdeviceptr address,
         ordinal = sim_device_to_ordinal(region->device);
         return (ordinal < 0) ? 0 : (uint64_t)ordinal;
     case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
-        return region->kind == SIM_REGION_PLAIN;
+        return (region->kind == SIM_REGION_PLAIN) && !sim.settings.deny_legacy;
     case CU_POINTER_ATTRIBUTE_MAPPED:
         return 1;
     case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:

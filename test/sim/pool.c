@@ -34,6 +34,7 @@ static void put_pool(sim_pool_t *pool)
             sim_object_put(pool->object);
         }
 
+        sim_handle_delete(pool->handle);
         free(pool);
     }
 }
@@ -58,6 +59,11 @@ static CUresult get_pool(const sim_call_t *call, CUmemoryPool handle,
     /* Open MPI asks about the null pool of plain memory. */
     *pool_p = handle ? sim_handle_get(call, SIM_HANDLE_POOL, (uintptr_t)handle)
                      : NULL;
+    if ((*pool_p != NULL) && (*pool_p)->destroyed) {
+        sim_misuse("%s on a destroyed pool", sim_call_name(call->id));
+        *pool_p = NULL;
+    }
+
     return *pool_p ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
@@ -122,7 +128,7 @@ CUresult cuMemPoolDestroy(CUmemoryPool pool)
         return CUDA_ERROR_INVALID_VALUE;
     }
 
-    sim_handle_delete(self->handle);
+    self->destroyed = true;
     sim.counters[CUDASIM_POOLS]--;
     put_pool(self);
     return CUDA_SUCCESS;

@@ -38,7 +38,7 @@ typedef enum {
 /* Documented in cudasim.h. */
 typedef struct {
     uint64_t devices, capacity, version, node, pid_ns, peer_limit, nvlinks;
-    uint64_t cluster, clique, imex, stepped, queries, report;
+    uint64_t cluster, clique, imex, stepped, queries, report, deny_legacy;
     uint32_t no_peers[SIM_MAX_DEVICES]; /* A mask of devices for each device */
     bool stale_faults;
     sim_misuse_mode_t misuse;
@@ -116,6 +116,7 @@ void sim_leave(const sim_call_t *call);
 /* Drops the lock until something changes; anything may be gone afterwards.
  * Returns the error that should end the call, if there is one by then. */
 CUresult sim_wait(const sim_call_t *call);
+CUresult sim_wait_for_kernel(const sim_call_t *call);
 void sim_wake(void);
 
 const char *sim_call_name(sim_call_id_t id);
@@ -161,7 +162,8 @@ void sim_raw_unmap(void *address, size_t size);
 
 /* ---- handle.c ----
  * Streams, events and the like are given out as numbers that are never reused,
- * so the use of a dead one is always noticed. */
+ * so the use of a dead one is always noticed. Only those of pools are reused.
+ */
 
 typedef enum {
     SIM_HANDLE_STREAM = 1,
