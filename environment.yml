@@ -34,4 +34,3 @@ dependencies:
   - mypy=1.20  # ci
   - gcovr  # ci
   - valgrind  # ci
-  - valgrind  # ci

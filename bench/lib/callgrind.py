@@ -23,6 +23,8 @@ HEAP = re.compile(
     r"(__libc_)?([mcv]alloc|realloc|(posix_)?memalign|aligned_alloc)(@.*)?$"
 )
 LOCK = re.compile(r"_*pthread_(mutex|spin|rwlock)_\w*(?<!un)lock(@.*)?$")
+# The plugin's process lock is inlined: one atomic takes it, one gives it up.
+INLINE_LOCK = "/base/sync.h"
 
 
 class Node:
@@ -32,6 +34,7 @@ class Node:
         self.object = ""
         self.events: Tally = Counter()
         self.calls: Tally = Counter()
+        self.atomics_by_file: Tally = Counter()
 
 
 class Work:
@@ -41,7 +44,7 @@ class Work:
         self.instructions: Tally = Counter()
         self.driver_calls: Tally = Counter()
         self.allocations = 0
-        self.locks = 0
+        self.locks = 0.0
         self.atomics = 0
         self.system_calls = 0
 
@@ -71,7 +74,7 @@ def command(directory: Path) -> List[str]:
 
 def parse(lines: Iterable[str]) -> DefaultDict[str, Node]:
     nodes: DefaultDict[str, Node] = defaultdict(Node)
-    node, current_object, callee = Node(), "", ""
+    node, current_object, source, callee = Node(), "", "", ""
     events: List[str] = []
     inclusive = False
 
@@ -81,6 +84,8 @@ def parse(lines: Iterable[str]) -> DefaultDict[str, Node]:
             events = line.split()[1:]
         elif key == "ob":
             current_object = value
+        elif key in ("fl", "fi", "fe"):
+            source = value
         elif key == "fn":
             node = nodes[value]
             node.object = current_object
@@ -92,14 +97,22 @@ def parse(lines: Iterable[str]) -> DefaultDict[str, Node]:
         elif line[:1].isdigit():
             # The line after "calls" repeats what the callee's own lines say.
             if not inclusive:
-                costs = map(int, line.split()[1:])
-                node.events.update(dict(zip(events, costs)))
+                costs = dict(zip(events, map(int, line.split()[1:])))
+                node.events.update(costs)
+                node.atomics_by_file[source] += costs.get("Ge", 0)
             inclusive = False
     return nodes
 
 
 def function(chain: str) -> str:
     return chain.partition("'")[0]
+
+
+def inline_locks(node: Node) -> float:
+    by_file = node.atomics_by_file
+    if "cudaipcsafe" in node.object and by_file["???"]:
+        raise BenchError("its locks cannot be seen: build the module with -g")
+    return sum(by_file[f] for f in by_file if f.endswith(INLINE_LOCK)) / 2
 
 
 def add_work(work: Work, lines: Iterable[str]) -> None:
@@ -131,6 +144,7 @@ def add_work(work: Work, lines: Iterable[str]) -> None:
             work.instructions[name] += node.events["Ir"]
             work.atomics += node.events["Ge"]
             work.system_calls += node.events["sysCount"]
+            work.locks += inline_locks(node)
         for callee, count in node.calls.items():
             visit(callee, count, inside)
 

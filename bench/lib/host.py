@@ -150,6 +150,7 @@ def judge(case: Case, safe: Record, stock: Record) -> Iterator[Row]:
 
     if case.kind == "window":
         yield row("Driver calls", "calls", "<= 0.5", 0.5)
+        yield share("Instructions", "instructions", 3)
     elif case.kind == "tag":
         calls = row("Driver calls", "calls", "< stock", stock["calls"])
         yield calls._replace(strict=True)
@@ -158,18 +159,20 @@ def judge(case: Case, safe: Record, stock: Record) -> Iterator[Row]:
         yield share("Copy calls", "copy_calls", 1)
         yield share("Event calls", "event_calls", 1)
         yield share("Pointer queries", "pointer_calls", 1)
+        # Nothing is shared with other operations, so this is about stock's.
+        yield row("Instructions", "instructions", "", None)
     elif case.kind == "no target":
         yield row("Driver calls", "calls", "", None)
         yield row("Instructions", "instructions", "", None)
     else:
         yield row("Driver calls", "calls", "", None)
         yield share("Instructions", "instructions", 2)
+        yield row("Locks taken", "locks", "", None)
 
     if case.kind in ("window", "lone"):
-        yield share("Instructions", "instructions", 3)
         yield row("Heap allocations", "allocations", "none", 0)
         yield row("System calls", "system_calls", "none", 0)
-        yield row("Lock calls", "locks", "none", 0)
+        yield row("Locks taken", "locks", "none", 0)
         yield row("Atomic instructions", "atomics", "", None)
 
 
@@ -195,8 +198,12 @@ def print_rows(rows: List[Row]) -> None:
         {row.what for row in rows}, key=[r.what for r in rows].index
     ):
         group = [row for row in rows if row.what == what]
-        if len({row[2:] for row in group}) == 1 and len(group) > 2:
-            group = [group[0]._replace(case=f"all {len(group)} cases")]
+        judged = [row for row in group if row.target]
+        if len(judged) > 2 and len({row[2:] for row in judged}) == 1:
+            group = [
+                judged[0]._replace(case=f"all {len(judged)} with a target"),
+                *(row for row in group if not row.target),
+            ]
         table = [
             [
                 row.case,

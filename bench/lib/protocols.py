@@ -47,8 +47,8 @@ def read_logs(directory: str) -> Dict[str, List[Choice]]:
             cells = [cell.strip() for cell in line.split("|")[1:-1]]
             if re.search(r" UCX +(WARN|ERROR) ", line):
                 print(line)
-            elif len(cells) == 1:
-                operation = operation_of(cells[0])
+            elif len(cells) in (1, 2):  # Older UCX has the endpoint in front.
+                operation = operation_of(cells[-1])
             elif (
                 operation and len(cells) == 3 and cells[0] not in ("0", "Range")
             ):

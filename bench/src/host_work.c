@@ -152,8 +152,7 @@ static void tag_round(void *state, size_t round)
 
 /* lib/callgrind.py profiles this function by name, so the compiler must keep
  * it whole, and the warm-up must not use it. */
-void measured_rounds(round_t run_round, void *state, size_t rounds);
-void measured_rounds(round_t run_round, void *state, size_t rounds)
+static void measured_rounds(round_t run_round, void *state, size_t rounds)
 {
     for (size_t round = 0; round < rounds; ++round) {
         run_round(state, round);

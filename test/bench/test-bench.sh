@@ -39,6 +39,18 @@ xml.dom.minidom.parse(sys.argv[1] + "/timed.svg")
 END
 }
 
+# Unpacking a key takes the process lock, which put and get must not.
+sees_the_lock() {
+    bench host "keys, 10 " || true # Its targets depend on the compiler.
+    python3 - "$results" <<'END'
+import json, sys
+
+found = json.load(open(sys.argv[1] + "/host.json"))["figures"]["keys, 10 cached"]
+assert found["cuda_safe"]["locks"] >= 1
+assert found["cuda_ipc"]["locks"] >= 1 and found["cuda_ipc"]["allocations"] >= 1
+END
+}
+
 test_case "verdicts and profiles" env PYTHONPATH="$CIS_SOURCE_DIR/bench/lib" \
     python3 -B "$CIS_SOURCE_DIR/test/bench/test_judging.py"
 test_case "quick run" writes_every_group
@@ -56,6 +68,7 @@ fi
 
 if command -v valgrind >/dev/null; then
     test_case "host work" prints " 0 missed" bench host "^tag"
+    test_case "locks and allocations are seen" sees_the_lock
     UCX_CUDA_IPC_SAFE_GATHER=n test_case "a missed target is noticed" \
         fails_with MISSED bench host "^put.*random"
 else

@@ -30,7 +30,9 @@ fn=done'put'measured_rounds'main
 ob=/lib/ucx/libuct_cudaipcsafe.so.0.0.0
 fn=put'measured_rounds'main
 1 30 1
-2 10
+fi=src/base/sync.h
+2 10 4
+fe=src/post.c
 cfn=malloc'put'measured_rounds'main
 calls=3 1
 1 99999
@@ -147,7 +149,7 @@ class Profile(unittest.TestCase):
         self.assertEqual(work.driver_calls, {"cuEventQuery": 5})
         self.assertEqual(
             (work.allocations, work.locks, work.system_calls, work.atomics),
-            (3, 4, 6, 9),
+            (3, 6, 6, 13),
         )
 
 
