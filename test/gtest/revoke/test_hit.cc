@@ -13,6 +13,31 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+/* The headers that go with glibc 2.28 predate this part of the kernel's ABI. */
+#ifndef SECCOMP_RET_USER_NOTIF
+struct seccomp_notif {
+    uint64_t id;
+    uint32_t pid;
+    uint32_t flags;
+    seccomp_data data;
+};
+
+struct seccomp_notif_resp {
+    uint64_t id;
+    int64_t value;
+    int32_t error;
+    uint32_t flags;
+};
+
+#define SECCOMP_RET_USER_NOTIF           0x7fc00000U
+#define SECCOMP_FILTER_FLAG_NEW_LISTENER 8UL
+#define SECCOMP_IOCTL_NOTIF_RECV         _IOWR('!', 0, seccomp_notif)
+#define SECCOMP_IOCTL_NOTIF_SEND         _IOWR('!', 1, seccomp_notif_resp)
+#endif
+#ifndef SECCOMP_USER_NOTIF_FLAG_CONTINUE
+#define SECCOMP_USER_NOTIF_FLAG_CONTINUE 1U
+#endif
+
 using namespace cis_test;
 
 namespace
