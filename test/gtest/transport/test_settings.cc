@@ -144,15 +144,16 @@ TEST_F(UserView, AWrongValueGetsAMessageThatNamesTheSetting)
     for (const std::string assignment :
          {"CACHE=perhaps", "CACHE_MAX_SIZE=large", "GATHER_MAX_SIZE=small",
           "BATCH_MAX=0", "MAX_POLL=0", "BW=0MBs", "REVOKE_TIMEOUT=-1s",
-          "CHECK_INTERVAL=0", "CAHCE=n"}) {
+          "CHECK_INTERVAL=0"}) {
         const std::vector<std::string> parts = split(assignment, '=');
         Job job;
 
         job.setting(parts[0], parts[1]).allow_log("");
         job.add([](Rank &) {
-            /* Refusing to start and going on without it are both fair. */
+            /* Through UCT, because UCP leaks when an interface refuses. */
             try {
-                const Ucp ucp;
+                const Md md;
+                const Iface iface(md);
             } catch (const Error &error) {
                 puts(error.what());
             }
@@ -161,6 +162,20 @@ TEST_F(UserView, AWrongValueGetsAMessageThatNamesTheSetting)
             EXPECT_PRED2(contains, job.output(0), parts[0]) << assignment;
         }
     }
+}
+
+TEST_F(UserView, AMisspeltSettingGetsAWarning)
+{
+    Job job;
+
+    job.setting("CAHCE", "n");
+    job.add([](Rank &) {
+        LogCapture log;
+        const Ucp ucp;
+
+        EXPECT_EQ(1U, log.take("UCX_CUDA_IPC_SAFE_CAHCE").size());
+    });
+    job.run();
 }
 
 TEST_F(UserView, TheReportIsOneLineForEachProcessThatAsks)
