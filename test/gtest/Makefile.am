@@ -45,7 +45,17 @@ EXTRA_DIST =
 # The tests for other UCX series alone, which are much quicker to build.
 EXTRA_PROGRAMS = test_compat
 test_compat_SOURCES =
-CLEANFILES = $(EXTRA_PROGRAMS)
+
+# Parsing GoogleTest is almost half the cost of each test file.
+precompiled.h.gch:
+	$(AM_V_GEN)echo '#include "common/fixture.h"' >precompiled.h && \
+	$(CXXCOMPILE) -MD -MP -MF precompiled.d -MT $@ -x c++-header -o $@ precompiled.h
+-include precompiled.d
+test_objects = $(test_cuda_safe_OBJECTS) $(test_compat_OBJECTS)
+$(test_objects): precompiled.h.gch
+$(test_objects): private AM_CXXFLAGS += -include precompiled.h
+
+CLEANFILES = $(EXTRA_PROGRAMS) precompiled.d precompiled.h precompiled.h.gch
 
 include $(srcdir)/transport/Makefile.inc
 include $(srcdir)/revoke/Makefile.inc
