@@ -23,7 +23,7 @@ for kind in "${kinds[@]}"; do
     test_case "$kind" run_mpi_check 2 --memory="$kind" --max-size=9000001
 done
 
-for kind in plain vmm pool; do
+for kind in plain "${kinds[@]}"; do
     CUDASIM_CAPACITY=32M \
         test_case "$kind comes back" run_mpi_check 2 --memory="$kind" churn
 done

@@ -13,6 +13,8 @@ class Pools : public KindTest
 };
 FOR_KINDS(Pools, Memory::POOL_FD, Memory::POOL_FABRIC);
 
+constexpr const char *EXPORT_POOL = "cuMemPoolExportToShareableHandle";
+
 void expect_imports(const Remote &importer, uint64_t pools, uint64_t pointers)
 {
     importer.call([=](Actor &) {
@@ -97,7 +99,7 @@ TEST(PoolImport, ServesTwoDevices)
 }
 
 /* Importing one peer's pool waits for that peer, and must hold up nobody. */
-TEST(PoolImport, FromAStoppedPeerDelaysNoCloseOnAnotherThread)
+TEST(PoolImport, FromASlowPeerDelaysNoCloseOnAnotherThread)
 {
     Stage stage(Memory::POOL_FD);
 
@@ -108,18 +110,20 @@ TEST(PoolImport, FromAStoppedPeerDelaysNoCloseOnAnotherThread)
         const Offer wanted = slow.offer(Memory::POOL_FD);
         const Offer freed  = other.offer(Memory::POOL_FD);
 
-        EXPECT_TRUE(me.reads(slow.offer()));
         EXPECT_TRUE(me.reads(freed));
-        const uint64_t sent = counter("messages_sent");
-        me.rank.stop(slow.id);
+        slow.call([](Actor &) { sim().block(EXPORT_POOL); });
         in_threads(2, [&](int thread) {
             if (thread == 0) {
                 me.keep(wanted);
-            } else {
-                EXPECT_TRUE(reaches("messages_sent", sent + 1));
-                other.free(freed);
-                me.rank.resume(slow.id);
+                return;
             }
+
+            slow.call([](Actor &) {
+                wait_until(EXPORT_POOL,
+                           [] { return sim().waiting(EXPORT_POOL) != 0; });
+            });
+            other.free(freed);
+            slow.call([](Actor &) { sim().unblock(EXPORT_POOL); });
         });
         EXPECT_EQ(0U, other.counter("revoke_timeouts"));
     });
