@@ -94,7 +94,14 @@ void as_another_user(const std::function<void()> &action)
         throw Skip("only root can act as another user");
     }
 
-    action();
+    try {
+        action();
+    } catch (const Error &error) {
+        /* Thrown on, it would end the rank as a user who cannot report it. */
+        syscall(SYS_setresuid, -1, 0, -1);
+        FAIL() << error.what();
+    }
+
     ASSERT_EQ(0, syscall(SYS_setresuid, -1, 0, -1));
 }
 

@@ -177,6 +177,25 @@ TEST(ExporterThreads, BadAnswersFallBackAndLeakNothing)
     });
 }
 
+TEST(ExporterThreads, WithAFullSocketAreAskedAgain)
+{
+    Stage stage;
+
+    stage.play([](Actor &me, const Remote &exporter) {
+        const Listener listener;
+        Offer offer = exporter.offer();
+
+        offer.key = listener.claim(offer.key);
+        converse(
+            listener, [&] { EXPECT_TRUE(me.reads(offer)); },
+            [](const Line &line, cis_message_t reply) {
+                reply.reason = CIS_REASON_PEER_UNREACHABLE;
+                line.send(reply);
+                line.send(reply_to(line.receive()));
+            });
+    });
+}
+
 TEST(ExporterThreads, CanRevokeOnlyTheirOwn)
 {
     Stage stage;

@@ -330,7 +330,6 @@ TEST(VmmRange, SurvivesRunningOutOfDescriptors)
     for (const int starved : {0, 1}) {
         Stage stage;
 
-        stage.allow_log("out_of_memory");
         stage.play([=](Actor &me, const Remote &importer) {
             const auto leave = [&](size_t spare) {
                 const auto action = [=](Actor &) {
@@ -348,9 +347,10 @@ TEST(VmmRange, SurvivesRunningOutOfDescriptors)
             importer.keep(plain);
             leave(0);
             importer.call([=](Actor &) {
-                EXPECT_EQ(UCS_ERR_UNREACHABLE,
-                          Rkey(range.key, std::nothrow).status);
-                EXPECT_EQ(1U, counter("fallbacks"));
+                LogCapture log;
+
+                EXPECT_TRUE(falls_back(range.key, "out_of_memory"));
+                EXPECT_EQ(1U, log.take("ulimit -n").size());
                 EXPECT_EQ(0U, counter("revocations"));
             });
 

@@ -436,6 +436,34 @@ TEST(FreeLimit, AnImporterInALongKernelCostsItOnce)
         });
 }
 
+/* It answers at once for what it has evicted, which proves nothing. */
+TEST(FreeLimit, AStuckImporterIsNotExcusedByEasyAnswers)
+{
+    Stage stage;
+
+    stage.setting("REVOKE_TIMEOUT", "50ms").setting("CACHE", "n");
+    stage.play([](Actor &me, const Remote &exporter) {
+        const Offer first   = exporter.offer();
+        const Offer evicted = exporter.offer();
+        const Offer second  = exporter.offer();
+        const Offer last    = exporter.offer();
+
+        me.keep(first);
+        me.keep(second);
+        EXPECT_TRUE(me.reads(evicted));
+        const uint64_t sent = counter("messages_sent");
+        sim().block(CLOSE);
+        exporter.free(first);
+        exporter.free(evicted);
+        EXPECT_TRUE(reaches("messages_sent", sent + 1));
+        /* Its answer comes after the exporter has read ours. */
+        me.keep(last);
+        exporter.free(second);
+        sim().unblock(CLOSE);
+        EXPECT_EQ(1U, exporter.counter("revoke_timeouts"));
+    });
+}
+
 /* More revocations than a socket holds must neither block nor get lost. */
 TEST(FreeLimit, AStoppedImporterMissesNoneOfThousands)
 {
