@@ -28,8 +28,15 @@ healthy() {
         [[ $CIS_DRIVER != sim ]] ||
         (($(report_total cudasim bytes_imported "$output") == 3 * 2 * 4 << 20))
 }
-UCX_CUDA_COPY_ASYNC_MEM_TYPE=cuda test_case "a healthy node" healthy
-test_case "pools need a setting" finds 0 pool warn "over cuda_safe" ASYNC_MEM_TYPE=cuda
+if ((minor < 18)); then
+    test_case "old UCX and VMM" finds 0 vmm warn "for host memory" "1.18 or later"
+    test_case "old UCX and pools" finds 0 pool warn "for managed memory" "1.18 or later"
+else
+    UCX_CUDA_COPY_ASYNC_MEM_TYPE=cuda test_case "a healthy node" healthy
+    test_case "pools need a setting" finds 0 pool warn "over cuda_safe" ASYNC_MEM_TYPE=cuda
+    test_case "no channel" finds 1 vmm FAIL "not over cuda_safe" "UCX_CUDA_IPC_SAFE_CHANNEL=y" \
+        UCX_CUDA_IPC_SAFE_CHANNEL=n
+fi
 
 test_case "UCX_TLS" finds 1 UCX_TLS FAIL .cuda_copy "take cuda_copy out" UCX_TLS=^cuda_copy
 test_case "no transport for messages" finds 1 plain FAIL "cannot connect" "such as sm" UCX_TLS=cuda
@@ -37,8 +44,6 @@ test_case "a wrong setting" finds 1 module FAIL "CACHE_MAX_SIZE.*lots" "correct 
     UCX_CUDA_IPC_SAFE_CACHE_MAX_SIZE=lots
 test_case "another route" finds 1 plain FAIL "not over cuda_safe" UCX_SHM_DEVICES \
     UCX_SHM_DEVICES=memory
-test_case "no channel" finds 1 vmm FAIL "not over cuda_safe" "UCX_CUDA_IPC_SAFE_CHANNEL=y" \
-    UCX_CUDA_IPC_SAFE_CHANNEL=n
 test_case "no hooks" finds 0 hooks warn "misses cuMemFree" UCX_MEM_CUDA_HOOK_MODE \
     UCX_MEM_CUDA_HOOK_MODE=none
 test_case "no GPU" finds 1 gpus FAIL none CUDA_VISIBLE_DEVICES CUDA_VISIBLE_DEVICES=-1

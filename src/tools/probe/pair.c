@@ -160,6 +160,27 @@ ucs_status_t cis_pair_connect(cis_pair_t *pair)
     return ucp_ep_create(pair->worker, &params, &pair->ep);
 }
 
+ucs_memory_type_t cis_pair_memory_type(cis_pair_t *pair, void *buffer,
+                                       size_t size)
+{
+    const ucp_mem_map_params_t params = {.field_mask =
+                                             UCP_MEM_MAP_PARAM_FIELD_ADDRESS |
+                                             UCP_MEM_MAP_PARAM_FIELD_LENGTH |
+                                             UCP_MEM_MAP_PARAM_FIELD_FLAGS,
+                                         .address = buffer,
+                                         .length  = size,
+                                         .flags   = UCP_MEM_MAP_NONBLOCK};
+    ucp_mem_attr_t attr = {.field_mask = UCP_MEM_ATTR_FIELD_MEM_TYPE,
+                           .mem_type   = UCS_MEMORY_TYPE_UNKNOWN};
+    ucp_mem_h memory;
+
+    if (ucp_mem_map(pair->context, &params, &memory) == UCS_OK) {
+        ucp_mem_query(memory, &attr);
+        ucp_mem_unmap(pair->context, memory);
+    }
+    return attr.mem_type;
+}
+
 ucs_status_t cis_pair_move(cis_pair_t *pair, bool send, void *buffer,
                            size_t size)
 {

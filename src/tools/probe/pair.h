@@ -32,6 +32,10 @@ ucs_status_t cis_pair_connect(cis_pair_t *pair);
 void cis_pair_swap(cis_pair_t *pair, const void *mine, void *theirs,
                    size_t size);
 
+/* What UCP takes the memory for, or UCS_MEMORY_TYPE_UNKNOWN. */
+ucs_memory_type_t cis_pair_memory_type(cis_pair_t *pair, void *buffer,
+                                       size_t size);
+
 /* Sends or receives one tagged message, and waits for it. */
 ucs_status_t cis_pair_move(cis_pair_t *pair, bool send, void *buffer,
                            size_t size);

@@ -25,6 +25,8 @@ typedef struct {
     int gpu;
     CUresult driver;
     ucs_status_t ucx;
+    bool taken_for_host; /* By UCP; sending it would crash */
+    bool taken_for_managed;
     bool wrong_bytes;
     uint64_t carried; /* Bytes that cuda_safe moved */
     char message[CIS_PROBE_TEXT_MAX];
@@ -100,12 +102,30 @@ static outcome_t agree(cis_pair_t *pair, outcome_t *mine)
 
     both.driver = (mine->driver != CUDA_SUCCESS) ? mine->driver : both.driver;
     both.ucx    = (mine->ucx != UCS_OK) ? mine->ucx : both.ucx;
+    both.taken_for_host |= mine->taken_for_host;
+    both.taken_for_managed |= mine->taken_for_managed;
     both.wrong_bytes |= mine->wrong_bytes;
     both.carried += mine->carried;
     if (*mine->message != '\0') {
         memcpy(both.message, mine->message, sizeof(both.message));
     }
     return both;
+}
+
+/* Old UCX knows only plain and managed memory, whatever the transport. That
+ * must not fail a node whose jobs use nothing else. */
+static void judge_unrecognised(cis_kind_t kind, const char *detail)
+{
+    if (UCP_API_MINOR < 18 && (kind == CIS_KIND_VMM || kind == CIS_KIND_POOL)) {
+        cis_probe_row(checks[kind], CIS_WARN,
+                      "if you send such memory, use UCX 1.18 or later", "%s",
+                      detail);
+    } else {
+        cis_probe_row(checks[kind], CIS_FAIL,
+                      "export UCX_MEMTYPE_CACHE=n, and do not exclude cuda in "
+                      "UCX_MODULES",
+                      "%s", detail);
+    }
 }
 
 static void judge(cis_kind_t kind, const outcome_t *outcome)
@@ -127,6 +147,9 @@ static void judge(cis_kind_t kind, const outcome_t *outcome)
                       "and every UCX_ setting must be valid",
                       "UCP cannot connect: %s",
                       fix ? fix : ucs_status_string(outcome->ucx));
+    } else if (outcome->taken_for_host) {
+        judge_unrecognised(kind,
+                           "UCX takes it for host memory, and would crash");
     } else if (outcome->wrong_bytes) {
         cis_probe_row(check, CIS_FAIL,
                       "do not use this kind of memory here; report it, with "
@@ -147,6 +170,9 @@ static void judge(cis_kind_t kind, const outcome_t *outcome)
         cis_probe_row(check, CIS_OK, "",
                       "%zu MiB each way, staged: CUDA has no IPC for it",
                       mebibytes);
+    } else if (outcome->taken_for_managed) {
+        judge_unrecognised(kind,
+                           "UCX takes it for managed memory, and stages it");
     } else {
         cis_probe_row(check, CIS_FAIL,
                       fix ? fix
@@ -162,9 +188,18 @@ static outcome_t try_kind(cis_pair_t *pair, cis_kind_t kind, int gpu)
     uint64_t before  = bytes_carried();
     cis_buffer_t buffer;
     outcome_t mine = {.gpu = gpu, .driver = cis_buffer_alloc(kind, &buffer)};
-    outcome_t both = agree(pair, &mine);
+    outcome_t both;
 
-    if (both.driver == CUDA_SUCCESS) {
+    if (mine.driver == CUDA_SUCCESS) {
+        ucs_memory_type_t type =
+            cis_pair_memory_type(pair, (void *)buffer.address, CIS_BUFFER_SIZE);
+
+        mine.taken_for_host    = type == UCS_MEMORY_TYPE_HOST;
+        mine.taken_for_managed = type == UCS_MEMORY_TYPE_CUDA_MANAGED;
+    }
+    both = agree(pair, &mine);
+
+    if (both.driver == CUDA_SUCCESS && !both.taken_for_host) {
         move_message(pair, &buffer, 2 * kind, first, &mine);
         move_message(pair, &buffer, (2 * kind) + 1, !first, &mine);
         mine.carried = bytes_carried() - before;
