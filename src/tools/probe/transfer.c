@@ -116,7 +116,7 @@ static outcome_t agree(cis_pair_t *pair, outcome_t *mine)
  * must not fail a node whose jobs use nothing else. */
 static void judge_unrecognised(cis_kind_t kind, const char *detail)
 {
-    if (UCP_API_MINOR < 18 && (kind == CIS_KIND_VMM || kind == CIS_KIND_POOL)) {
+    if (UCP_API_MINOR < 18 && kind != CIS_KIND_PLAIN) {
         cis_probe_row(checks[kind], CIS_WARN,
                       "if you send such memory, use UCX 1.18 or later", "%s",
                       detail);
@@ -190,7 +190,8 @@ static outcome_t try_kind(cis_pair_t *pair, cis_kind_t kind, int gpu)
     outcome_t mine = {.gpu = gpu, .driver = cis_buffer_alloc(kind, &buffer)};
     outcome_t both;
 
-    if (mine.driver == CUDA_SUCCESS) {
+    /* The host can read managed memory, so UCX may take that for anything. */
+    if (mine.driver == CUDA_SUCCESS && kind != CIS_KIND_MANAGED) {
         ucs_memory_type_t type =
             cis_pair_memory_type(pair, (void *)buffer.address, CIS_BUFFER_SIZE);
 
