@@ -15,7 +15,6 @@
 #include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/socket.h>
-#include <ucs/datastruct/mpool.h>
 #include <unistd.h>
 
 namespace cis_test::safety
@@ -102,25 +101,6 @@ void hook_free(void *block)
     free(block);
 }
 
-/* UCX's pools allocate for the module. */
-ucs_status_t hook_mpool_init(const ucs_mpool_params_t *params,
-                             ucs_mpool_t *pool)
-{
-    return no_memory("ucs_mpool_init") ? UCS_ERR_NO_MEMORY
-                                       : ucs_mpool_init(params, pool);
-}
-
-void *hook_mpool_get(ucs_mpool_t *pool)
-{
-    return no_memory("ucs_mpool_get") ? nullptr : counted(ucs_mpool_get(pool));
-}
-
-void hook_mpool_put(void *element)
-{
-    --blocks;
-    ucs_mpool_put(element);
-}
-
 /* A hook for a function that returns `failure` and sets errno to `error`. */
 #define SYSTEM_HOOK(name, failure, error)                                      \
     {#name, system_hook<name, failure, error>(#name, name)}
@@ -147,9 +127,6 @@ void *hook_for(const std::string &name)
         {"posix_memalign", reinterpret_cast<void *>(hook_posix_memalign)},
         {"realloc", reinterpret_cast<void *>(hook_realloc)},
         {"free", reinterpret_cast<void *>(hook_free)},
-        {"ucs_mpool_init", reinterpret_cast<void *>(hook_mpool_init)},
-        {"ucs_mpool_get", reinterpret_cast<void *>(hook_mpool_get)},
-        {"ucs_mpool_put", reinterpret_cast<void *>(hook_mpool_put)},
         SYSTEM_HOOK(socket, -1, EMFILE),
         SYSTEM_HOOK(bind, -1, ENOMEM),
         SYSTEM_HOOK(listen, -1, EADDRINUSE),

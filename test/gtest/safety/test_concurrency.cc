@@ -167,6 +167,7 @@ TEST(Concurrency, AForkedChildReleasesAllAndHarmsNothing)
         ASSERT_EQ(UCS_INPROGRESS, uct.ep.get(local, rkey, 0, &done));
         in_a_child([&] {
             EXPECT_EQ(UCS_ERR_UNREACHABLE, Rkey(key, std::nothrow).status);
+            EXPECT_FALSE(posted(uct.ep.put_sync(local, rkey)));
             rkey.release();
             uct.ep.close();
             uct.iface.close();

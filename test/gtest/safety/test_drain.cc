@@ -188,7 +188,7 @@ TEST(Drain, CancelThenClose)
     });
 }
 
-TEST(Drain, DISABLED_UcpForcedClose)
+TEST(Drain, UcpForcedClose)
 {
     expect_ucp_drains([](Ucp &, UcpEp &ep) {
         EXPECT_NE(UCS_INPROGRESS, ep.close(UCP_EP_CLOSE_FLAG_FORCE));

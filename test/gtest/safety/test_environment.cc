@@ -188,12 +188,12 @@ TEST(Environment, BareThreadWithAPrimaryContextElsewhere)
     swap_every_kind(Context::PRIMARY, on_a_bare_thread);
 }
 
-TEST(Environment, DISABLED_BareThreadWithAUserContextElsewhere)
+TEST(Environment, BareThreadWithAUserContextElsewhere)
 {
     swap_every_kind(Context::USER, on_a_bare_thread);
 }
 
-TEST(Environment, DISABLED_BareThreadUnpacksForAUserContextThatExportsNothing)
+TEST(Environment, BareThreadUnpacksForAUserContextThatExportsNothing)
 {
     Job job;
 

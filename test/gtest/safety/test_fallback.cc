@@ -274,7 +274,7 @@ TEST(Fallback, OnlyTheImpossibleIsLoggedAsAnError)
 }
 
 /* The new key may arrive before the old connection's end has been noticed. */
-TEST(Fallback, DISABLED_IsNotNeededAfterThePeerReopensItsDomain)
+TEST(Fallback, IsNotNeededAfterThePeerReopensItsDomain)
 {
     constexpr uint64_t rounds = 30;
     Job job;

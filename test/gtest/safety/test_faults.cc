@@ -41,7 +41,7 @@ struct Victim : Link {
         }
 
         EXPECT_NE(UCS_INPROGRESS, uct_iface_flush(iface.handle, 0, nullptr));
-        EXPECT_EQ(0U, pending_copies());
+        EXPECT_TRUE(eventually([] { return pending_copies() == 0; }));
         return windows[0].failed() + windows[1].failed();
     }
 
@@ -285,7 +285,7 @@ TEST(Faults, ARefusedBatchIsCopiedPieceByPiece)
     });
 }
 
-TEST(Faults, DISABLED_AWorkerArmedBeforeItsDescriptorIsWoken)
+TEST(Faults, AWorkerArmedBeforeItsDescriptorIsWoken)
 {
     run_victim([](Exporter &, Victim &v) {
         wait_until("arming", [&] { return v.iface.arm() == UCS_OK; }, &v.iface);

@@ -6,6 +6,9 @@
 #include "interpose.h"
 #include "support.h"
 
+#include <sys/wait.h>
+#include <unistd.h>
+
 using namespace cis_test;
 using namespace cis_test::safety;
 
@@ -170,7 +173,7 @@ bool import_once(Rank &r, const Fault &fault)
                        attempt([&] { link.emplace(offer.address); }) &&
                        transfer(*link, offer.key, local, without, with);
     if (!fault.passing) {
-        sim().step(UINT64_MAX); /* A driver that is really gone has no work. */
+        CHECK_CU(cuCtxSynchronize()); /* A driver that is gone has no work. */
     }
 
     r.send_bytes(0, without);
@@ -244,11 +247,57 @@ void sweep(Memory kind, const Fault &fault)
     }
 }
 
+/* In a child of a process that has touched neither CUDA nor the module. Returns
+ * whether the nth call was reached. */
+bool fails_first_open(const Fault &fault, uint64_t nth)
+{
+    constexpr int not_reached = 2;
+    int status                = 0;
+
+    sim();
+    const pid_t pid = fork();
+    if (pid == 0) {
+        fault.arm(nth);
+        const bool opened  = attempt([] { const Md md; });
+        const bool reached = !fault.disarm().empty();
+
+        EXPECT_TRUE(opened || reached);
+        EXPECT_EQ(UCS_ERR_UNREACHABLE, Rkey(Key{}, std::nothrow).status);
+        EXPECT_EQ(0U, sim().counter(CUDASIM_CONTEXTS_CREATED));
+        _exit(reached ? EXIT_SUCCESS : not_reached);
+    }
+
+    EXPECT_EQ(pid, waitpid(pid, &status, 0));
+    EXPECT_TRUE(WIFEXITED(status)) << "call " << nth;
+    return (pid > 0) && (status == 0);
+}
+
 class Sweep : public testing::TestWithParam<Memory>
 {
 };
 
 } // namespace
+
+/* The driver is loaded once in a process, so here each n needs its own. */
+TEST(FirstOpen, SurvivesEachFailure)
+{
+    Job job;
+
+    job.no_context().allow_log("cannot count its devices");
+    job.add([](Rank &) {
+        for (const Fault &fault : {driver_fault(CUDA_ERROR_UNKNOWN, false),
+                                   request_fault(Request::SYSTEM, false)}) {
+            uint64_t nth = 1;
+
+            while (fails_first_open(fault, nth)) {
+                ++nth;
+            }
+            EXPECT_GT(nth, 1U);
+            printf("swept %zu calls\n", size_t(nth - 1));
+        }
+    });
+    job.run();
+}
 
 TEST_P(Sweep, OneDriverCallFails)
 {
