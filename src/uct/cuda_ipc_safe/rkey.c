@@ -2,26 +2,11 @@
  * Remote keys.
  */
 #include "rkey.h"
-#include "cuda/device.h"
 
 ucs_status_t cis_rkey_unpack(const void *packed, ucs_sys_device_t local_device,
                              uct_rkey_t *rkey_p)
 {
-    cis_lease_t *key;
-
-    /* UCX lets a process unpack without ever having opened a domain. */
-    if (ucs_unlikely(!cis_driver_is_loaded())) {
-        cis_reason_report(CIS_REASON_NO_CONTEXT);
-        return UCS_ERR_UNREACHABLE;
-    }
-
-    key = cis_lease_unpack(packed, cis_device_of(local_device));
-    if (ucs_unlikely(key == NULL)) {
-        return UCS_ERR_UNREACHABLE;
-    }
-
-    *rkey_p = (uct_rkey_t)key;
-    return UCS_OK;
+    return cis_lease_unpack(packed, local_device, rkey_p);
 }
 
 ucs_status_t cis_rkey_ptr(uct_rkey_t rkey, uint64_t remote, void **local_p)

@@ -5,6 +5,7 @@
 #define CIS_STATS_H
 
 #include "reason.h"
+#include "sync.h"
 
 #include <ucs/datastruct/list.h>
 
@@ -55,7 +56,7 @@ enum {
 };
 
 /* Read and written with the lock held. */
-extern uint64_t cis_stats[CIS_STAT_LAST];
+extern CIS_HIDDEN uint64_t cis_stats[CIS_STAT_LAST];
 
 /* One iface's traffic, apart so that workers share no cache line. Only the
  * iface's owner writes; readers need no order, so all accesses are relaxed. */

@@ -17,6 +17,9 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
+/* For variables: -fvisibility misses declarations, which costs every access. */
+#define CIS_HIDDEN __attribute__((visibility("hidden")))
+
 enum {
     CIS_UNLOCKED,
     CIS_LOCKED,
@@ -29,11 +32,11 @@ typedef struct {
     unsigned waiters; /* Under the lock. */
 } cis_cond_t;
 
-extern atomic_uint cis_process_lock;
+extern CIS_HIDDEN atomic_uint cis_process_lock;
 
 /* True in a child of fork. CUDA is unusable there and our threads are gone, so
  * the child may only release things. Written before the child has threads. */
-extern bool cis_forked;
+extern CIS_HIDDEN bool cis_forked;
 
 __attribute__((cold)) void cis_lock_contended(void);
 __attribute__((cold)) void cis_unlock_contended(void);

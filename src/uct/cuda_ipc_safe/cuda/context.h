@@ -39,7 +39,7 @@ typedef struct {
 } cis_ctx_t;
 
 /* Grows after each record that is marked dead. */
-extern atomic_uint cis_ctx_deaths;
+extern CIS_HIDDEN atomic_uint cis_ctx_deaths;
 
 static inline bool cis_ctx_is_dead(const cis_ctx_t *ctx)
 {

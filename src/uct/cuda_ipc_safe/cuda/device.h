@@ -15,7 +15,8 @@
  * the same value, so relaxed accesses suffice. */
 #define CIS_DEVICE_BIAS (1 - CIS_ANY_DEVICE)
 
-extern atomic_int cis_known_devices[1 << (8 * sizeof(ucs_sys_device_t))];
+extern CIS_HIDDEN atomic_int
+    cis_known_devices[1 << (8 * sizeof(ucs_sys_device_t))];
 
 __attribute__((cold)) int cis_device_look_up(ucs_sys_device_t sys_device);
 

@@ -77,7 +77,7 @@ typedef struct {
     atomic_bool loaded; /* Set last; publishes the rest. */
 } cis_driver_t;
 
-extern cis_driver_t cis_driver;
+extern CIS_HIDDEN cis_driver_t cis_driver;
 
 /* Calls cu<name>. To a forked child the driver looks shut down, which every
  * caller must handle anyway. */

@@ -88,7 +88,7 @@ typedef struct {
     cis_lease_t *spare_leases[CIS_MAX_SPARE_LEASES];
 } cis_cache_t;
 
-extern cis_cache_t cis_cache;
+extern CIS_HIDDEN cis_cache_t cis_cache;
 
 static inline cis_import_t *cis_import_find(uint64_t id_word)
 {

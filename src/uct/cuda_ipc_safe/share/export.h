@@ -30,7 +30,7 @@ typedef struct cis_export {
 } cis_export_t;
 
 /* Grows whenever an export ends. While it has not, a pointer to one is good. */
-extern uint64_t cis_exports_ended;
+extern CIS_HIDDEN uint64_t cis_exports_ended;
 
 /* Finds or makes the export for a range; buffer_id is that of its first byte.
  * It releases the lock around driver calls. The export is valid until the

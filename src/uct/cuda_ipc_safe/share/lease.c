@@ -5,6 +5,7 @@
 #include "attach.h"
 #include "base/stats.h"
 #include "cache.h"
+#include "cuda/device.h"
 
 /* With the lock held. A key that matches an import was parsed when that was
  * made, and nothing more is taken from it, which makes a hit cheap. */
@@ -63,39 +64,49 @@ static cis_reason_t parse_and_attach(const void *packed, int device,
     return reason;
 }
 
-static __attribute__((noinline)) cis_lease_t *unpack_slowly(const void *packed,
-                                                            int device)
+static __attribute__((noinline)) ucs_status_t
+unpack_slowly(const void *packed, ucs_sys_device_t sys_device, uintptr_t *key_p)
 {
-    cis_lease_t *key    = NULL;
-    cis_reason_t reason = parse_and_attach(packed, device, &key);
+    cis_lease_t *key = NULL;
+    /* UCX lets a process unpack without ever having opened a domain. */
+    cis_reason_t reason =
+        cis_driver_is_loaded()
+            ? parse_and_attach(packed, cis_device_of(sys_device), &key)
+            : CIS_REASON_NO_CONTEXT;
 
     if (reason != CIS_USABLE) {
         cis_reason_report(reason);
-        return NULL;
+        return UCS_ERR_UNREACHABLE;
     }
 
-    return key;
+    *key_p = (uintptr_t)key;
+    return UCS_OK;
 }
 
-cis_lease_t *cis_lease_unpack(const void *packed, int device)
+ucs_status_t cis_lease_unpack(const void *packed, ucs_sys_device_t sys_device,
+                              uintptr_t *key_p)
 {
     unsigned long long ctx_id;
-    cis_lease_t *key;
 
-    if (ucs_likely((cis_key_check_format(packed) == CIS_USABLE) &&
+    if (ucs_likely(cis_driver_is_loaded() &&
+                   (cis_key_check_format(packed) == CIS_USABLE) &&
                    (CIS_CU(CtxGetId, NULL, &ctx_id) == CUDA_SUCCESS))) {
+        int device = cis_device_of(sys_device);
+        cis_lease_t *key;
+
         cis_lock();
         key = lease_from_cache(packed, device, ctx_id);
         if (ucs_likely(key != NULL)) {
             ++cis_stats[CIS_STAT_CACHE_HITS];
             ++cis_stats[CIS_STAT_KEYS];
+            *key_p = (uintptr_t)key;
             cis_unlock();
-            return key;
+            return UCS_OK;
         }
         cis_unlock();
     }
 
-    return unpack_slowly(packed, device);
+    return unpack_slowly(packed, sys_device, key_p);
 }
 
 /* Releases the lock. */

@@ -13,6 +13,7 @@
 
 #include "cuda/scope.h"
 
+#include <ucs/sys/topo/base/topo.h>
 #include <ucs/type/status.h>
 
 /* The flags in a lease's state change only under the lock. */
@@ -47,10 +48,11 @@ typedef struct cis_lease {
     ucs_list_link_t link;
 } cis_lease_t;
 
-/* Returns a key for the caller to end with cis_lease_release, or NULL, having
- * reported why. device is where the local buffer is expected, or
- * CIS_ANY_DEVICE. */
-cis_lease_t *cis_lease_unpack(const void *packed, int device);
+/* Yields a key, as an integer, for the caller to end with cis_lease_release; or
+ * reports why not, and answers UCS_ERR_UNREACHABLE. sys_device is where the
+ * local buffer is expected, if that is known. */
+ucs_status_t cis_lease_unpack(const void *packed, ucs_sys_device_t sys_device,
+                              uintptr_t *key_p);
 
 /* Safe at any time, also after the last domain has closed. */
 void cis_lease_release(cis_lease_t *key);

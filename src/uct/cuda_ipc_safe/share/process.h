@@ -8,6 +8,7 @@
 #define CIS_PROCESS_H
 
 #include "base/id.h"
+#include "base/sync.h"
 
 #include <ucs/datastruct/list.h>
 #include <ucs/type/status.h>
@@ -49,7 +50,7 @@ typedef struct {
     uint64_t keys; /* They are no domain's, so only the last one counts them. */
 } cis_leftovers_t;
 
-extern cis_process_t cis_process;
+extern CIS_HIDDEN cis_process_t cis_process;
 
 /* Any thread may call these, without the lock. */
 
