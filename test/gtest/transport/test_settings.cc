@@ -182,8 +182,8 @@ TEST_F(UserView, TheReportIsOneLineForEachProcessThatAsks)
 {
     const Body body = [](Rank &r) {
         /* Two lives of the domain must add up in the one line. */
-        Traffic(r, {}).transfer_directly(Api::PUT, 1000);
-        Traffic(r, {}).transfer_directly(Api::PUT, 234);
+        UcpPair(r, {}).transfer_directly(Api::PUT, 1000);
+        UcpPair(r, {}).transfer_directly(Api::PUT, 234);
         r.publish("pid", r.pid(r.id()));
     };
     Job job;

@@ -21,7 +21,7 @@ TEST(SmokeCompat, UctPutsAndGets)
 TEST(SmokeCompat, UcpUsesItForEveryInterface)
 {
     run_ranks(2, [](Rank &r) {
-        Traffic traffic(r, {});
+        UcpPair traffic(r, {});
 
         for (const Api api : ALL_APIS) {
             traffic.transfer_directly(api, MiB + 1);
@@ -35,7 +35,7 @@ TEST(SmokeCompat, UcpUsesItWithPeerErrorsAndWakeup)
 
     job.env("UCX_POSIX_ERROR_HANDLING", "y");
     job.add(2, [](Rank &r) {
-        Traffic traffic(r, {MiB, Memory::PLAIN,
+        UcpPair traffic(r, {MiB, Memory::PLAIN,
                             DEFAULT_FEATURES | UCP_FEATURE_WAKEUP,
                             UCP_ERR_HANDLING_MODE_PEER});
 
@@ -50,7 +50,7 @@ TEST(SmokeCompat, UcpFallsBackAndReturns)
 
     job.allow_log("cuda_safe");
     job.add(2, [](Rank &r) {
-        Traffic traffic(r, {});
+        UcpPair traffic(r, {});
 
         sim().fail("cuIpcOpenMemHandle", 1, 1, CUDA_ERROR_INVALID_VALUE);
         traffic.transfer_indirectly(Api::TAG, MiB);
@@ -74,7 +74,7 @@ TEST(SmokeCompat, UcpFallsBackAndReturns)
 TEST(SmokeCompat, UcpCleanupReleasesEverything)
 {
     run_ranks(2, [](Rank &r) {
-        Traffic traffic(r, {});
+        UcpPair traffic(r, {});
 
         traffic.transfer_directly(Api::TAG, MiB);
         traffic.transfer_directly(Api::PUT, MiB);

@@ -18,11 +18,11 @@ class UcpTraffic : public testing::TestWithParam<Api>
 {
 protected:
     /* With no threshold, UCP has no reason to stage even one byte. */
-    static void run_all_sizes(Job &job, const Traffic::Setup &setup)
+    static void run_all_sizes(Job &job, const UcpPair::Setup &setup)
     {
         job.env("UCX_RNDV_THRESH", "0");
         job.add(2, [&](Rank &r) {
-            Traffic traffic(r, setup);
+            UcpPair traffic(r, setup);
 
             for (const size_t length : {1, 8, 1001, 8192, 65537, 3000001}) {
                 if (OLDER_UCP && (length < 1000)) {
@@ -50,7 +50,7 @@ TEST_P(UcpTraffic, IsDirectAtEverySize)
 
 TEST_P(UcpTraffic, IsDirectInPeerErrorMode)
 {
-    Traffic::Setup setup;
+    UcpPair::Setup setup;
     Job job;
 
     if (OLDER_UCP && (GetParam() == Api::GET)) {
@@ -64,7 +64,7 @@ TEST_P(UcpTraffic, IsDirectInPeerErrorMode)
 
 TEST_P(UcpTraffic, IsDirectWithWakeup)
 {
-    Traffic::Setup setup;
+    UcpPair::Setup setup;
     Job job;
 
     setup.features |= UCP_FEATURE_WAKEUP;
@@ -82,7 +82,7 @@ TEST_P(UcpTraffic, IsDirectWithoutNvlink)
 TEST_P(UcpTraffic, IsDirectByDefaultWhenLarge)
 {
     run_ranks(2, [](Rank &r) {
-        Traffic traffic(r, {16 * MiB});
+        UcpPair traffic(r, {16 * MiB});
 
         traffic.transfer_directly(GetParam(), 256 * KiB);
         traffic.transfer_directly(GetParam(), 16 * MiB);
@@ -95,7 +95,7 @@ TEST_P(UcpTraffic, TakesAnotherRouteWhenOpeningFails)
 
     job.allow_log("cuda_safe");
     job.add(2, [](Rank &r) {
-        Traffic traffic(r, {});
+        UcpPair traffic(r, {});
 
         sim().fail("cuIpcOpenMemHandle", 1, 1, CUDA_ERROR_INVALID_VALUE);
         traffic.transfer_indirectly(GetParam(), MiB + 1);
@@ -109,7 +109,7 @@ TEST_P(UcpTraffic, TakesAnotherRouteWhenOpeningFails)
 TEST_P(UcpTraffic, LeavesHostMemoryToOthers)
 {
     run_ranks(2, [](Rank &r) {
-        Traffic traffic(r, {MiB, Memory::HOST});
+        UcpPair traffic(r, {MiB, Memory::HOST});
 
         traffic.transfer_indirectly(GetParam(), MiB);
         EXPECT_EQ(0U, counter("fallbacks"));
@@ -120,7 +120,7 @@ TEST_P(UcpTraffic, ArrivesBetweenHostAndDevice)
 {
     for (const int host_rank : {0, 1}) {
         run_ranks(2, [host_rank](Rank &r) {
-            Traffic traffic(
+            UcpPair traffic(
                 r, {MiB, (r.id() == host_rank) ? Memory::HOST : Memory::PLAIN});
 
             /* UCP may stage it through the device, or not: both are right. */
@@ -137,7 +137,7 @@ TEST(UcpRendezvous, FollowsTheScheme)
 
         job.env("UCX_RNDV_SCHEME", operation + "_zcopy");
         job.add(2, [&](Rank &r) {
-            Traffic traffic(r, {});
+            UcpPair traffic(r, {});
 
             traffic.transfer_directly(Api::TAG, MiB);
             EXPECT_EQ(MiB, r.sum(counter(operation + "_bytes"), &traffic.ucp));
@@ -152,7 +152,7 @@ TEST(UcpRendezvous, PutsWhenGetIsSwitchedOff)
 
     job.setting("ENABLE_GET_ZCOPY", "off");
     job.add(2, [](Rank &r) {
-        Traffic traffic(r, {});
+        UcpPair traffic(r, {});
 
         traffic.transfer_directly(Api::TAG, MiB);
         EXPECT_EQ(0U, counter("get_bytes"));
@@ -166,7 +166,7 @@ TEST(UcpRendezvous, WorksWithTheOldProtocols)
 
     job.env("UCX_PROTO_ENABLE", "n");
     job.add(2,
-            [](Rank &r) { Traffic(r, {}).transfer_directly(Api::TAG, MiB); });
+            [](Rank &r) { UcpPair(r, {}).transfer_directly(Api::TAG, MiB); });
     job.run();
 }
 

@@ -17,13 +17,13 @@ std::ostream &operator<<(std::ostream &os, Api api)
     return os << names[int(api)];
 }
 
-Traffic::Traffic(Rank &rank, const Setup &setup)
+UcpPair::UcpPair(Rank &rank, const Setup &setup)
     : rank(rank), buffer(setup.max_length + MARGINS, setup.kind),
       ucp(setup.features), ep(ucp, rank, rank.peer(), setup.mode)
 {
 }
 
-void Traffic::exchange(Api api, size_t length)
+void UcpPair::exchange(Api api, size_t length)
 {
     void *own                = buffer.ptr(OFFSET[rank.id()]);
     ucs_status_ptr_t request = nullptr;
@@ -40,7 +40,7 @@ void Traffic::exchange(Api api, size_t length)
     rank.barrier(&ucp);
 }
 
-void Traffic::access(Api api, size_t length)
+void UcpPair::access(Api api, size_t length)
 {
     if (rank.id() == ((api == Api::PUT) ? 1 : 0)) {
         const UcpMemory memory(ucp, buffer);
@@ -61,7 +61,7 @@ void Traffic::access(Api api, size_t length)
     rank.barrier(&ucp);
 }
 
-void Traffic::transfer(Api api, size_t length)
+void UcpPair::transfer(Api api, size_t length)
 {
     m_seed += 2;
     Bytes model = pattern(m_seed + rank.id(), length + MARGINS);
@@ -82,7 +82,7 @@ void Traffic::transfer(Api api, size_t length)
         << api << " of " << length << " bytes";
 }
 
-void Traffic::transfer_directly(Api api, size_t length)
+void UcpPair::transfer_directly(Api api, size_t length)
 {
     const Route route;
 
@@ -90,7 +90,7 @@ void Traffic::transfer_directly(Api api, size_t length)
     EXPECT_TRUE(route.carried_overall(rank, length, &ucp)) << api;
 }
 
-void Traffic::transfer_indirectly(Api api, size_t length)
+void UcpPair::transfer_indirectly(Api api, size_t length)
 {
     const Route route;
 

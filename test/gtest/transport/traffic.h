@@ -21,7 +21,7 @@ constexpr Api ALL_APIS[] = {Api::TAG, Api::AM, Api::PUT, Api::GET};
 std::ostream &operator<<(std::ostream &os, Api api);
 
 /* Both ranks of a pair make one, and then make the same calls. */
-class Traffic
+class UcpPair
 {
 public:
     struct Setup {
@@ -31,7 +31,7 @@ public:
         ucp_err_handling_mode_t mode = UCP_ERR_HANDLING_MODE_NONE;
     };
 
-    Traffic(Rank &rank, const Setup &setup);
+    UcpPair(Rank &rank, const Setup &setup);
 
     /* Moves new bytes between odd offsets, and checks them and their margins.
      */
