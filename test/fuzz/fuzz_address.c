@@ -17,13 +17,15 @@ static void parse_both(const uint8_t *data, size_t size, size_t claimed)
 {
     cis_device_address_t device;
     cis_iface_address_t iface;
+    cis_id_t process = {{0}};
+    bool accepted    = cis_iface_address_parse(data, claimed, &process);
 
+    iface = (cis_iface_address_t){CIS_WIRE_VERSION, process};
+    check(accepted, &iface, sizeof(iface), data, size);
     check(cis_device_address_parse(data, claimed, &device), &device,
           sizeof(device), data, size);
-    check(cis_iface_address_parse(data, claimed, &iface), &iface, sizeof(iface),
-          data, size);
     REQUIRE(!cis_device_address_parse(NULL, claimed, &device));
-    REQUIRE(!cis_iface_address_parse(NULL, claimed, &iface));
+    REQUIRE(!cis_iface_address_parse(NULL, claimed, &process));
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -34,8 +34,8 @@ void expect_ucp_cleanup_releases(const char *rcache)
         const Buffers buffers;
         const Buffer local(SIZE);
         const Footprint before(Footprint::HOST);
-        std::deque<UcpMemory> forgotten;
         Ucp ucp;
+        std::deque<UcpMemory> forgotten;
         const UcpEp ep(ucp, r, r.peer());
         const Route route;
 
