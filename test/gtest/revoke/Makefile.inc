@@ -5,4 +5,5 @@ test_cuda_safe_SOURCES += \
     revoke/test_dereg.cc \
     revoke/test_free.cc \
     revoke/test_hit.cc \
+    revoke/test_limit.cc \
     revoke/test_scale.cc
