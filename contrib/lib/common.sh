@@ -63,6 +63,7 @@ ucx_minor() {
 use_built_module() {
     local modules=$CIS_BUILD_DIR/src/uct/cuda_ipc_safe/.libs
 
+    unset UCX_PREFIX # UCX would warn that it has no such setting.
     export PATH=$CIS_UCX_PREFIX/bin:$PATH
     if (($(ucx_minor "$CIS_UCX_PREFIX") >= 22)); then
         export UCX_PLUGIN_PATH=$modules

@@ -78,6 +78,11 @@ configure_build() {
         CC=gcc CXX=g++ CXXFLAGS="-O0 -g1" "$@")
     local stamp=$CIS_BUILD_DIR/options
 
+    # Your own UCX may need a newer glibc than conda's compiler links against.
+    if [[ $CIS_UCX_PREFIX != "$CIS_TOOLS" ]]; then
+        options+=(LDFLAGS="-Wl,--allow-shlib-undefined")
+    fi
+
     if [[ ! -x $CIS_SOURCE_DIR/configure || ! -f $CIS_SOURCE_DIR/build-aux/depcomp ]]; then
         quietly "$CIS_WORK_DIR/autogen.log" "$CIS_SOURCE_DIR/autogen.sh"
     fi
