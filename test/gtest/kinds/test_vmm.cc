@@ -29,13 +29,13 @@ void limit_descriptors(rlim_t count)
 void map_chunk(CUdeviceptr start, size_t size, int device,
                CUmemAllocationHandleType type)
 {
-    const CUmemAccessDesc access        = {{CU_MEM_LOCATION_TYPE_DEVICE, {0}},
+    const CUmemAccessDesc access        = {{CU_MEM_LOCATION_TYPE_DEVICE, 0},
                                            CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     CUmemAllocationProp properties      = {};
     CUmemGenericAllocationHandle handle = 0;
 
     properties.type                 = CU_MEM_ALLOCATION_TYPE_PINNED;
-    properties.location             = {CU_MEM_LOCATION_TYPE_DEVICE, {device}};
+    properties.location             = {CU_MEM_LOCATION_TYPE_DEVICE, device};
     properties.requestedHandleTypes = type;
     CHECK_CU(cuMemCreate(&handle, size, &properties, 0));
     CHECK_CU(cuMemMap(start, size, 0, handle, 0));

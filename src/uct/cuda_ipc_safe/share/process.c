@@ -94,9 +94,9 @@ ucs_status_t cis_domain_open(cis_domain_t *domain,
                              const cis_settings_t *settings)
 {
     uint64_t marks;
-cis_id_t id;
+    cis_id_t id;
 
-if (cis_forked) {
+    if (cis_forked) {
         return UCS_ERR_NO_DEVICE;
     }
 
@@ -109,9 +109,9 @@ if (cis_forked) {
     cis_lock();
     if (!cis_process.running) {
         /* A new name, or a peer that has yet to see our hang-up would ask about
- * new keys on the old connection. */
-cis_process.id = id;
-cis_process.settings = *settings;
+         * new keys on the old connection. */
+        cis_process.id       = id;
+        cis_process.settings = *settings;
         cis_process.network  = network_namespace();
         cis_process.running  = true;
     }
