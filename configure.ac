@@ -11,6 +11,10 @@ AM_INIT_AUTOMAKE([1.13 foreign subdir-objects tar-ustar -Wall -Wno-portability])
 AM_SILENT_RULES([yes])
 
 AC_PROG_CC
+CIS_BUILD_FLAGS
+CIS_CHECK_UCX
+CIS_CHECK_CUDA
+
 AC_PROG_CXX
 AM_PROG_AR
 LT_INIT([disable-static])
@@ -20,9 +24,6 @@ AC_ARG_ENABLE([tests],
         [build no simulator, tests or benchmarks])])
 AM_CONDITIONAL([BUILD_TESTS], [test "x$enable_tests" != xno])
 
-CIS_BUILD_FLAGS
-CIS_CHECK_UCX
-CIS_CHECK_CUDA
 CIS_CHECK_GTEST
 CIS_CHECK_MPI
 

@@ -30,9 +30,11 @@ expect "one copy" 1 ""
 cp "$module" "$scratch/second-copy.so"
 expect "two copies" 1 "" LD_PRELOAD="${LD_PRELOAD:-} $scratch/second-copy.so"
 
-# The module asks the libucp that lies beside the loaded libuct.
+# The module asks the libucp that lies beside the loaded libuct. It is loaded
+# directly here, because the shim for older series has a check of its own.
 cp "$(ldd "$(command -v ucx_info)" | awk '/libuct.so.0/ { print $3 }')" "$scratch"
-moved=(LD_PRELOAD="${LD_PRELOAD:-} $scratch/libuct.so.0"
+others=$(tr ': ' '\n' <<<"${LD_PRELOAD:-}" | sed /cuda_safe_preload/d | xargs)
+moved=(LD_PRELOAD="$others $scratch/libuct.so.0 $module"
     LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$CIS_UCX_PREFIX/lib")
 expect "an unknown version" 0 "built for UCX $series.*no libucp" "${moved[@]}"
 
