@@ -146,6 +146,19 @@ TEST(Reach, GetsDirectlyWithoutNvlink)
     job.run();
 }
 
+TEST(Reach, SharesPlainMemoryThatTheDriverCallsUnfit)
+{
+    const Body body = [](Rank &r) {
+        Traffic(r, Traffic::DIRECT, Memory::PLAIN, 1).all();
+    };
+    Job job;
+
+    job.sim("DENY_LEGACY", "1");
+    job.add(body);
+    job.add(body);
+    job.run();
+}
+
 /* UCX pull request 11600. */
 TEST(Reach, TwoWorkersOfOneProcessOpenNothingOfTheirOwn)
 {
