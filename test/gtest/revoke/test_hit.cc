@@ -15,6 +15,9 @@
 
 /* The headers that go with glibc 2.28 predate this part of the kernel's ABI. */
 #ifndef SECCOMP_RET_USER_NOTIF
+namespace
+{
+
 struct seccomp_notif {
     uint64_t id;
     uint32_t pid;
@@ -28,6 +31,8 @@ struct seccomp_notif_resp {
     int32_t error;
     uint32_t flags;
 };
+
+} // namespace
 
 #define SECCOMP_RET_USER_NOTIF           0x7fc00000U
 #define SECCOMP_FILTER_FLAG_NEW_LISTENER 8UL
