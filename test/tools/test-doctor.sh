@@ -92,7 +92,9 @@ fi
 copy_build "$scratch/copy"
 tool=copy/src/tools/ucx-cuda-safe
 echo damaged >copy/src/uct/cuda_ipc_safe/.libs/libuct_cudaipcsafe.so.0
-test_case "a damaged module" finds 1 module FAIL "too short" "install it again"
+# In the GPU bundle the run path is relative, and so misses UCX from the copy.
+LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$CIS_UCX_PREFIX/lib \
+    test_case "a damaged module" finds 1 module FAIL "too short" "install it again"
 
 export UCX_PLUGIN_PATH=/nowhere
 printf '#!/bin/sh\necho last words; kill -KILL $$\n' >"$tool-probe"
