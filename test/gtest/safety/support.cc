@@ -237,14 +237,17 @@ uint64_t pending_copies()
 
 Footprint::Footprint(Scope scope) : m_scope(scope)
 {
-    m_counts["heap_blocks"] = module_heap_blocks();
-    m_counts["descriptors"] = int64_t(open_descriptors());
-    m_counts["sockets"]     = int64_t(open_sockets());
-    m_counts["threads"]     = int64_t(running_threads());
+    /* Gauges first: reading one waits for the module's lock, under which its
+     * threads answer a peer and only then free what the answer was about. */
     for (const char *gauge : {"mappings", "mapped_bytes", "exports",
                               "registrations", "keys", "peers"}) {
         m_counts[gauge] = int64_t(counter(gauge));
     }
+
+    m_counts["heap_blocks"] = module_heap_blocks();
+    m_counts["descriptors"] = int64_t(open_descriptors());
+    m_counts["sockets"]     = int64_t(open_sockets());
+    m_counts["threads"]     = int64_t(running_threads());
 
     if ((scope == ALL) && on_sim()) {
         for (const auto &[name, object] : DRIVER_OBJECTS) {
