@@ -148,3 +148,39 @@ TEST(Bounds, TheFirstAndLastBytesAreInside)
         EXPECT_TRUE(i.route.carried(125));
     });
 }
+
+/* Such a copy would end the application's use of CUDA. */
+TEST(Bounds, ALocalBufferThatCudaDoesNotCoverIsRefused)
+{
+    run_with_neighbours(
+        Memory::PLAIN, SIZE, [](Link &link, const Buffer &local, Rkey &rkey) {
+            const Buffer pageable(KiB, Memory::HOST);
+            const Buffer virtual_memory(SIZE / 2, Memory::VMM_FD);
+
+            expect_refused(link.ep, {{local, (2 * SIZE) - 1, 2}}, rkey, 0);
+            expect_refused(link.ep, {{pageable, 0, KiB}}, rkey, 0);
+            expect_refused(link.ep, {{virtual_memory, 0, SIZE}}, rkey, 0);
+        });
+}
+
+/* Pinned host memory is on no device, but the driver can copy to it. */
+TEST(Bounds, ALaterEntryThatIsRefusedFailsTheOperationOnce)
+{
+    run_with_neighbours(
+        Memory::PLAIN, SIZE, [](Link &link, const Buffer &, Rkey &rkey) {
+            const Buffer pinned(KiB, Memory::PINNED);
+            const Buffer pageable(KiB, Memory::HOST);
+            Completion done;
+
+            pinned.fill(4);
+            pageable.fill(5);
+            EXPECT_EQ(UCS_INPROGRESS,
+                      link.ep.getv({{pinned, 0, KiB}, {pageable, 0, KiB}}, rkey,
+                                   0, &done));
+            EXPECT_EQ(UCS_OK, link.ep.flush());
+            EXPECT_EQ(1, done.calls);
+            EXPECT_EQ(UCS_ERR_INVALID_ADDR, done.status);
+            EXPECT_TRUE(pinned.holds(1));
+            EXPECT_TRUE(pageable.holds(5));
+        });
+}
