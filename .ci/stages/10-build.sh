@@ -1,0 +1,114 @@
+# SPDX-License-Identifier: BSD-3-Clause
+# shellcheck shell=bash
+# The build, its tests and the checks on the source.
+
+add_stage test "contrib/test, whose build has -Werror"
+stage_test() {
+    contrib/test
+}
+
+add_stage stock "contrib/compare-stock"
+stage_stock() {
+    contrib/compare-stock
+}
+
+add_stage lint "contrib/lint"
+stage_lint() {
+    contrib/lint
+}
+
+add_stage dist "make distcheck, and that the tarball is complete"
+stage_dist() {
+    use_environment test
+    configure_test_build
+    run_make distcheck DISTCHECK_CONFIGURE_FLAGS="--without-gtest CFLAGS=-O0"
+
+    # Quicker than building the C++ tests once more, and it misses less.
+    tar -tf "$CIS_BUILD_DIR"/*.tar.gz | cut -d/ -f2- >"$CIS_BUILD_DIR/shipped"
+    if git ls-files ':!.*' ':!ruff.toml' | grep -vxFf "$CIS_BUILD_DIR/shipped"; then
+        die "the tarball lacks these files: list them in a Makefile.am"
+    fi
+}
+
+add_stage cuda13 "a build with the headers of CUDA 13"
+stage_cuda13() {
+    local headers=$CIS_WORK_DIR/cuda13
+
+    use_environment test
+    conda_install "$headers" cuda-version=13 cuda-cudart-dev_linux-64
+    configure_build build-cuda13 --enable-werror --disable-tests \
+        --with-cuda="$headers"
+    run_make all
+}
+
+add_stage asan "the GoogleTest cases under ASan and UBSan"
+# Only GoogleTest cases: the scripts start programs that have no sanitizer.
+stage_asan() {
+    use_environment test
+    export CIS_SANITIZE=address,undefined
+    configure_build build-asan --with-gtest="$CIS_TOOLS" --without-mpi \
+        --enable-sanitize=$CIS_SANITIZE CFLAGS="-O1 -g"
+    run_make all
+    UBSAN_OPTIONS=print_stacktrace=1 run_tests :
+}
+
+add_stage tsan "the tests named *Thread* under TSan"
+stage_tsan() {
+    local others
+
+    use_environment test
+    export CIS_SANITIZE=thread
+    configure_build build-tsan --with-gtest="$CIS_TOOLS" --without-mpi \
+        --enable-sanitize=thread CFLAGS="-O1 -g"
+    run_make SUBDIRS="src/uct/cuda_ipc_safe test/sim" all
+
+    # Most files hold no such test, and compiling is what takes the time.
+    others=$(cd test/gtest && grep -L Thread -- */test_*.cc | sed 's/cc$/o/' | xargs)
+    run_make -C test/gtest test_cuda_safe test_cuda_safe_OBJECTS="\$(filter-out \
+        $others, \$(am_test_cuda_safe_OBJECTS))" >/dev/null
+    TSAN_OPTIONS=halt_on_error=1 run_tests ':.*Thread'
+}
+
+add_stage coverage "the lines of src/ that the tests reach"
+# Only src/ is built again; the test programs are those of contrib/test.
+stage_coverage() {
+    local tests
+
+    use_environment test ci
+    configure_test_build
+    run_make all
+    tests=$CIS_BUILD_DIR/test
+
+    configure_build build-coverage --disable-tests --enable-coverage \
+        CFLAGS="-O0 -g"
+    run_make all
+    find "$CIS_BUILD_DIR" -name '*.gcda' -delete
+    rm -rf "$CIS_BUILD_DIR/test"
+    cp -al "$tests" "$CIS_BUILD_DIR/test"
+    # Not test-exports.sh: gcov adds symbols of its own.
+    run_tests '^(gtest|apps|clients)/|test-(doctor|preload|run|loading)'
+    gcovr --root . --filter src/ "$CIS_BUILD_DIR/src" | cut -c 1-100
+}
+
+add_stage fuzz "a short run of each libFuzzer target"
+stage_fuzz() {
+    local fuzzer corpus count=0
+
+    use_environment test ci
+    configure_build build-fuzz --without-gtest --without-mpi --enable-fuzzers \
+        --enable-sanitize=address,undefined CC=clang CFLAGS="-O1 -g"
+    run_make all
+    for fuzzer in "$CIS_BUILD_DIR"/test/fuzz/fuzz_*; do
+        [[ -f $fuzzer && -x $fuzzer ]] || continue
+        # A fuzzer adds to the first corpus that it is given, so not to ours.
+        corpus=$fuzzer.corpus
+        mkdir -p "$corpus"
+        quietly "$fuzzer.log" "$fuzzer" -max_total_time=15 \
+            -artifact_prefix="$fuzzer." "$corpus" \
+            "test/fuzz/corpus/${fuzzer##*/fuzz_}"
+        say "${fuzzer##*/}: $(tail -n 1 "$fuzzer.log")"
+        count=$((count + 1))
+    done
+    ((count > 0)) || die "no fuzzer was built"
+    echo "$count passed, 0 failed, 0 skipped"
+}
