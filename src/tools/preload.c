@@ -12,6 +12,7 @@
 
 #include <dlfcn.h>
 #include <limits.h>
+#include <link.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -64,8 +65,46 @@ static void *find_in(const char *library, const char *name)
     return symbol;
 }
 
+typedef struct {
+    unsigned skip;
+    char path[PATH_MAX];
+} nth_library_t;
+
+/* Only copies the name: dlopen() must not be called under this walk's lock. */
+static int copy_nth_path(struct dl_phdr_info *info, size_t size, void *arg)
+{
+    nth_library_t *nth = arg;
+
+    if (nth->skip-- > 0) {
+        return 0;
+    }
+
+    snprintf(nth->path, sizeof(nth->path), "%s", info->dlpi_name);
+    return 1;
+}
+
+/* libucm calls libucs without depending on it. Its libucs is the one that
+ * depends on it, which tells two copies of UCX apart. */
+static load_modules_t *find_above_libucm(const Dl_info *libucm)
+{
+    nth_library_t nth;
+    Dl_info found;
+
+    for (unsigned i = 0; nth.skip = i, dl_iterate_phdr(copy_nth_path, &nth);
+         ++i) {
+        load_modules_t *original = find_in(nth.path, "ucs_load_modules");
+
+        if (original != NULL && original != ucs_load_modules &&
+            dladdr(find_in(nth.path, "ucm_set_event_handler"), &found) &&
+            found.dli_fbase == libucm->dli_fbase) {
+            return original;
+        }
+    }
+    return NULL;
+}
+
 /* What the caller would have been bound to without us: the global scope, then
- * its own dependencies, where a UCX opened with RTLD_LOCAL is. */
+ * the libraries that it was opened with, as under RTLD_LOCAL. */
 static load_modules_t *find_original(const Dl_info *caller)
 {
     load_modules_t *original = dlsym(RTLD_NEXT, "ucs_load_modules");
@@ -73,7 +112,9 @@ static load_modules_t *find_original(const Dl_info *caller)
     if (original == NULL && caller->dli_fname != NULL) {
         original = find_in(caller->dli_fname, "ucs_load_modules");
     }
-    return (original == ucs_load_modules) ? NULL : original;
+    return (original != NULL && original != ucs_load_modules)
+               ? original
+               : find_above_libucm(caller);
 }
 
 /* The module binds to libuct.so.0. A copy of UCX under other names, as Python

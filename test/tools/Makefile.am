@@ -15,4 +15,5 @@ other_version_la_LDFLAGS = $(preloadable)
 short_send_la_LDFLAGS    = $(preloadable)
 short_send_la_LIBADD     = -ldl
 
-EXTRA_DIST = common.sh test-doctor.sh test-exports.sh test-preload.sh test-run.sh
+EXTRA_DIST = common.sh memory_type.py test-doctor.sh test-exports.sh \
+             test-preload.sh test-run.sh

@@ -34,6 +34,8 @@ test_case "a shell" unharmed bash -c 'echo "$(echo a | cat)"; (exit 3); echo $?'
 test_case "a program without UCX" unharmed sort --version
 if command -v python3 >/dev/null; then
     test_case "Python" unharmed python3 -c 'import ctypes, ssl; print(1)'
+    UCX_TLS=self,cuda test_case "GPU memory under a private UCX" prints cuda \
+        preloaded python3 "$CIS_SOURCE_DIR/test/tools/memory_type.py" "$libdir/libucp.so.0"
 fi
 if [[ -x $apps_dir/mpi_check ]] && command -v mpirun >/dev/null; then
     test_case "a launcher" prints $'hello\nhello' preloaded run_mpi 2 echo hello
