@@ -3,7 +3,7 @@
  * version, and never read past their end.
  */
 #include "fuzz.h"
-#include "share/wire.h"
+#include "base/wire.h"
 
 static void check(bool accepted, const void *address, size_t address_size,
                   const uint8_t *data, size_t size)

@@ -3,7 +3,7 @@
  * right, since a fuzzer would not get past them by itself.
  */
 #include "fuzz.h"
-#include "share/wire.h"
+#include "base/wire.h"
 
 #include <ucs/algorithm/crc.h>
 

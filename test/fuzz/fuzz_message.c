@@ -3,7 +3,7 @@
  * how many descriptors go with the message, and the rest is the message.
  */
 #include "fuzz.h"
-#include "share/socket.h"
+#include "channel/socket.h"
 
 #include <fcntl.h>
 #include <sys/socket.h>

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * The module's data structures against plain models, on seeded random input.
  */
-#include "queue/gather.h"
-#include "share/ranges.h"
-#include "share/table.h"
+#include "copy/gather.h"
+#include "export/ranges.h"
+#include "base/table.h"
 
 #include <stdio.h>
 #include <string.h>

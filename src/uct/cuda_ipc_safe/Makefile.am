@@ -14,9 +14,21 @@ libcis_la_SOURCES  = \
 	abi/md.c \
 	abi/version.c \
 	base/id.h \
+	base/lock.c base/lock.h \
 	base/reason.c base/reason.h \
 	base/stats.c base/stats.h \
-	base/sync.c base/sync.h \
+	base/table.c base/table.h \
+	base/ticket.h \
+	base/wire.c base/wire.h \
+	channel/channel.c channel/channel.h \
+	channel/socket.c channel/socket.h \
+	copy/gather.c copy/gather.h \
+	copy/post.c copy/post.h \
+	copy/progress.c \
+	copy/queue.c copy/queue.h \
+	copy/stream.c copy/stream.h \
+	copy/submit.c \
+	copy/wakeup.c copy/wakeup.h \
 	cuda/context.c cuda/context.h \
 	cuda/device.c cuda/device.h \
 	cuda/driver.c cuda/driver.h \
@@ -24,34 +36,22 @@ libcis_la_SOURCES  = \
 	cuda/memory.c cuda/memory.h \
 	cuda/pool.c \
 	cuda/scope.h \
-	cuda/ticket.h \
 	cuda/vmm.c \
-	share/attach.c share/attach.h \
-	share/cache.c share/cache.h \
-	share/channel.c share/channel.h \
-	share/export.c share/export.h \
-	share/lease.c share/lease.h \
-	share/peer.c share/peer.h \
-	share/process.c share/process.h \
-	share/ranges.c share/ranges.h \
-	share/reaper.c share/reaper.h \
-	share/registration.c share/registration.h \
-	share/revoke.c share/revoke.h \
-	share/server.c share/server.h \
-	share/socket.c share/socket.h \
-	share/table.c share/table.h \
-	share/wire.c share/wire.h \
-	queue/gather.c queue/gather.h \
-	queue/lane.c queue/lane.h \
-	queue/post.c queue/post.h \
-	queue/progress.c \
-	queue/queue.c queue/queue.h \
-	queue/submit.c \
-	queue/wakeup.c queue/wakeup.h \
+	export/export.c export/export.h \
+	export/ranges.c export/ranges.h \
+	export/registration.c export/registration.h \
+	export/server.c export/server.h \
+	import/mapping.c import/mapping.h \
+	import/open.c import/open.h \
+	import/peer.c import/peer.h \
+	import/revoke.c import/revoke.h \
+	import/rkey.c import/rkey.h \
 	ep.c ep.h \
 	iface.c iface.h \
 	md.c md.h \
+	reaper.c reaper.h \
 	rkey.c rkey.h \
+	runtime.c runtime.h \
 	settings.c settings.h
 
 # UCX opens only names that end in .so.0 and have a single underscore. It has

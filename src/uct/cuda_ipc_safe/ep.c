@@ -3,9 +3,9 @@
  */
 #include "ep.h"
 #include "iface.h"
-#include "queue/post.h"
+#include "copy/post.h"
 #include "rkey.h"
-#include "share/wire.h"
+#include "base/wire.h"
 
 #include <ucs/debug/log_def.h>
 

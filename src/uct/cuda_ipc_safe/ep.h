@@ -7,7 +7,7 @@
 
 #include "abi/abi.h"
 #include "base/id.h"
-#include "queue/queue.h"
+#include "copy/queue.h"
 
 typedef struct {
     uct_ep_t super;

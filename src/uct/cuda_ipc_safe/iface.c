@@ -5,8 +5,8 @@
 #include "cuda/device.h"
 #include "ep.h"
 #include "md.h"
-#include "queue/post.h"
-#include "share/wire.h"
+#include "copy/post.h"
+#include "base/wire.h"
 
 #include <ucs/debug/log_def.h>
 

@@ -4,8 +4,8 @@
 #include "md.h"
 #include "cuda/device.h"
 #include "iface.h"
-#include "share/registration.h"
-#include "share/wire.h"
+#include "export/registration.h"
+#include "base/wire.h"
 
 #include <ucs/debug/log_def.h>
 

@@ -8,7 +8,7 @@
 #define CIS_MD_H
 
 #include "abi/abi.h"
-#include "share/process.h"
+#include "runtime.h"
 
 typedef struct {
     uct_md_t super;

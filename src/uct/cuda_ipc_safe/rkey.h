@@ -6,7 +6,7 @@
 #define CIS_RKEY_H
 
 #include "abi/abi.h"
-#include "share/lease.h"
+#include "import/rkey.h"
 
 /* NULL for UCT_INVALID_RKEY. */
 static inline cis_lease_t *cis_rkey_lease(uct_rkey_t rkey)

@@ -5,8 +5,8 @@
 #define CIS_SETTINGS_H
 
 #include "abi/abi.h"
-#include "queue/queue.h"
-#include "share/process.h"
+#include "copy/queue.h"
+#include "runtime.h"
 
 #define CIS_SETTINGS_PREFIX "CUDA_IPC_SAFE_"
 

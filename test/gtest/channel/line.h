@@ -10,7 +10,7 @@
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wmissing-field-initializers"
 extern "C" {
-#include <share/wire.h>
+#include <base/wire.h>
 }
 #pragma GCC diagnostic pop
 

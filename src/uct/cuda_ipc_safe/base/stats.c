@@ -2,7 +2,7 @@
  * Process-wide counters, shown in UCX's VFS and in the report at exit.
  */
 #include "stats.h"
-#include "sync.h"
+#include "base/lock.h"
 
 #include <ucs/vfs/base/vfs_obj.h>
 

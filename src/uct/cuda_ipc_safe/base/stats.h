@@ -5,7 +5,7 @@
 #define CIS_STATS_H
 
 #include "reason.h"
-#include "sync.h"
+#include "base/lock.h"
 
 #include <ucs/datastruct/list.h>
 

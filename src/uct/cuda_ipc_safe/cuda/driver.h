@@ -9,7 +9,7 @@
 #define CIS_DRIVER_H
 
 #include "base/reason.h"
-#include "base/sync.h"
+#include "base/lock.h"
 
 #include <cuda.h>
 #include <cudaTypedefs.h>

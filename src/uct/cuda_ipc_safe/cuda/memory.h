@@ -9,7 +9,7 @@
 
 #include "base/id.h"
 #include "scope.h"
-#include "ticket.h"
+#include "base/ticket.h"
 
 /* One physical allocation. Only a VMM range has more than one. */
 typedef struct {

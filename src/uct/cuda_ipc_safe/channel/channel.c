@@ -1,0 +1,378 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Connections between processes of one user, and the thread that serves them.
+ */
+#include "channel/channel.h"
+#include "base/stats.h"
+#include "base/lock.h"
+#include "runtime.h"
+#include "channel/socket.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+/* Messages or callers taken from one socket before the others get a turn. */
+#define CIS_TURN 16
+
+/* Seconds without accepting, when there is no descriptor to accept into. */
+#define CIS_ACCEPT_PAUSE 0.1
+
+typedef struct {
+    cis_message_t message;
+    ucs_list_link_t link;
+} cis_queued_t;
+
+/* Under the lock. Only the service thread closes a descriptor while it runs,
+ * so it may use them without. */
+static struct {
+    bool started;
+    bool stopping;
+    pthread_t thread;
+    int epoll;
+    int stop_event;
+    int listener;
+    double resume_accepting; /* 0 unless paused. */
+    cis_conn_t *(*admit)(void);
+} service = {.epoll = -1, .stop_event = -1, .listener = -1};
+
+static UCS_LIST_HEAD(conns);
+
+static bool watch(int op, int fd, uint32_t events, void *tag)
+{
+    struct epoll_event event = {.events = events, .data.ptr = tag};
+
+    return epoll_ctl(service.epoll, op, fd, &event) == 0;
+}
+
+static void close_fd(int *fd)
+{
+    if (*fd >= 0) {
+        close(*fd);
+        *fd = -1;
+    }
+}
+
+static bool conn_add(cis_conn_t *conn, int fd)
+{
+    if (!watch(EPOLL_CTL_ADD, fd, EPOLLIN, conn)) {
+        close(fd);
+        return false;
+    }
+
+    conn->fd = fd;
+    ucs_list_head_init(&conn->queue);
+    ucs_list_add_tail(&conns, &conn->link);
+    return true;
+}
+
+static void conn_close(cis_conn_t *conn)
+{
+    cis_queued_t *queued, *next;
+
+    ucs_list_for_each_safe (queued, next, &conn->queue, link) {
+        free(queued);
+    }
+
+    if (conn->fd >= 0) {
+        /* Closing alone would not do, while a spawned child has a copy. */
+        watch(EPOLL_CTL_DEL, conn->fd, 0, NULL);
+        cis_conn_drop(conn);
+        close_fd(&conn->fd);
+    }
+
+    ucs_list_del(&conn->link);
+    conn->ops->closed(conn);
+}
+
+void cis_conn_drop(cis_conn_t *conn)
+{
+    if (!conn->dropped) {
+        conn->dropped = true;
+        shutdown(conn->fd, SHUT_RDWR); /* Wakes the service thread, too. */
+    }
+}
+
+static cis_io_t transmit(cis_conn_t *conn, const cis_message_t *message,
+                         const int *fds, unsigned fd_count)
+{
+    cis_io_t result = cis_socket_send(conn->fd, message, fds, fd_count);
+
+    if (result == CIS_IO_DONE) {
+        ++cis_stats[CIS_STAT_MESSAGES_SENT];
+    } else if (result == CIS_IO_CLOSED) {
+        cis_conn_drop(conn);
+    }
+
+    return result;
+}
+
+bool cis_conn_try_send(cis_conn_t *conn, const cis_parcel_t *parcel)
+{
+    return !conn->dropped && (conn->queued == 0) &&
+           (transmit(conn, &parcel->packet.head, parcel->fds,
+                     parcel->fd_count) == CIS_IO_DONE);
+}
+
+void cis_conn_send(cis_conn_t *conn, const cis_message_t *message)
+{
+    cis_queued_t *queued;
+
+    if (conn->dropped || ((conn->queued == 0) &&
+                          (transmit(conn, message, NULL, 0) != CIS_IO_LATER))) {
+        return;
+    }
+
+    queued = malloc(sizeof(*queued));
+    if ((queued == NULL) || (conn->queued >= CIS_MAX_QUEUED) ||
+        ((conn->queued == 0) &&
+         !watch(EPOLL_CTL_MOD, conn->fd, EPOLLIN | EPOLLOUT, conn))) {
+        free(queued);
+        cis_conn_drop(conn);
+        return;
+    }
+
+    queued->message = *message;
+    ucs_list_add_tail(&conn->queue, &queued->link);
+    ++conn->queued;
+}
+
+static void conn_send_queued(cis_conn_t *conn)
+{
+    cis_queued_t *queued, *next;
+
+    ucs_list_for_each_safe (queued, next, &conn->queue, link) {
+        if (transmit(conn, &queued->message, NULL, 0) != CIS_IO_DONE) {
+            return;
+        }
+
+        ucs_list_del(&queued->link);
+        --conn->queued;
+        free(queued);
+    }
+
+    watch(EPOLL_CTL_MOD, conn->fd, EPOLLIN, conn);
+}
+
+static void conn_serve(cis_conn_t *conn, uint32_t events)
+{
+    cis_io_t result = CIS_IO_DONE;
+    cis_parcel_t parcel;
+
+    if ((events & EPOLLOUT) && !conn->dropped) {
+        conn_send_queued(conn);
+    }
+
+    for (int i = 0; (i < CIS_TURN) && (result == CIS_IO_DONE) && !conn->dropped;
+         ++i) {
+        cis_unlock();
+        result = cis_socket_receive(conn->fd, &parcel);
+        cis_lock();
+
+        if (result == CIS_IO_DONE) {
+            ++cis_stats[CIS_STAT_MESSAGES_RECEIVED];
+            if (!conn->ops->received(conn, &parcel)) {
+                result = CIS_IO_MALFORMED;
+            }
+
+            cis_parcel_close_fds(&parcel);
+        }
+    }
+
+    conn->misbehaved |= result == CIS_IO_MALFORMED;
+    if (conn->dropped || conn->misbehaved || (result == CIS_IO_CLOSED)) {
+        conn_close(conn);
+    }
+}
+
+static void accept_callers(void)
+{
+    for (int i = 0; i < CIS_TURN; ++i) {
+        int fd =
+            accept4(service.listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+        cis_conn_t *conn;
+
+        if (fd < 0) {
+            /* The caller stays in the backlog, and would keep us spinning. */
+            if ((errno != EAGAIN) && (errno != ECONNABORTED)) {
+                watch(EPOLL_CTL_MOD, service.listener, 0, &service.listener);
+                service.resume_accepting = cis_now() + CIS_ACCEPT_PAUSE;
+            }
+            return;
+        }
+
+        conn = cis_socket_is_ours(fd) ? service.admit() : NULL;
+        if (conn == NULL) {
+            ++cis_stats[CIS_STAT_CLIENTS_DROPPED];
+            close(fd);
+        } else if (!conn_add(conn, fd)) {
+            conn->ops->closed(conn);
+        }
+    }
+}
+
+/* Acts on what was due at now. Returns when to look again. */
+static double run_timers(double now)
+{
+    double next = INFINITY;
+    cis_conn_t *conn;
+
+    if (service.resume_accepting > now) {
+        next = service.resume_accepting;
+    } else if (service.resume_accepting != 0) {
+        watch(EPOLL_CTL_MOD, service.listener, EPOLLIN, &service.listener);
+        service.resume_accepting = 0;
+    }
+
+    ucs_list_for_each (conn, &conns, link) {
+        if (conn->deadline > now) {
+            next = (conn->deadline < next) ? conn->deadline : next;
+        } else if (conn->deadline != 0) {
+            conn->misbehaved = true;
+            cis_conn_drop(conn);
+        }
+    }
+
+    return next;
+}
+
+static int milliseconds_until(double deadline)
+{
+    const double longest = 3600;
+    double left          = deadline - cis_now();
+
+    if (isinf(deadline)) {
+        return -1;
+    }
+
+    return (left <= 0) ? 0
+                       : (int)(((left < longest) ? left : longest) * 1e3) + 1;
+}
+
+static void *service_main(void *arg)
+{
+    struct epoll_event events[256];
+    double next = INFINITY;
+
+    cis_lock();
+    while (!service.stopping) {
+        /* Taken first, so that after this process was stopped for a while, we
+         * read what callers sent in time before judging them silent. */
+        double now = cis_now();
+        int count;
+
+        cis_unlock();
+        count = epoll_wait(service.epoll, events, ucs_static_array_size(events),
+                           milliseconds_until(next));
+        cis_lock();
+
+        for (int i = 0; i < count; ++i) {
+            void *tag = events[i].data.ptr;
+
+            if (tag == &service.listener) {
+                accept_callers();
+            } else if (tag != &service.stop_event) {
+                conn_serve(tag, events[i].events);
+            }
+        }
+
+        next = run_timers(now);
+    }
+    cis_unlock();
+    return NULL;
+}
+
+static void service_close_fds(void)
+{
+    close_fd(&service.listener);
+    close_fd(&service.stop_event);
+    close_fd(&service.epoll);
+    service.started          = false;
+    service.stopping         = false;
+    service.resume_accepting = 0;
+}
+
+static bool service_start(void)
+{
+    if (service.started) {
+        return true;
+    }
+
+    service.epoll      = epoll_create1(EPOLL_CLOEXEC);
+    service.stop_event = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    service.started =
+        (service.epoll >= 0) && (service.stop_event >= 0) &&
+        watch(EPOLL_CTL_ADD, service.stop_event, EPOLLIN,
+              &service.stop_event) &&
+        cis_thread_start(&service.thread, "cuda_safe_serve", service_main);
+    if (!service.started) {
+        service_close_fds();
+    }
+
+    return service.started;
+}
+
+bool cis_channel_listen(cis_conn_t *(*admit)(void))
+{
+    if ((service.listener < 0) && service_start()) {
+        service.admit    = admit;
+        service.listener = cis_socket_listen(&cis_process.id);
+        if ((service.listener >= 0) && !watch(EPOLL_CTL_ADD, service.listener,
+                                              EPOLLIN, &service.listener)) {
+            close_fd(&service.listener);
+        }
+    }
+
+    return service.listener >= 0;
+}
+
+cis_connect_t cis_channel_connect(cis_conn_t *conn, const cis_id_t *process)
+{
+    int fd;
+    cis_connect_t result = cis_socket_connect(process, &fd);
+
+    if (result != CIS_CONNECTED) {
+        return result;
+    }
+
+    if (!service_start()) {
+        close(fd);
+        return CIS_CONNECT_FAILED;
+    }
+
+    return conn_add(conn, fd) ? CIS_CONNECTED : CIS_CONNECT_FAILED;
+}
+
+void cis_channel_stop(void)
+{
+    cis_conn_t *conn, *next;
+
+    if (service.started) {
+        service.stopping = true;
+        eventfd_write(service.stop_event, 1);
+        cis_unlock();
+        pthread_join(service.thread, NULL);
+        cis_lock();
+    }
+
+    ucs_list_for_each_safe (conn, next, &conns, link) {
+        conn_close(conn);
+    }
+
+    service_close_fds();
+}
+
+void cis_channel_after_fork(void)
+{
+    cis_conn_t *conn;
+
+    /* No shutdown and no epoll_ctl: both would reach the parent. */
+    ucs_list_for_each (conn, &conns, link) {
+        conn->dropped = true;
+        close_fd(&conn->fd);
+    }
+
+    service_close_fds();
+}

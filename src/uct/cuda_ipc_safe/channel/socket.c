@@ -1,0 +1,171 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Unix sockets that connect only processes of one user.
+ */
+#include "channel/socket.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#define CIS_SOCKET_TYPE (SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK)
+
+/* What the kernel reports for any user that our namespace cannot name. */
+#define CIS_UNMAPPED_UID 65534
+
+typedef union {
+    struct cmsghdr align;
+    char bytes[CMSG_SPACE(CIS_MAX_HANDLES * sizeof(int))];
+} cis_control_t;
+
+/* An abstract name leaves no file behind, however the process ends. */
+static socklen_t name_of(const cis_id_t *process, struct sockaddr_un *name)
+{
+    int length;
+
+    *name  = (struct sockaddr_un){.sun_family = AF_UNIX};
+    length = snprintf(name->sun_path + 1, sizeof(name->sun_path) - 1,
+                      "cuda_ipc_safe/%016" PRIx64 "%016" PRIx64,
+                      process->word[0], process->word[1]);
+    return offsetof(struct sockaddr_un, sun_path) + 1 + length;
+}
+
+int cis_socket_listen(const cis_id_t *process)
+{
+    struct sockaddr_un name;
+    socklen_t length = name_of(process, &name);
+    int fd           = socket(AF_UNIX, CIS_SOCKET_TYPE, 0);
+
+    if ((fd >= 0) && ((bind(fd, (struct sockaddr *)&name, length) != 0) ||
+                      (listen(fd, SOMAXCONN) != 0))) {
+        close(fd);
+        return -1;
+    }
+
+    return fd;
+}
+
+cis_connect_t cis_socket_connect(const cis_id_t *process, int *fd_p)
+{
+    struct sockaddr_un name;
+    socklen_t length     = name_of(process, &name);
+    int fd               = socket(AF_UNIX, CIS_SOCKET_TYPE, 0);
+    cis_connect_t result = CIS_CONNECT_FAILED;
+
+    if (fd < 0) {
+        return result;
+    }
+
+    if (connect(fd, (struct sockaddr *)&name, length) != 0) {
+        result = (errno == ECONNREFUSED) ? CIS_CONNECT_ABSENT : result;
+    } else if (cis_socket_is_ours(fd)) {
+        *fd_p = fd;
+        return CIS_CONNECTED;
+    }
+
+    close(fd);
+    return result;
+}
+
+static bool every_user_is_mapped(void)
+{
+    int fd       = open("/proc/self/uid_map", O_RDONLY | O_CLOEXEC);
+    char map[64] = "";
+    bool all;
+
+    if (fd < 0) {
+        return false;
+    }
+
+    all = (read(fd, map, sizeof(map) - 1) > 0) &&
+          (strstr(map, " 4294967295") != NULL);
+    close(fd);
+    return all;
+}
+
+bool cis_socket_is_ours(int fd)
+{
+    struct ucred peer;
+    socklen_t length = sizeof(peer);
+
+    return (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0) &&
+           (peer.uid == geteuid()) &&
+           ((peer.uid != CIS_UNMAPPED_UID) || every_user_is_mapped());
+}
+
+static cis_io_t io_failure(void)
+{
+    return ((errno == EAGAIN) || (errno == EINTR) || (errno == ETOOMANYREFS))
+               ? CIS_IO_LATER
+               : CIS_IO_CLOSED;
+}
+
+cis_io_t cis_socket_send(int fd, const cis_message_t *message, const int *fds,
+                         unsigned fd_count)
+{
+    struct iovec data     = {(void *)message, cis_message_length(message)};
+    struct msghdr header  = {.msg_iov = &data, .msg_iovlen = 1};
+    size_t fds_size       = fd_count * sizeof(*fds);
+    cis_control_t control = {.bytes = {0}};
+
+    if (fd_count > 0) {
+        header.msg_control       = control.bytes;
+        header.msg_controllen    = CMSG_SPACE(fds_size);
+        control.align.cmsg_level = SOL_SOCKET;
+        control.align.cmsg_type  = SCM_RIGHTS;
+        control.align.cmsg_len   = CMSG_LEN(fds_size);
+        memcpy(control.bytes + CMSG_LEN(0), fds, fds_size);
+    }
+
+    return (sendmsg(fd, &header, MSG_NOSIGNAL) < 0) ? io_failure()
+                                                    : CIS_IO_DONE;
+}
+
+cis_io_t cis_socket_receive(int fd, cis_parcel_t *parcel)
+{
+    struct iovec data = {&parcel->packet, sizeof(parcel->packet)};
+    cis_control_t control;
+    struct msghdr header = {.msg_iov        = &data,
+                            .msg_iovlen     = 1,
+                            .msg_control    = control.bytes,
+                            .msg_controllen = sizeof(control.bytes)};
+    ssize_t length       = recvmsg(fd, &header, MSG_CMSG_CLOEXEC);
+    const struct cmsghdr *rights;
+    unsigned expected;
+
+    parcel->fd_count = 0;
+    if (length < 0) {
+        return io_failure();
+    }
+
+    /* We ask for no other kind, and the kernel joins rights into one. */
+    rights = CMSG_FIRSTHDR(&header);
+    if ((rights != NULL) && (rights->cmsg_level == SOL_SOCKET) &&
+        (rights->cmsg_type == SCM_RIGHTS)) {
+        parcel->fd_count = (rights->cmsg_len - CMSG_LEN(0)) / sizeof(int);
+        memcpy(parcel->fds, control.bytes + CMSG_LEN(0),
+               parcel->fd_count * sizeof(int));
+    }
+
+    if (!(header.msg_flags & MSG_TRUNC) &&
+        cis_packet_is_valid(&parcel->packet, length)) {
+        /* Truncation with too few is our own shortage, not the peer's fault. */
+        expected = cis_message_fd_count(&parcel->packet.head);
+        if ((header.msg_flags & MSG_CTRUNC) ? (parcel->fd_count < expected)
+                                            : (parcel->fd_count == expected)) {
+            return CIS_IO_DONE;
+        }
+    }
+
+    cis_parcel_close_fds(parcel);
+    return (length == 0) ? CIS_IO_CLOSED : CIS_IO_MALFORMED;
+}
+
+void cis_parcel_close_fds(cis_parcel_t *parcel)
+{
+    while (parcel->fd_count > 0) {
+        close(parcel->fds[--parcel->fd_count]);
+    }
+}

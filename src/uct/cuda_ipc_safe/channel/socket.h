@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Unix sockets that connect only processes of one user.
+ *
+ * All are close-on-exec and never block. The functions keep no state, and the
+ * caller owns the descriptors that they return.
+ */
+#ifndef CIS_SOCKET_H
+#define CIS_SOCKET_H
+
+#include "channel/channel.h"
+
+typedef enum {
+    CIS_IO_DONE,
+    CIS_IO_LATER,
+    CIS_IO_CLOSED,
+    CIS_IO_MALFORMED
+} cis_io_t;
+
+/* Returns -1 on failure. */
+int cis_socket_listen(const cis_id_t *process);
+
+cis_connect_t cis_socket_connect(const cis_id_t *process, int *fd_p);
+
+/* Whether the other end was opened by our own user. */
+bool cis_socket_is_ours(int fd);
+
+cis_io_t cis_socket_send(int fd, const cis_message_t *message, const int *fds,
+                         unsigned fd_count);
+
+/* Only after CIS_IO_DONE does the parcel hold a message and descriptors. */
+cis_io_t cis_socket_receive(int fd, cis_parcel_t *parcel);
+
+#endif

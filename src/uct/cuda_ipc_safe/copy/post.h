@@ -1,0 +1,23 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Posting a put or a get. Threading is as in queue.h.
+ *
+ * The caller's GPU work on both buffers must have finished: our stream is not
+ * ordered against any other.
+ */
+#ifndef CIS_POST_H
+#define CIS_POST_H
+
+#include "copy/queue.h"
+
+#define CIS_MAX_IOV 16
+
+/* As uct_ep_put_zcopy and uct_ep_get_zcopy. Nothing is copied if the remote
+ * range is not within the key. */
+ucs_status_t cis_queue_put(cis_queue_t *queue, const uct_iov_t *iov,
+                           size_t iov_count, uint64_t remote, cis_lease_t *key,
+                           uct_completion_t *comp);
+ucs_status_t cis_queue_get(cis_queue_t *queue, const uct_iov_t *iov,
+                           size_t iov_count, uint64_t remote, cis_lease_t *key,
+                           uct_completion_t *comp);
+
+#endif

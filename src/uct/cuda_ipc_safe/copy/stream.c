@@ -1,0 +1,127 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * An endpoint's stream in one context, and the batches that run on it.
+ */
+#include "copy/stream.h"
+
+#include <stdlib.h>
+
+cis_lane_t *cis_lane_create(cis_ctx_t *ctx, cis_scope_t *scope)
+{
+    cis_lane_t *lane = calloc(1, sizeof(*lane));
+
+    /* Non-blocking, so that the application's default stream is not tied in. */
+    if ((lane == NULL) || (cis_scope_enter(scope, ctx) != CUDA_SUCCESS) ||
+        (CIS_CU(StreamCreate, &lane->stream, CU_STREAM_NON_BLOCKING) !=
+         CUDA_SUCCESS)) {
+        free(lane);
+        return NULL;
+    }
+
+    lane->ctx = cis_ctx_get(ctx);
+    return lane;
+}
+
+cis_batch_t *cis_batch_create(cis_lane_t *lane, cis_scope_t *scope)
+{
+    cis_batch_t *batch = calloc(1, sizeof(*batch));
+
+    if ((batch == NULL) ||
+        (cis_scope_enter(scope, lane->ctx) != CUDA_SUCCESS) ||
+        (CIS_CU(EventCreate, &batch->event, CU_EVENT_DISABLE_TIMING) !=
+         CUDA_SUCCESS)) {
+        free(batch);
+        return NULL;
+    }
+
+    batch->lane = lane;
+    return batch;
+}
+
+void cis_lane_destroy(cis_lane_t *lane)
+{
+    cis_scope_t scope = CIS_SCOPE_INIT;
+    bool alive        = cis_scope_enter(&scope, lane->ctx) == CUDA_SUCCESS;
+
+    while (lane->spare != NULL) {
+        cis_batch_t *batch = lane->spare;
+
+        if (alive) {
+            CIS_CU_RELEASE(EventDestroy, batch->event);
+        }
+
+        lane->spare = batch->next;
+        free(batch);
+    }
+
+    if (alive) {
+        CIS_CU_RELEASE(StreamDestroy, lane->stream);
+    }
+
+    cis_scope_leave(&scope);
+    cis_waker_cleanup(&lane->waker);
+    cis_ctx_put(lane->ctx);
+    free(lane);
+}
+
+static CUresult query(const cis_batch_t *batch)
+{
+    if (ucs_likely(batch->state == CIS_BATCH_RECORDED)) {
+        CUresult result = CIS_CU(EventQuery, batch->event);
+
+        if (ucs_likely((result == CUDA_SUCCESS) ||
+                       (result == CUDA_ERROR_NOT_READY))) {
+            return result;
+        }
+    }
+
+    /* An error alone does not show that the copies have stopped. After a real
+     * fault the stream reports it too. */
+    return CIS_CU(StreamQuery, batch->lane->stream);
+}
+
+cis_copies_t cis_batch_test(cis_batch_t *batch, cis_scope_t *scope)
+{
+    CUresult result;
+
+    if (ucs_unlikely(batch->state == CIS_BATCH_UNSTARTED)) {
+        return CIS_COPIES_ENDED;
+    }
+
+    result = cis_scope_enter(scope, batch->lane->ctx);
+    if (ucs_likely(result == CUDA_SUCCESS)) {
+        result = query(batch);
+    }
+
+    if (ucs_likely(result == CUDA_SUCCESS)) {
+        return CIS_COPIES_ENDED;
+    }
+
+    if (result == CUDA_ERROR_NOT_READY) {
+        return CIS_COPIES_RUNNING;
+    }
+
+    batch->result = result;
+    return cis_driver_is_final(result) ? CIS_COPIES_ENDED : CIS_COPIES_UNKNOWN;
+}
+
+CUresult cis_lane_follow(cis_lane_t *lane, const cis_lane_t *other)
+{
+    cis_scope_t scope = CIS_SCOPE_INIT;
+    CUresult result;
+
+    if ((other == lane) || (other->newest == NULL)) {
+        return CUDA_SUCCESS;
+    }
+
+    result = cis_scope_prove(&scope, other->ctx);
+    cis_scope_leave(&scope);
+    if (result != CUDA_SUCCESS) {
+        return (result == CUDA_ERROR_CONTEXT_IS_DESTROYED) ? CUDA_SUCCESS
+                                                           : result;
+    }
+
+    /* Without an event there is no way to keep the order. */
+    return (other->newest->state == CIS_BATCH_RECORDED)
+               ? CIS_CU(StreamWaitEvent, lane->stream, other->newest->event, 0)
+               : CUDA_ERROR_INVALID_HANDLE;
+}

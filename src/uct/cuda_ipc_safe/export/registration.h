@@ -1,0 +1,37 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Registrations, and packing their keys.
+ *
+ * A registration is only a name under which keys can be invalidated. The work
+ * waits for packing, which alone is told the true range. A domain owns its
+ * registrations; any thread may use them.
+ */
+#ifndef CIS_REGISTRATION_H
+#define CIS_REGISTRATION_H
+
+#include "runtime.h"
+
+typedef struct cis_registration cis_registration_t;
+
+/* Without the lock: */
+
+/* NULL if out of memory. */
+cis_registration_t *cis_registration_create(cis_domain_t *domain,
+                                            uint64_t address, size_t length);
+
+/* With invalidate, waits a bounded time for its keys to stop working. */
+void cis_registration_destroy(cis_registration_t *registration,
+                              bool invalidate);
+
+/* Always writes a key; if the memory cannot be shared, one that says why.
+ * Address 0 stands for the registered range. */
+void cis_registration_pack(cis_registration_t *registration, uint64_t address,
+                           size_t length, uint32_t flags, void *packed);
+
+/* With the lock held: */
+
+bool cis_registration_is_live(uint64_t id);
+
+/* Returns how many there were. */
+unsigned cis_registration_end_all(cis_domain_t *domain);
+
+#endif
