@@ -17,7 +17,8 @@ dist_man_MANS         = ucx-cuda-safe.1
 private_PROGRAMS            = ucx-cuda-safe-probe
 ucx_cuda_safe_probe_SOURCES = \
 	probe/gpu.c probe/gpu.h probe/main.c probe/pair.c probe/pair.h \
-	probe/probe.h probe/system.c probe/transfer.c util.c
+	probe/probe.c probe/probe.h probe/system.c probe/system.h \
+	probe/transfer.c probe/transfer.h util.c
 ucx_cuda_safe_probe_LDADD   = $(UCP_LIBS) -ldl
 # A run path that yields to LD_LIBRARY_PATH: the doctor must meet the UCX that
 # a loaded environment module gives to the user's programs.

@@ -24,8 +24,9 @@ healthy() {
     for kind in plain vmm pool; do
         grep -q "^$kind  *ok .* over cuda_safe" <<<"$output" || return
     done
-    grep -q '^managed  *ok .* staged' <<<"$output" && grep -q '^hooks  *ok' <<<"$output" &&
-        [[ $CIS_DRIVER != sim ]] ||
+    grep -q '^managed  *ok .* staged' <<<"$output" || return
+    grep -q '^hooks  *ok' <<<"$output" || return
+    [[ $CIS_DRIVER != sim ]] ||
         (($(report_total cudasim bytes_imported "$output") == 3 * 2 * 4 << 20))
 }
 if ((minor < 18)); then

@@ -1,102 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * The probe's entry point, and its two ways of telling: rows and UCX's log. */
+ * The probe's entry point. */
 #include "probe.h"
+#include "system.h"
+#include "transfer.h"
 
-#include <ucs/config/parser.h>
-#include <ucs/debug/log_def.h>
-
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-static pthread_mutex_t message_lock = PTHREAD_MUTEX_INITIALIZER;
-static char message[CIS_PROBE_TEXT_MAX];
-static int message_weight;
-
-static void make_one_field(char *text)
-{
-    while ((text = strpbrk(text, "\t\n")) != NULL) {
-        *text = ' ';
-    }
-}
-
-void cis_probe_row(const char *check, const char *status, const char *fix,
-                   const char *detail, ...)
-{
-    char detail_text[2 * CIS_PROBE_TEXT_MAX], fix_text[CIS_PROBE_TEXT_MAX];
-    va_list arguments;
-
-    va_start(arguments, detail);
-    vsnprintf(detail_text, sizeof(detail_text), detail, arguments);
-    va_end(arguments);
-    snprintf(fix_text, sizeof(fix_text), "%s", fix);
-
-    make_one_field(detail_text);
-    make_one_field(fix_text);
-    dprintf(CIS_PROBE_FD, "%s\t%s\t%s\t%s\n", check, status, detail_text,
-            fix_text);
-}
-
-/* The module words the cause and the fix of each fallback; that beats an
- * error, and an error a warning. */
-CIS_PRINTF(6, 0)
-static ucs_log_func_rc_t keep_message(const char *file, unsigned line,
-                                      const char *function,
-                                      ucs_log_level_t level,
-                                      const ucs_log_component_config_t *config,
-                                      const char *format, va_list arguments)
-{
-    char text[CIS_PROBE_TEXT_MAX];
-    va_list copy;
-    int weight;
-
-    va_copy(copy, arguments);
-    vsnprintf(text, sizeof(text), format, copy);
-    va_end(copy);
-
-    weight = strstr(text, "cuda_safe: falling back") ? 3
-             : (level <= UCS_LOG_LEVEL_ERROR) ? 2
-                                              : level == UCS_LOG_LEVEL_WARN;
-
-    pthread_mutex_lock(&message_lock);
-    if (weight > message_weight) {
-        message_weight = weight;
-        memcpy(message, text, sizeof(message));
-    }
-    pthread_mutex_unlock(&message_lock);
-    return UCS_LOG_FUNC_RC_CONTINUE;
-}
-
-void cis_probe_take_message(char text[CIS_PROBE_TEXT_MAX])
-{
-    pthread_mutex_lock(&message_lock);
-    memcpy(text, message, sizeof(message));
-    message[0]     = '\0';
-    message_weight = 0;
-    pthread_mutex_unlock(&message_lock);
-}
-
-/* A table of our own gets UCX's reading of its files without loading a module,
- * and so without waking the driver. */
-char *cis_probe_setting(const char *name)
-{
-    static ucs_config_field_t table[] = {
-        {.dfl_value = "", .doc = "", .parser = UCS_CONFIG_TYPE_STRING},
-        {.name = NULL}};
-    ucs_config_global_list_entry_t entry = {
-        .name = "probe", .prefix = "", .table = table, .size = sizeof(char *)};
-    char *value, *copy;
-
-    table[0].name = name;
-    if (ucs_config_parser_fill_opts(&value, &entry, "UCX_", 0) != UCS_OK) {
-        cis_die(EXIT_FAILURE, "cannot read UCX_%s", name);
-    }
-
-    copy = cis_format("%s", value);
-    ucs_config_parser_release_opts(&value, table);
-    return copy;
-}
 
 int main(int argc, char **argv)
 {
@@ -111,7 +21,7 @@ int main(int argc, char **argv)
     }
 
     setlinebuf(stdout);
-    ucs_log_push_handler(keep_message);
+    cis_probe_watch_log();
     if (strcmp(request, "system") == 0) {
         cis_probe_system();
     } else if (strcmp(request, "transfer") == 0) {
@@ -121,6 +31,5 @@ int main(int argc, char **argv)
     } else {
         cis_die(CIS_EXIT_USAGE, "this is a part of ucx-cuda-safe doctor");
     }
-    ucs_log_pop_handler();
     return EXIT_SUCCESS;
 }

@@ -16,6 +16,8 @@ CIS_PRINTF(4, 5)
 void cis_probe_row(const char *check, const char *status, const char *fix,
                    const char *detail, ...);
 
+void cis_probe_watch_log(void);
+
 /* Copies out the first of the most telling messages that UCX logged since the
  * last call, or "". */
 void cis_probe_take_message(char text[CIS_PROBE_TEXT_MAX]);
@@ -23,12 +25,5 @@ void cis_probe_take_message(char text[CIS_PROBE_TEXT_MAX]);
 /* The value of UCX_<name> in the environment or a ucx.conf, or "". The caller
  * frees it. */
 char *cis_probe_setting(const char *name);
-
-void cis_probe_system(void);
-
-/* Starts a second probe with the argument "peer", which calls cis_probe_peer().
- */
-void cis_probe_transfer(void);
-void cis_probe_peer(void);
 
 #endif

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * The checks that one process can make: UCX, driver, GPUs, module and hooks. */
+#include "system.h"
 #include "gpu.h"
 #include "probe.h"
 

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Sends a buffer of each kind to a second process and gets another back, then
  * judges the bytes and, from the module's counters, the route. */
+#include "transfer.h"
 #include "gpu.h"
 #include "pair.h"
 #include "probe.h"

@@ -2,11 +2,11 @@
  * The interface.
  */
 #include "iface.h"
+#include "base/wire.h"
+#include "copy/post.h"
 #include "cuda/device.h"
 #include "ep.h"
 #include "md.h"
-#include "copy/post.h"
-#include "base/wire.h"
 
 #include <ucs/debug/log_def.h>
 
@@ -54,12 +54,10 @@ static ucs_status_t iface_query(uct_iface_h tl_iface, uct_iface_attr_t *attr)
     return UCS_OK;
 }
 
-void cis_iface_estimate_perf(uct_iface_h tl_iface, bool is_get,
-                             cis_abi_perf_t *perf)
+void cis_iface_estimate_perf(uct_iface_h tl_iface, cis_abi_perf_t *perf)
 {
     const cis_iface_traits_t *traits = &iface_of(tl_iface)->traits;
 
-    /* The copy is asynchronous, and the other side takes no part in it. */
     *perf =
         (cis_abi_perf_t){.send_pre_overhead = traits->overhead,
                          .bandwidth.shared  = traits->bandwidth,

@@ -38,16 +38,12 @@ typedef struct {
     uint64_t reg_mem_types;
     uint64_t cache_mem_types;
     uint64_t access_mem_types;
-    ucs_linear_func_t reg_cost;
     size_t rkey_packed_size;
 } cis_abi_md_attr_t;
 
-/* Holds UCX's defaults, which derive from iface_query, when the callback runs.
- * Times are in seconds, bandwidths in bytes per second. */
+/* Times are in seconds, bandwidths in bytes per second. */
 typedef struct {
     double send_pre_overhead;
-    double send_post_overhead;
-    double recv_overhead;
     uct_ppn_bandwidth_t bandwidth;
     ucs_linear_func_t latency;
 } cis_abi_perf_t;
@@ -68,7 +64,6 @@ typedef struct {
     const char *component_name; /* Also names the memory domain. */
     const char *transport_name;
     const char *device_name;
-    uint64_t component_flags; /* UCT_COMPONENT_FLAG_* */
 
     /* Set name, prefix, table and size. An iface's settings begin with a
      * uct_iface_config_t, and their table with CIS_ABI_IFACE_CONFIG_BASE. */
@@ -107,8 +102,8 @@ typedef struct {
                                const uct_iface_params_t *params,
                                const uct_iface_config_t *config,
                                uct_iface_h *iface_p);
-    /* Optional. It is asked about put and get zcopy only. */
-    void (*estimate_perf)(uct_iface_h iface, bool is_get, cis_abi_perf_t *perf);
+    /* The cost of a put or a get. */
+    void (*estimate_perf)(uct_iface_h iface, cis_abi_perf_t *perf);
     /* NULL if the peer is reachable, else a constant that says why not. */
     const char *(*why_unreachable)(uct_iface_h iface,
                                    const cis_abi_address_t *address);
@@ -124,9 +119,9 @@ typedef struct {
  * if the process runs another UCX series; only the latter logs a warning. */
 bool cis_abi_register(const cis_abi_transport_t *transport);
 
-/* Prepares UCX's part of an iface, and copies ops into it. A null
- * iface_is_reachable is filled in. After success, and only then, call
- * cis_abi_iface_cleanup before freeing the iface. */
+/* Prepares UCX's part of an iface, and copies ops into it, adding
+ * iface_is_reachable. After success, and only then, call cis_abi_iface_cleanup
+ * before freeing the iface. */
 ucs_status_t cis_abi_iface_init(uct_base_iface_t *iface,
                                 const uct_iface_ops_t *ops, uct_md_h md,
                                 uct_worker_h worker,

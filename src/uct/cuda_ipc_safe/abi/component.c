@@ -73,8 +73,8 @@ static ucs_status_t rkey_compare(uct_component_h component, uct_rkey_t left,
                                  int *order_p)
 {
     /* No parameter is defined yet, so any would be one that we ignore. */
-    if (params->field_mask != 0) {
-        return UCS_ERR_UNSUPPORTED;
+    if (params->field_mask != 0 || order_p == NULL) {
+        return UCS_ERR_INVALID_PARAM;
     }
 
     *order_p = cis_abi_transport->rkey_compare(left, right);
@@ -127,7 +127,6 @@ bool cis_abi_register(const cis_abi_transport_t *transport)
 
     snprintf(component.name, sizeof(component.name), "%s",
              transport->component_name);
-    component.flags     = transport->component_flags;
     component.md_config = transport->md_config;
     ucs_list_head_init(&component.tl_list);
 

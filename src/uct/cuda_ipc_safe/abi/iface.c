@@ -9,13 +9,6 @@
 
 static ucs_status_t estimate_perf(uct_iface_h iface, uct_perf_attr_t *attr)
 {
-    uct_perf_attr_t base = {
-        .field_mask = UCT_PERF_ATTR_FIELD_SEND_PRE_OVERHEAD |
-                      UCT_PERF_ATTR_FIELD_SEND_POST_OVERHEAD |
-                      UCT_PERF_ATTR_FIELD_RECV_OVERHEAD |
-                      UCT_PERF_ATTR_FIELD_BANDWIDTH |
-                      UCT_PERF_ATTR_FIELD_LATENCY,
-    };
     uct_ep_operation_t op = CIS_ABI_PARAM(attr, UCT_PERF_ATTR_FIELD_OPERATION,
                                           operation, UCT_EP_OP_PUT_ZCOPY);
     cis_abi_perf_t perf;
@@ -23,31 +16,21 @@ static ucs_status_t estimate_perf(uct_iface_h iface, uct_perf_attr_t *attr)
 
     /* UCX's own answer also covers the fields that we have no view on. */
     status = uct_base_iface_estimate_perf(iface, attr);
-    if (status != UCS_OK || cis_abi_transport->estimate_perf == NULL ||
+    if (status != UCS_OK ||
         (op != UCT_EP_OP_PUT_ZCOPY && op != UCT_EP_OP_GET_ZCOPY)) {
         return status;
     }
 
-    status = uct_base_iface_estimate_perf(iface, &base);
-    if (status != UCS_OK) {
-        return status;
-    }
-
-    perf.send_pre_overhead  = base.send_pre_overhead;
-    perf.send_post_overhead = base.send_post_overhead;
-    perf.recv_overhead      = base.recv_overhead;
-    perf.bandwidth          = base.bandwidth;
-    perf.latency            = base.latency;
-    cis_abi_transport->estimate_perf(iface, op == UCT_EP_OP_GET_ZCOPY, &perf);
-
+    /* The copy is asynchronous, and the other side takes no part in it. */
+    cis_abi_transport->estimate_perf(iface, &perf);
     if (attr->field_mask & UCT_PERF_ATTR_FIELD_SEND_PRE_OVERHEAD) {
         attr->send_pre_overhead = perf.send_pre_overhead;
     }
     if (attr->field_mask & UCT_PERF_ATTR_FIELD_SEND_POST_OVERHEAD) {
-        attr->send_post_overhead = perf.send_post_overhead;
+        attr->send_post_overhead = 0;
     }
     if (attr->field_mask & UCT_PERF_ATTR_FIELD_RECV_OVERHEAD) {
-        attr->recv_overhead = perf.recv_overhead;
+        attr->recv_overhead = 0;
     }
     if (attr->field_mask & UCT_PERF_ATTR_FIELD_BANDWIDTH) {
         attr->bandwidth = perf.bandwidth;
@@ -149,10 +132,7 @@ ucs_status_t cis_abi_iface_init(uct_base_iface_t *iface,
 {
     uct_iface_ops_t all_ops = *ops;
 
-    if (all_ops.iface_is_reachable == NULL) {
-        all_ops.iface_is_reachable = uct_base_iface_is_reachable;
-    }
-
+    all_ops.iface_is_reachable = uct_base_iface_is_reachable;
     return UCS_CLASS_INIT(uct_base_iface_t, iface, &all_ops, &internal_ops, md,
                           worker, params, config, ucs_stats_get_root(),
                           cis_abi_transport->transport_name);

@@ -20,7 +20,6 @@ static ucs_status_t md_query(uct_md_h md, uct_md_attr_v2_t *attr)
     attr->reg_mem_types    = ours.reg_mem_types;
     attr->cache_mem_types  = ours.cache_mem_types;
     attr->access_mem_types = ours.access_mem_types;
-    attr->reg_cost         = ours.reg_cost;
     attr->rkey_packed_size = ours.rkey_packed_size;
     attr->max_reg          = SIZE_MAX;
     attr->reg_alignment    = 1;
