@@ -23,6 +23,7 @@ AC_ARG_ENABLE([tests],
     [AS_HELP_STRING([--disable-tests],
         [build no simulator, tests or benchmarks])])
 AM_CONDITIONAL([BUILD_TESTS], [test "x$enable_tests" != xno])
+AC_ARG_VAR([TEST_PATTERN], [make check runs only the tests that match this])
 
 CIS_CHECK_GTEST
 CIS_CHECK_MPI

@@ -38,7 +38,7 @@ stage_cuda13() {
     conda_install "$headers" cuda-version=13 cuda-cudart-dev_linux-64
     configure_build build-cuda13 --enable-werror --disable-tests \
         --with-cuda="$headers"
-    run_make all
+    run_make tests
 }
 
 add_stage asan "the GoogleTest cases under ASan and UBSan"
@@ -48,7 +48,7 @@ stage_asan() {
     export CIS_SANITIZE=address,undefined
     configure_build build-asan --with-gtest="$CIS_TOOLS" --without-mpi \
         --enable-sanitize=$CIS_SANITIZE CFLAGS="-O1 -g"
-    run_make all
+    run_make tests
     UBSAN_OPTIONS=print_stacktrace=1 run_tests :
 }
 
@@ -76,12 +76,12 @@ stage_coverage() {
 
     use_environment test ci
     configure_test_build
-    run_make all
+    run_make tests
     tests=$CIS_BUILD_DIR/test
 
     configure_build build-coverage --disable-tests --enable-coverage \
         CFLAGS="-O0 -g"
-    run_make all
+    run_make tests
     find "$CIS_BUILD_DIR" -name '*.gcda' -delete
     rm -rf "$CIS_BUILD_DIR/test"
     cp -al "$tests" "$CIS_BUILD_DIR/test"
@@ -97,7 +97,7 @@ stage_fuzz() {
     use_environment test ci
     configure_build build-fuzz --without-gtest --without-mpi --enable-fuzzers \
         --enable-sanitize=address,undefined CC=clang CFLAGS="-O1 -g"
-    run_make all
+    run_make tests
     for fuzzer in "$CIS_BUILD_DIR"/test/fuzz/fuzz_*; do
         [[ -f $fuzzer && -x $fuzzer ]] || continue
         # A fuzzer adds to the first corpus that it is given, so not to ours.

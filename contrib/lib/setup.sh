@@ -113,7 +113,7 @@ use_test_build() {
     if [[ -z ${CIS_BUILD_DIR:-} || -z ${CIS_UCX_PREFIX:-} ]]; then
         use_environment test
         configure_test_build
-        run_make all
+        run_make tests
     fi
     choose_driver
     use_built_module
