@@ -20,8 +20,10 @@ noinst_PROGRAMS = test_contract test_hooks test_simulator
 test_contract_SOURCES = test_context.cc test_ipc.cc test_loading.cc \
                         test_pool.cc test_stream.cc test_unknown.cc test_vmm.cc
 
+# libucm calls libucs, but does not say that it needs it.
 test_hooks_SOURCES = test_hooks.cc
-test_hooks_LDFLAGS = $(AM_LDFLAGS) $(UCX_LDFLAGS)
+test_hooks_LDFLAGS = $(AM_LDFLAGS) $(UCX_LDFLAGS) -Wl,--no-as-needed
 test_hooks_LDADD   = $(LDADD) -lucs -lucm
 
-test_simulator_SOURCES = sim_controls.cc sim_misuse.cc sim_world.cc
+test_simulator_SOURCES = sim_clients.cc sim_controls.cc sim_misuse.cc \
+                         sim_world.cc

@@ -33,9 +33,15 @@ std::string yes_no(bool answer)
 void *entry_point(const char *name, int version)
 {
     void *function = nullptr;
+    int newest     = 0;
 
-    cuGetProcAddress(name, &function, version,
-                     CU_GET_PROC_ADDRESS_LEGACY_STREAM, nullptr);
+    /* Some drivers would answer with an older signature. */
+    CU(cuDriverGetVersion(&newest));
+    if (version <= newest) {
+        cuGetProcAddress(name, &function, version,
+                         CU_GET_PROC_ADDRESS_LEGACY_STREAM, nullptr);
+    }
+
     return function;
 }
 

@@ -10,6 +10,7 @@
 #include <cuda.h>
 
 #include <atomic>
+#include <chrono>
 #include <thread>
 
 #define CU(call) contract::require(call, #call, __FILE__, __LINE__)
@@ -121,6 +122,26 @@ public:
 
 private:
     std::atomic<bool> m_open{false}, m_passed{false};
+};
+
+/* A kernel of test/sim/kernels.h, in the current context. */
+CUfunction load_kernel(const char *name);
+
+/* A kernel in a stream of its own, until it is stopped or its time is up. */
+class Spin
+{
+public:
+    explicit Spin(std::chrono::milliseconds limit = std::chrono::seconds(20));
+    Spin(const Spin &)            = delete;
+    Spin &operator=(const Spin &) = delete;
+    ~Spin();
+
+    /* Makes no driver call, so it works while those are blocked. */
+    void stop();
+
+private:
+    std::atomic<uint32_t> *m_stop = nullptr;
+    CUstream m_stream             = create_stream();
 };
 
 /* Queues an illegal access. It happens after `queue_behind` has returned. */

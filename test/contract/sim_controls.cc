@@ -299,6 +299,28 @@ static void expect_blocked(const char *name, const std::function<void()> &call,
     EXPECT_EQ(0U, sim().waiting("*"));
 }
 
+TEST(SimThreads, CloseBehindAKernelCanBlockTheOthers)
+{
+    run({serve_allocation, [](const Peer &peer) {
+             const Bytes bytes;
+             const CUdeviceptr mapped = open_from(peer);
+             Spin spin;
+             std::thread closer([&] {
+                 EXPECT_CU(SUCCESS, cuCtxSetCurrent(bytes.ctx));
+                 EXPECT_CU(SUCCESS, cuIpcCloseMemHandle(mapped));
+             });
+
+             EXPECT_TRUE(eventually([] { return sim().waiting("*") == 1; }));
+             EXPECT_CU(SUCCESS, cuStreamQuery(bytes.stream));
+             sim().set("CLOSE_BLOCKS", "1");
+             expect_blocked(
+                 "cuStreamQuery",
+                 [&] { EXPECT_CU(SUCCESS, cuStreamQuery(bytes.stream)); },
+                 [&] { spin.stop(); });
+             closer.join();
+         }});
+}
+
 TEST(SimThreads, BlockedCallsWaitWhileOthersGoOn)
 {
     run_alone([] {

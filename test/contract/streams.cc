@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * Short forms of stream calls, and the kernels that a real driver needs. */
+ * Short forms of stream calls, and of launching the test kernels. */
 
 #include "gpu.h"
+#include "kernels.h"
 
 #include <cudaTypedefs.h>
 
@@ -82,92 +83,69 @@ void Gate::open()
     m_open = true;
 }
 
-/* "spin" runs for half a second; "fault" writes to address 0. */
-static const char KERNELS[] = R"(
-.version 6.0
-.target sm_50
-.address_size 64
-.visible .entry spin()
-{
-    .reg .u64 end, now;
-    .reg .pred early;
-    mov.u64 end, %globaltimer;
-    add.u64 end, end, 500000000;
-again:
-    mov.u64 now, %globaltimer;
-    setp.lt.u64 early, now, end;
-    @early bra again;
-    ret;
-}
-.visible .entry fault()
-{
-    .reg .u64 null;
-    mov.u64 null, 0;
-    st.global.u64 [null], null;
-    ret;
-}
-)";
-
-/* The simulator has none of these calls, so they are not linked. */
-#define UNLINKED(name, version)                                                \
-    reinterpret_cast<PFN_##name##_v##version>(entry_point(#name, version))
-
-static CUfunction load_kernel(const char *name)
+CUfunction load_kernel(const char *name)
 {
     CUfunction kernel;
     CUmodule module;
 
-    CU(UNLINKED(cuModuleLoadData, 2000)(&module, KERNELS));
-    CU(UNLINKED(cuModuleGetFunction, 2000)(&kernel, module, name));
+    CU(cuModuleLoadData(&module, TEST_KERNELS_PTX));
+    CU(cuModuleGetFunction(&kernel, module, name));
     return kernel;
 }
 
-static void launch(CUfunction kernel, CUstream stream)
+Spin::Spin(std::chrono::milliseconds limit)
 {
-    CU(UNLINKED(cuLaunchKernel, 4000)(kernel, 1, 1, 1, 1, 1, 1, 0, stream,
-                                      nullptr, nullptr));
+    uint64_t nanoseconds = std::chrono::nanoseconds(limit).count();
+    void *arguments[]    = {static_cast<void *>(&m_stop), &nanoseconds};
+    CUfunction kernel    = load_kernel("spin");
+
+    CU(cuMemAllocHost(reinterpret_cast<void **>(&m_stop), sizeof(*m_stop)));
+    *m_stop = 0;
+    CU(cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, m_stream, arguments,
+                      nullptr));
+}
+
+Spin::~Spin()
+{
+    stop();
+    EXPECT_CU(SUCCESS, cuStreamSynchronize(m_stream));
+}
+
+void Spin::stop()
+{
+    *m_stop = 1;
 }
 
 void cause_fault(CUstream stream, const std::function<void()> &queue_behind)
 {
-    const CUdeviceptr scratch = allocate(1);
-    CUfunction kernel         = is_simulated() ? nullptr : load_kernel("fault");
+    CUfunction kernel = load_kernel("fault");
     const Gate gate(stream);
 
-    if (is_simulated()) {
-        sim().fault(1, CUDA_ERROR_ILLEGAL_ADDRESS);
-        CU(cuMemsetD8Async(scratch, 0, 1, stream));
-    } else {
-        launch(kernel, stream);
-    }
-
+    CU(cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream, nullptr, nullptr));
     queue_behind();
 }
 
 bool waits_for_kernel(const std::function<void()> &call)
 {
-    if (!is_simulated()) {
-        CUstream stream = create_stream();
-
-        launch(load_kernel("spin"), stream);
-        call();
-        const bool waited = (cuStreamQuery(stream) == CUDA_SUCCESS);
-        CU(cuStreamSynchronize(stream));
-        return waited;
-    }
-
+    using namespace std::chrono;
     std::atomic<bool> returned{false};
     bool waited = false;
+    Spin spin;
 
-    sim().kernel_begin();
-    std::thread kernel([&] {
-        eventually([&] { return returned || (sim().waiting("*") > 0); });
+    /* Only the simulator can say that a call is blocked, and not just slow. */
+    std::thread watcher([&] {
+        const auto limit = steady_clock::now() + milliseconds(500);
+
+        eventually([&] {
+            return returned || (is_simulated() ? (sim().waiting("*") > 0)
+                                               : (steady_clock::now() > limit));
+        });
         waited = !returned;
-        sim().kernel_end();
+        spin.stop();
     });
     EXPECT_NO_THROW(call());
     returned = true;
-    kernel.join();
+    watcher.join();
     return waited;
 }
 

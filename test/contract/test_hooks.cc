@@ -66,6 +66,20 @@ TEST(Hooks, FireBeforeEachKindOfFree)
     });
 }
 
+TEST(Hooks, MissAFreeInThePerThreadStream)
+{
+    run_alone([] {
+        auto free_async = reinterpret_cast<decltype(&cuMemFreeAsync)>(
+            dlsym(RTLD_DEFAULT, "cuMemFreeAsync_ptsz"));
+
+        subscribe();
+        const CUdeviceptr address = pool_allocate(create_pool(), CHUNK);
+
+        CU(free_async(address, nullptr));
+        EXPECT_NE(address, freed.address);
+    });
+}
+
 TEST(Hooks, MissAReset)
 {
     run_alone([] {

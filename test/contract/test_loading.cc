@@ -37,16 +37,23 @@ TEST(Loading, MissingFunctionIsSuccessAndNull)
     });
 }
 
-TEST(Loading, VersionAboveTheDriversIsRefused)
+/* So a caller that must have one signature checks the driver's version. */
+TEST(Loading, VersionAboveTheDriversIsRefusedOrGivesTheNewest)
 {
     run_alone([] {
-        void *function;
+        void *function = nullptr;
         int version;
 
         CU(cuDriverGetVersion(&version));
-        EXPECT_CU(
-            ERROR_INVALID_VALUE,
-            cuGetProcAddress("cuInit", &function, version + 1000, 0, nullptr));
+        const CUresult status = cuGetProcAddress("cuCtxGetDevice", &function,
+                                                 version + 1000, 0, nullptr);
+
+        observe("lookup above the driver's version", text(status));
+        if (status == CUDA_SUCCESS) {
+            EXPECT_EQ(entry_point("cuCtxGetDevice", version), function);
+        } else {
+            EXPECT_CU(ERROR_INVALID_VALUE, status);
+        }
     });
 }
 

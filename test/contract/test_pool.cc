@@ -94,6 +94,35 @@ TEST(Pool, OneImportedPoolServesManyPointers)
          }});
 }
 
+TEST(Pool, ImportedTwiceIsOnePoolThatItsDeviceCanUse)
+{
+    run({[](const Peer &peer) {
+             use_device();
+             CUmemoryPool pool = create_pool();
+
+             send_pool(peer, pool);
+             send_pool(peer, pool);
+             peer.send(pool_export(pool_allocate(pool, MIB, 1)));
+             peer.wait_for_exit();
+         },
+         [](const Peer &peer) {
+             CUmemoryPool pools[2];
+
+             use_device();
+             for (CUmemoryPool &pool : pools) {
+                 CU(cuMemPoolImportFromShareableHandle(
+                     &pool,
+                     reinterpret_cast<void *>(intptr_t(peer.receive_fd())),
+                     BY_FD, 0));
+             }
+
+             EXPECT_EQ(pools[0], pools[1]);
+             EXPECT_TRUE(holds(
+                 pool_import(pools[0], peer.receive<CUmemPoolPtrExportData>()),
+                 MIB, 1));
+         }});
+}
+
 TEST(Pool, ExportAndDestroyNeedNoContext)
 {
     run_alone([] {

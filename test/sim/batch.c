@@ -178,3 +178,6 @@ CUresult cuMemcpyBatchAsync_v2(CUdeviceptr *dsts, CUdeviceptr *srcs,
 
     return post(&call, &batch, &ignored, hStream);
 }
+
+SIM_ALIAS(cuMemcpyBatchAsync_ptsz, cuMemcpyBatchAsync);
+SIM_ALIAS(cuMemcpyBatchAsync_v2_ptsz, cuMemcpyBatchAsync_v2);

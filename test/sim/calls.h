@@ -38,7 +38,8 @@ enum {
     SIM_CTX    = 1 << 2, /* Needs a live current context */
     SIM_UNSAFE = 1 << 3, /* Breaks a stream capture, unless in relaxed mode */
     SIM_KERNEL = 1 << 4, /* Waits for the running kernel */
-    SIM_HOOKED = 1 << 5  /* UCM may stand between it and its caller */
+    SIM_HOOKED = 1 << 5, /* UCM may stand between it and its caller */
+    SIM_CLOSES = SIM_KERNEL | (1 << 6) /* Holds up others too: CLOSE_BLOCKS */
 };
 
 /* X(name, the version that introduced the ABI, flags) */
@@ -68,6 +69,7 @@ enum {
     X(cuCtxGetDevice, 2000, SIM_IMMUNE)                                        \
     X(cuCtxGetFlags, 7000, SIM_IMMUNE | SIM_CTX)                               \
     X(cuCtxGetId, 12000, SIM_IMMUNE)                                           \
+    X(cuCtxGetStreamPriorityRange, 5050, SIM_CTX)                              \
     X(cuCtxPopCurrent, 4000, SIM_IMMUNE)                                       \
     X(cuCtxPushCurrent, 4000, SIM_IMMUNE)                                      \
     X(cuCtxSetCurrent, 4000, SIM_IMMUNE)                                       \
@@ -88,7 +90,9 @@ enum {
     X(cuPointerGetAttribute, 4000, 0)                                          \
     X(cuPointerGetAttributes, 7000, 0)                                         \
     X(cuPointerSetAttribute, 6000, 0)                                          \
-    X(cuIpcCloseMemHandle, 4010, SIM_CTX | SIM_UNSAFE | SIM_KERNEL)            \
+    X(cuIpcCloseMemHandle, 4010, SIM_CTX | SIM_UNSAFE | SIM_CLOSES)            \
+    X(cuIpcGetEventHandle, 4010, SIM_CTX)                                      \
+    X(cuIpcOpenEventHandle, 4010, SIM_CTX)                                     \
     X(cuIpcGetMemHandle, 4010, SIM_CTX)                                        \
     X(cuIpcOpenMemHandle, 11000, SIM_CTX | SIM_UNSAFE)                         \
     X(cuMemAddressFree, 10020, 0)                                              \
@@ -102,8 +106,8 @@ enum {
     X(cuMemMap, 10020, SIM_UNSAFE | SIM_HOOKED)                                \
     X(cuMemRelease, 10020, 0)                                                  \
     X(cuMemRetainAllocationHandle, 11000, 0)                                   \
-    X(cuMemSetAccess, 10020, SIM_UNSAFE | SIM_KERNEL)                          \
-    X(cuMemUnmap, 10020, SIM_UNSAFE | SIM_KERNEL | SIM_HOOKED)                 \
+    X(cuMemSetAccess, 10020, SIM_UNSAFE | SIM_CLOSES)                          \
+    X(cuMemUnmap, 10020, SIM_UNSAFE | SIM_CLOSES | SIM_HOOKED)                 \
     X(cuMemAllocAsync, 11020, SIM_HOOKED)                                      \
     X(cuMemAllocFromPoolAsync, 11020, SIM_HOOKED)                              \
     X(cuMemFreeAsync, 11020, SIM_HOOKED)                                       \
@@ -126,6 +130,10 @@ enum {
     X(cuMemcpyHtoDAsync, 3020, SIM_CTX)                                        \
     X(cuMemsetD8, 3020, SIM_CTX)                                               \
     X(cuMemsetD8Async, 3020, SIM_CTX)                                          \
+    X(cuFlushGPUDirectRDMAWrites, 11030, SIM_CTX)                              \
+    X(cuModuleGetFunction, 2000, SIM_CTX)                                      \
+    X(cuModuleLoadData, 2000, SIM_CTX | SIM_UNSAFE | SIM_KERNEL)               \
+    X(cuLaunchKernel, 4000, SIM_CTX)                                           \
     X(cuLaunchHostFunc, 10000, 0)                                              \
     X(cuStreamAddCallback, 5000, 0)                                            \
     X(cuStreamCreate, 2000, SIM_CTX)                                           \
@@ -133,6 +141,7 @@ enum {
     X(cuStreamQuery, 2000, SIM_UNSAFE)                                         \
     X(cuStreamSynchronize, 2000, SIM_UNSAFE)                                   \
     X(cuStreamWaitEvent, 3020, 0)                                              \
+    X(cuStreamWriteValue32, 11070, 0)                                          \
     X(cuEventCreate, 2000, SIM_CTX)                                            \
     X(cuEventDestroy, 4000, 0)                                                 \
     X(cuEventQuery, 2000, SIM_UNSAFE)                                          \

@@ -181,3 +181,7 @@ CUresult cuGraphDestroy(CUgraph hGraph)
     sim_handle_delete((uintptr_t)hGraph);
     return CUDA_SUCCESS;
 }
+
+SIM_ALIAS(cuStreamBeginCapture_v2_ptsz, cuStreamBeginCapture);
+SIM_ALIAS(cuStreamEndCapture_ptsz, cuStreamEndCapture);
+SIM_ALIAS(cuStreamIsCapturing_ptsz, cuStreamIsCapturing);

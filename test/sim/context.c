@@ -354,6 +354,22 @@ CUresult cuCtxGetFlags(unsigned *flags)
     return call.status;
 }
 
+/* Streams have no priorities here. */
+CUresult cuCtxGetStreamPriorityRange(int *leastPriority, int *greatestPriority)
+{
+    SIM_CALL(cuCtxGetStreamPriorityRange);
+
+    if (leastPriority != NULL) {
+        *leastPriority = 0;
+    }
+
+    if (greatestPriority != NULL) {
+        *greatestPriority = 0;
+    }
+
+    return call.status;
+}
+
 CUresult cuCtxSetFlags(unsigned flags)
 {
     SIM_CALL(cuCtxSetFlags);

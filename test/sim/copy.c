@@ -279,3 +279,25 @@ CUresult cuMemsetD8Async(CUdeviceptr dstDevice, unsigned char uc, size_t N,
 
     return post(&call, op, hStream);
 }
+
+/* No network card writes to this memory, so there is nothing to wait for. */
+CUresult cuFlushGPUDirectRDMAWrites(CUflushGPUDirectRDMAWritesTarget target,
+                                    CUflushGPUDirectRDMAWritesScope scope)
+{
+    SIM_CALL(cuFlushGPUDirectRDMAWrites);
+
+    (void)target;
+    (void)scope;
+    return call.status;
+}
+
+SIM_ALIAS(cuMemcpy_ptds, cuMemcpy);
+SIM_ALIAS(cuMemcpyDtoD_v2_ptds, cuMemcpyDtoD);
+SIM_ALIAS(cuMemcpyDtoH_v2_ptds, cuMemcpyDtoH);
+SIM_ALIAS(cuMemcpyHtoD_v2_ptds, cuMemcpyHtoD);
+SIM_ALIAS(cuMemsetD8_v2_ptds, cuMemsetD8);
+SIM_ALIAS(cuMemcpyAsync_ptsz, cuMemcpyAsync);
+SIM_ALIAS(cuMemcpyDtoDAsync_v2_ptsz, cuMemcpyDtoDAsync);
+SIM_ALIAS(cuMemcpyDtoHAsync_v2_ptsz, cuMemcpyDtoHAsync);
+SIM_ALIAS(cuMemcpyHtoDAsync_v2_ptsz, cuMemcpyHtoDAsync);
+SIM_ALIAS(cuMemsetD8Async_ptsz, cuMemsetD8Async);

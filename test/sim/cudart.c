@@ -27,7 +27,8 @@
     X(cuMemHostUnregister) X(cuMemGetInfo) X(cuMemcpy) X(cuMemcpyAsync) \
     X(cuMemsetD8) X(cuMemsetD8Async) X(cuStreamCreate) X(cuStreamDestroy) \
     X(cuStreamQuery) X(cuStreamSynchronize) X(cuEventCreate) \
-    X(cuEventDestroy) X(cuEventQuery) X(cuEventRecord) X(cuEventSynchronize)
+    X(cuEventDestroy) X(cuEventQuery) X(cuEventRecord) X(cuEventSynchronize) \
+    X(cuPointerGetAttributes)
 /* clang-format on */
 
 /* cuda.h turns each name into its versioned symbol, in all three places. */
@@ -191,6 +192,38 @@ RUNTIME(int, cudaDeviceReset, void)
 
     return FORWARD(cuCtxGetDevice(&device))
                ?: keep(driver.cuDevicePrimaryCtxReset(device));
+}
+
+/* The start of the runtime's cudaPointerAttributes. */
+typedef struct {
+    enum {
+        UNREGISTERED,
+        HOST,
+        DEVICE,
+        MANAGED
+    } type;
+    int device;
+    void *device_pointer, *host_pointer;
+} pointer_attributes_t;
+
+RUNTIME(int, cudaPointerGetAttributes, pointer_attributes_t *out,
+        CUdeviceptr ptr)
+{
+    CUpointer_attribute names[] = {
+        CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+        CU_POINTER_ATTRIBUTE_DEVICE_POINTER, CU_POINTER_ATTRIBUTE_HOST_POINTER};
+    unsigned type = 0, managed = 0;
+    void *values[] = {&type, &managed, &out->device,
+                      (void *)&out->device_pointer, (void *)&out->host_pointer};
+    int status =
+        keep(init() ?: driver.cuPointerGetAttributes(5, names, values, ptr));
+
+    out->type = managed                          ? MANAGED
+                : (type == CU_MEMORYTYPE_DEVICE) ? DEVICE
+                : (type == CU_MEMORYTYPE_HOST)   ? HOST
+                                                 : UNREGISTERED;
+    return status;
 }
 
 #define WRAP(name, call, ...)                                                  \

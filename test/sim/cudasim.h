@@ -26,6 +26,8 @@
  *                     units of 2 MiB; contexts take none
  *   VERSION*   13000  driver version. Batch copy: none below 12080, nine
  *                     arguments from 12080, also eight from 13000
+ *                     Below 13000, a lookup for a later version succeeds
+ *   CAPABILITY 90     compute capability, as 10 * major + minor
  *   NODE*      0      simulated node, 0 to 7. Each has its own devices. UCX's
  *                     own idea of the host does not change
  *   PID_NS*    0      not 0: stands in for the real PID namespace
@@ -40,6 +42,9 @@
  *   STALE      poison a copy through a mapping whose exporter freed it or died:
  *                     "poison" reads CUDASIM_POISON, drops writes and reports
  *                     success; "fault" raises a sticky error
+ *   CLOSE_BLOCKS 0    1: while a close, unmap or set-access waits for a kernel,
+ *                     every call of the other threads waits too, except those
+ *                     on devices and on the context stack
  *   STEPPED    0      1: nothing runs in the background; see step()
  *   QUERIES    2      pending work runs inside the nth query of its stream or
  *                     event; 0 is never
@@ -54,6 +59,9 @@
  *                     and name=value for every counter below (lower case, no
  *                     prefix), "calls", and each call that was made
  *
+ * With CUDASIM_HIDE set in the environment, cudasim_find() answers NULL, so
+ * tests take the paths that they take on a GPU. kernels.h has kernels for them.
+ *
  * CALLS are named without a version suffix ("cuIpcOpenMemHandle",
  * "nvmlDeviceGetGpuFabricInfoV"). Where a control takes `calls`, that is a list
  * with commas, in which "*" is every call and "-name" takes one out again:
@@ -66,6 +74,7 @@
 #include <dlfcn.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdlib.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -188,8 +197,9 @@ typedef struct cudasim {
 
     /* A kernel of the application that runs between these two. Meanwhile
      * cuIpcCloseMemHandle(), cuMemUnmap(), cuMemSetAccess(), cuMemFreeHost(),
-     * cuCtxSynchronize() and, except for pool memory, cuMemFree() block,
-     * whoever calls them. Copies go on. */
+     * cuModuleLoadData(), cuCtxSynchronize() and, except for pool memory,
+     * cuMemFree() block, whoever calls them. Copies go on, but see
+     * CLOSE_BLOCKS. A launch of "spin" has the same effect. */
     void (*kernel_begin)(void);
     void (*kernel_end)(void);
 
@@ -208,7 +218,9 @@ static inline const cudasim_t *cudasim_find(void)
 {
     void *driver = dlopen("libcuda.so.1", RTLD_NOW);
 
-    return driver ? (const cudasim_t *)dlsym(driver, "cudasim_controls") : NULL;
+    return (driver && !getenv("CUDASIM_HIDE"))
+               ? (const cudasim_t *)dlsym(driver, "cudasim_controls")
+               : NULL;
 }
 
 #ifdef __cplusplus

@@ -282,7 +282,9 @@ static int attribute_of(int device, CUdevice_attribute attribute)
 {
     switch (attribute) {
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
-        return 9;
+        return (int)sim.settings.capability / 10;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
+        return (int)sim.settings.capability % 10;
     case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:
         return (int)pci_bus_of((unsigned)device);
     case CU_DEVICE_ATTRIBUTE_MEMPOOL_SUPPORTED_HANDLE_TYPES:

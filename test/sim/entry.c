@@ -17,6 +17,7 @@ sim_t sim = {.lock    = PTHREAD_MUTEX_INITIALIZER,
 static uint64_t made[SIM_ID_LAST];
 static unsigned waiting[SIM_ID_LAST];
 static bool blocked[SIM_ID_LAST];
+static unsigned closing; /* Calls with SIM_CLOSES that wait for a kernel */
 
 void sim_lock(void)
 {
@@ -50,11 +51,18 @@ CUresult sim_wait(const sim_call_t *call)
 
 CUresult sim_wait_for_kernel(const sim_call_t *call)
 {
+    bool closes     = (call_info[call->id].flags & SIM_CLOSES) == SIM_CLOSES;
     CUresult status = sim.sticky;
 
-    while ((status == CUDA_SUCCESS) && sim.kernel_running &&
+    while ((status == CUDA_SUCCESS) && (sim.kernel_running || sim.spins) &&
            (sim.phase == SIM_RUNNING)) {
+        closing += closes;
         status = sim_wait(call);
+        closing -= closes;
+    }
+
+    if (closes) {
+        sim_wake();
     }
 
     return status;
@@ -87,6 +95,11 @@ static CUresult admit(sim_call_t *call)
     if (sim_queue_in_callback()) {
         sim_misuse("%s in a host callback", call_info[call->id].name);
         return CUDA_ERROR_NOT_PERMITTED;
+    }
+
+    while (sim.settings.close_blocks && (closing > 0) &&
+           !(flags & SIM_IMMUNE) && (sim.phase == SIM_RUNNING)) {
+        sim_wait(call);
     }
 
     if (flags & SIM_KERNEL) {

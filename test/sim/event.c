@@ -152,3 +152,26 @@ CUresult cuStreamWaitEvent(CUstream hStream, CUevent hEvent, unsigned Flags)
 
     return status;
 }
+
+/* Open MPI 4 wants to find these two. No event here can be shared. */
+CUresult cuIpcGetEventHandle(CUipcEventHandle *pHandle, CUevent event)
+{
+    SIM_CALL(cuIpcGetEventHandle);
+    event_t *self;
+    CUresult status = get_event(&call, event, &self);
+
+    (void)pHandle;
+    return status ? status : CUDA_ERROR_INVALID_HANDLE;
+}
+
+CUresult cuIpcOpenEventHandle(CUevent *phEvent, CUipcEventHandle handle)
+{
+    SIM_CALL(cuIpcOpenEventHandle);
+
+    (void)phEvent;
+    (void)handle;
+    return call.status ? call.status : CUDA_ERROR_INVALID_HANDLE;
+}
+
+SIM_ALIAS(cuEventRecord_ptsz, cuEventRecord);
+SIM_ALIAS(cuStreamWaitEvent_ptsz, cuStreamWaitEvent);

@@ -201,3 +201,7 @@ CUresult cuIpcCloseMemHandle(CUdeviceptr dptr)
 
     return CUDA_SUCCESS;
 }
+
+/* The name from before CUDA 11, which Open MPI 4 looks up. */
+#undef cuIpcOpenMemHandle
+SIM_ALIAS(cuIpcOpenMemHandle, cuIpcOpenMemHandle_v2);

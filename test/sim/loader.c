@@ -24,6 +24,13 @@ static const entry_t entries[] = {
     {"cuGetProcAddress", 12000, (function_t)cuGetProcAddress_v2},
     {"cuMemcpyBatchAsync", 13000, (function_t)cuMemcpyBatchAsync_v2}};
 
+/* For the other calls, the per-thread form is an alias. */
+static const entry_t per_thread_entries[] = {
+    {"cuMemAllocAsync", 11020, (function_t)cuMemAllocAsync_ptsz},
+    {"cuMemAllocFromPoolAsync", 11020,
+     (function_t)cuMemAllocFromPoolAsync_ptsz},
+    {"cuMemFreeAsync", 11020, (function_t)cuMemFreeAsync_ptsz}};
+
 #define SIM_ERROR(name, text) {CUDA_ERROR_##name, "CUDA_ERROR_" #name, text}
 
 static const struct error {
@@ -93,7 +100,9 @@ static CUresult look_up(const sim_call_t *call, const char *symbol, void **pfn,
         return call->status;
     }
 
-    if ((cudaVersion > (int)sim.settings.version) ||
+    /* Older drivers give their newest ABI for a version above their own. */
+    if (((cudaVersion > (int)sim.settings.version) &&
+         (sim.settings.version >= 13000)) ||
         (flags > CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM)) {
         return CUDA_ERROR_INVALID_VALUE;
     }
@@ -109,6 +118,13 @@ static CUresult look_up(const sim_call_t *call, const char *symbol, void **pfn,
             *pfn = (void *)entries[i].function;
         } else {
             found = CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT;
+        }
+    }
+
+    for (size_t i = 0; *pfn && (i < SIM_COUNT(per_thread_entries)); i++) {
+        if ((flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM) &&
+            !strcmp(per_thread_entries[i].name, symbol)) {
+            *pfn = (void *)per_thread_entries[i].function;
         }
     }
 

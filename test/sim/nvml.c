@@ -53,7 +53,7 @@ const char *nvmlErrorString(int result)
     }
 }
 
-int nvmlInit_v2(void)
+static int init(const void *caller)
 {
     void *driver = dlopen("libcuda.so.1", RTLD_NOW);
     sim_identity_t node;
@@ -64,12 +64,23 @@ int nvmlInit_v2(void)
         return NVML_ERROR_DRIVER_NOT_LOADED;
     }
 
-    if (!driver_enter("nvmlInit", CALLER, &node)) {
+    if (!driver_enter("nvmlInit", caller, &node)) {
         return NVML_ERROR_UNKNOWN;
     }
 
     inits++;
     return NVML_SUCCESS;
+}
+
+int nvmlInit_v2(void)
+{
+    return init(CALLER);
+}
+
+int nvmlInitWithFlags(unsigned flags)
+{
+    (void)flags;
+    return init(CALLER);
 }
 
 int nvmlShutdown(void)

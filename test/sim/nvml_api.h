@@ -54,6 +54,7 @@ typedef struct {
 
 const char *nvmlErrorString(int result);
 int nvmlInit_v2(void);
+int nvmlInitWithFlags(unsigned flags);
 int nvmlShutdown(void);
 int nvmlDeviceGetCount_v2(unsigned *count);
 int nvmlDeviceGetHandleByIndex(unsigned index, device_t *device);

@@ -15,7 +15,8 @@ static sim_pool_t *default_pools[SIM_MAX_DEVICES];
 static sim_pool_t *new_pool(int device, sim_object_t *object, bool imported)
 {
     sim_pool_t *pool = sim_calloc(1, sizeof(*pool));
-    uint32_t access  = imported ? 0 : (1U << device);
+    bool is_here     = (object == NULL) || (object->node == sim.settings.node);
+    uint32_t access  = is_here ? (1U << device) : 0;
 
     pool->handle       = sim_handle_new(SIM_HANDLE_POOL, pool);
     pool->refs         = 1;
@@ -283,6 +284,27 @@ CUresult cuMemPoolExportToShareableHandle(void *handle_out, CUmemoryPool pool,
                : sim_share_export(self->object, handleType, handle_out);
 }
 
+/* Each import of a pool gives the same handle and, as the harsher guess, no
+ * second reference. Takes over the reference to the object. */
+static sim_pool_t *import_pool(sim_object_t *object)
+{
+    size_t cursor = 0;
+    sim_pool_t *pool;
+
+    while ((pool = sim_handle_next(SIM_HANDLE_POOL, &cursor)) != NULL) {
+        if (pool->imported && (pool->object == object)) {
+            sim_object_put(object);
+            sim.counters[CUDASIM_POOLS] += pool->destroyed;
+            pool->refs += pool->destroyed;
+            pool->destroyed = false;
+            return pool;
+        }
+    }
+
+    sim.counters[CUDASIM_POOLS]++;
+    return new_pool(object->device, object, true);
+}
+
 CUresult
 cuMemPoolImportFromShareableHandle(CUmemoryPool *pool_out, void *handle,
                                    CUmemAllocationHandleType handleType,
@@ -300,9 +322,7 @@ cuMemPoolImportFromShareableHandle(CUmemoryPool *pool_out, void *handle,
                           : sim_share_import(handle, handleType,
                                              SIM_OBJECT_POOL, &object);
     if (status == CUDA_SUCCESS) {
-        *pool_out =
-            (CUmemoryPool)new_pool(object->device, object, true)->handle;
-        sim.counters[CUDASIM_POOLS]++;
+        *pool_out = (CUmemoryPool)import_pool(object)->handle;
     }
 
     return status;
@@ -376,3 +396,7 @@ CUresult cuMemPoolImportPointer(CUdeviceptr *ptr_out, CUmemoryPool pool,
 
     return export ? import(self, export, ptr_out) : CUDA_ERROR_INVALID_VALUE;
 }
+
+SIM_ALIAS(cuMemAllocAsync_ptsz, mem_alloc_async);
+SIM_ALIAS(cuMemAllocFromPoolAsync_ptsz, mem_alloc_from_pool_async);
+SIM_ALIAS(cuMemFreeAsync_ptsz, mem_free_async);

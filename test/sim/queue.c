@@ -47,6 +47,19 @@ static bool is_callback(const sim_op_t *op)
     return op->kind >= SIM_OP_HOST_FUNC;
 }
 
+static bool is_spin(const sim_op_t *op)
+{
+    return op->kind == SIM_OP_SPIN;
+}
+
+uint64_t sim_now(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return ((uint64_t)now.tv_sec * 1000000000) + (uint64_t)now.tv_nsec;
+}
+
 static bool is_reached(sim_mark_t mark)
 {
     return (mark.stream == NULL) || (mark.stream->done >= mark.position);
@@ -61,6 +74,11 @@ static bool is_ready(const sim_op_t *op)
                                                        : hold_others);
     }
 
+    if (is_spin(op)) {
+        return (sim.sticky != CUDA_SUCCESS) || (sim_now() >= op->size) ||
+               __atomic_load_n((const uint32_t *)op->src, __ATOMIC_ACQUIRE);
+    }
+
     return !is_callback(op) && is_reached(op->mark);
 }
 
@@ -72,7 +90,8 @@ static bool runs_in_background(void)
 /* Called whenever a stream has a new first operation. */
 static void notify_worker(const sim_op_t *head)
 {
-    if (is_callback(head) || (worker_idle && runs_in_background())) {
+    if (is_callback(head) || is_spin(head) ||
+        (worker_idle && runs_in_background())) {
         worker_idle = false;
         pthread_cond_signal(&worker_wanted);
     }
@@ -94,6 +113,7 @@ static void retire(sim_stream_t *stream)
 
     sim.counters[CUDASIM_PENDING_COPIES] -= is_copy(&op);
     sim.counters[CUDASIM_PENDING_CALLBACKS] -= is_callback(&op);
+    sim.spins -= is_spin(&op);
     if (++stream->done == stream->posted) {
         LIST_REMOVE(stream, busy_link);
         sim_stream_put(stream);
@@ -124,6 +144,9 @@ static void run_head(sim_stream_t *stream)
         if (sim.sticky != CUDA_SUCCESS) {
             sim_queue_poke();
         }
+    } else if ((op->kind == SIM_OP_STORE) && (sim.sticky == CUDA_SUCCESS)) {
+        __atomic_store_n((uint32_t *)op->dst, (uint32_t)op->src,
+                         __ATOMIC_RELEASE);
     }
 
     retire(stream);
@@ -224,6 +247,9 @@ static void *work(void *unused)
             if (runs_in_background()) {
                 run_all(is_ready);
             }
+        } else if (find_busy(is_spin) != NULL) {
+            doze();
+            run_all(is_ready_bookkeeping);
         } else {
             worker_idle = true;
             pthread_cond_wait(&worker_wanted, &sim.lock);
@@ -307,6 +333,7 @@ static void append(sim_stream_t *stream, const sim_op_t *op)
 
     sim.counters[CUDASIM_PENDING_COPIES] += is_copy(op);
     sim.counters[CUDASIM_PENDING_CALLBACKS] += is_callback(op);
+    sim.spins += is_spin(op);
     if (stream->posted++ == stream->done) {
         stream->refs++;
         LIST_INSERT_HEAD(&busy, stream, busy_link);

@@ -17,6 +17,8 @@ typedef enum {
     SIM_OP_FILL, /* A copy whose `src` is a byte */
     SIM_OP_WAIT,
     SIM_OP_FREE,
+    SIM_OP_STORE, /* Writes `src` to the word at `dst` */
+    SIM_OP_SPIN,  /* Until the word at `src` is set, or sim_now() is `size` */
     SIM_OP_HOST_FUNC,
     SIM_OP_CALLBACK
 } sim_op_kind_t;
@@ -51,6 +53,9 @@ struct sim_stream {
 };
 
 /* ---- queue.c ---- */
+
+/* Monotonic nanoseconds. */
+uint64_t sim_now(void);
 
 void sim_queue_start(void);
 

@@ -39,6 +39,7 @@ typedef enum {
 typedef struct {
     uint64_t devices, capacity, version, node, pid_ns, peer_limit, nvlinks;
     uint64_t cluster, clique, imex, stepped, queries, report, deny_legacy;
+    uint64_t close_blocks, capability;
     uint32_t no_peers[SIM_MAX_DEVICES]; /* A mask of devices for each device */
     bool stale_faults;
     sim_misuse_mode_t misuse;
@@ -56,7 +57,8 @@ typedef struct {
     pthread_cond_t changed; /* Broadcast when a blocked call may go on */
     sim_phase_t phase;
     CUresult sticky;
-    bool kernel_running;
+    bool kernel_running; /* Between kernel_begin() and kernel_end() */
+    unsigned spins;      /* Launches of "spin" that have not ended */
     sim_settings_t settings;
     uint64_t counters[CUDASIM_COUNTER_LAST];
 } sim_t;
@@ -101,6 +103,11 @@ typedef struct {
     static __typeof__(symbol)(body);                                           \
     __typeof__(symbol) symbol __attribute__((alias(#body)))
 #endif
+
+/* Exports `body`, a function of this file, under another name as well. */
+#define SIM_QUOTE(symbol) #symbol
+#define SIM_ALIAS(symbol, body)                                                \
+    SIM_EXPORT __typeof__(body) symbol __attribute__((alias(SIM_QUOTE(body))))
 
 typedef struct {
     bool has[SIM_ID_LAST];
@@ -182,6 +189,13 @@ void *sim_handle_get(const sim_call_t *call, sim_handle_kind_t kind,
 
 /* Iterates over live objects; start with *cursor at 0. NULL at the end. */
 void *sim_handle_next(sim_handle_kind_t kind, size_t *cursor);
+
+/* ---- pool.c ----
+ * UCM does not hook the forms for the per-thread default stream. */
+
+SIM_EXPORT __typeof__(cuMemAllocAsync) cuMemAllocAsync_ptsz;
+SIM_EXPORT __typeof__(cuMemAllocFromPoolAsync) cuMemAllocFromPoolAsync_ptsz;
+SIM_EXPORT __typeof__(cuMemFreeAsync) cuMemFreeAsync_ptsz;
 
 /* ---- controls.c ---- */
 

@@ -186,3 +186,8 @@ CUresult cuStreamAddCallback(CUstream hStream, CUstreamCallback callback,
     sim_queue_post(stream, &op);
     return CUDA_SUCCESS;
 }
+
+SIM_ALIAS(cuStreamQuery_ptsz, cuStreamQuery);
+SIM_ALIAS(cuStreamSynchronize_ptsz, cuStreamSynchronize);
+SIM_ALIAS(cuLaunchHostFunc_ptsz, cuLaunchHostFunc);
+SIM_ALIAS(cuStreamAddCallback_ptsz, cuStreamAddCallback);
