@@ -22,9 +22,8 @@ DRIVER = re.compile(r"/lib(cuda|nvidia-ml)\.so[.\d]*$")
 HEAP = re.compile(
     r"(__libc_)?([mcv]alloc|realloc|(posix_)?memalign|aligned_alloc)(@.*)?$"
 )
-LOCK = re.compile(r"_*pthread_(mutex|spin|rwlock)_\w*(?<!un)lock(@.*)?$")
-# The plugin's process lock is inlined: one atomic takes it, one gives it up.
-INLINE_LOCK = "/base/sync.h"
+# The locks that a whole process shares: the module's, and stock's caches'.
+LOCK = re.compile(r"(cis_lock|_*pthread_rwlock_(rd|wr)lock)(@.*)?$")
 
 
 class Node:
@@ -34,18 +33,16 @@ class Node:
         self.object = ""
         self.events: Tally = Counter()
         self.calls: Tally = Counter()
-        self.atomics_by_file: Tally = Counter()
 
 
 class Work:
-    """What the transport did. The tallies are by function."""
+    """What the transport did."""
 
     def __init__(self) -> None:
-        self.instructions: Tally = Counter()
-        self.driver_calls: Tally = Counter()
+        self.instructions = 0
+        self.driver_calls = 0
         self.allocations = 0
-        self.locks = 0.0
-        self.atomics = 0
+        self.locks = 0
         self.system_calls = 0
 
 
@@ -61,7 +58,6 @@ def command(directory: Path) -> List[str]:
         "--tool=callgrind",
         "--separate-callers=64",
         "--separate-recs=1",
-        "--collect-bus=yes",
         "--collect-systime=yes",
         "--compress-strings=no",
         "--compress-pos=no",
@@ -74,7 +70,7 @@ def command(directory: Path) -> List[str]:
 
 def parse(lines: Iterable[str]) -> DefaultDict[str, Node]:
     nodes: DefaultDict[str, Node] = defaultdict(Node)
-    node, current_object, source, callee = Node(), "", "", ""
+    node, current_object, callee = Node(), "", ""
     events: List[str] = []
     inclusive = False
 
@@ -84,8 +80,6 @@ def parse(lines: Iterable[str]) -> DefaultDict[str, Node]:
             events = line.split()[1:]
         elif key == "ob":
             current_object = value
-        elif key in ("fl", "fi", "fe"):
-            source = value
         elif key == "fn":
             node = nodes[value]
             node.object = current_object
@@ -99,20 +93,12 @@ def parse(lines: Iterable[str]) -> DefaultDict[str, Node]:
             if not inclusive:
                 costs = dict(zip(events, map(int, line.split()[1:])))
                 node.events.update(costs)
-                node.atomics_by_file[source] += costs.get("Ge", 0)
             inclusive = False
     return nodes
 
 
 def function(chain: str) -> str:
     return chain.partition("'")[0]
-
-
-def inline_locks(node: Node) -> float:
-    by_file = node.atomics_by_file
-    if "cudaipcsafe" in node.object and by_file["???"]:
-        raise BenchError("its locks cannot be seen: build the module with -g")
-    return sum(by_file[f] for f in by_file if f.endswith(INLINE_LOCK)) / 2
 
 
 def add_work(work: Work, lines: Iterable[str]) -> None:
@@ -127,7 +113,7 @@ def add_work(work: Work, lines: Iterable[str]) -> None:
         node, name = nodes[chain], function(chain)
         if DRIVER.search(node.object):
             if inside:
-                work.driver_calls[name] += calls
+                work.driver_calls += calls
             return
         if node.object == benchmark:
             inside = False
@@ -141,10 +127,8 @@ def add_work(work: Work, lines: Iterable[str]) -> None:
             return
         seen.add(chain)
         if inside:
-            work.instructions[name] += node.events["Ir"]
-            work.atomics += node.events["Ge"]
+            work.instructions += node.events["Ir"]
             work.system_calls += node.events["sysCount"]
-            work.locks += inline_locks(node)
         for callee, count in node.calls.items():
             visit(callee, count, inside)
 

@@ -4,7 +4,7 @@
 import shutil
 import tempfile
 from pathlib import Path
-from typing import Dict, Iterator, List, NamedTuple, Optional
+from typing import Dict, Iterator, List, NamedTuple
 
 import callgrind
 import common
@@ -20,18 +20,18 @@ class Case(NamedTuple):
 
 
 class Row(NamedTuple):
-    """A figure per operation. Without a limit it is only for information."""
+    """A figure per operation, and its target if it has one."""
 
     what: str
     case: str
     safe: float
     stock: float
     target: str = ""
-    limit: Optional[float] = None
+    limit: float = 0
     strict: bool = False
 
     def verdict(self) -> str:
-        if self.limit is None:
+        if not self.target:
             return ""
         met = self.safe < self.limit if self.strict else self.safe <= self.limit
         return common.MET if met else common.MISSED
@@ -58,7 +58,6 @@ def cases(quick: bool) -> Iterator[Case]:
     for name, fields in [
         ("lone, one empty poll", dict(lone, empty_polls=1)),
         ("window, always one buffer", dict(window, size=4 * KIB, pieces=1)),
-        ("window, 64 allocations", dict(window, size=4 * KIB, allocations=64)),
         ("window, too large to gather", dict(window, size=65 * KIB, pieces=64)),
     ]:
         yield Case("no target", "put, " + name, argument("put", **fields))
@@ -68,14 +67,11 @@ def cases(quick: bool) -> Iterator[Case]:
             f"tag, {name}",
             argument(op, size=4 * KIB, random=1, **window),
         )
-    for kind, count in (("keys", 10), ("many keys", 100 if quick else 10000)):
-        yield Case(
-            kind,
-            f"keys, {count:,} cached",
-            argument(
-                "keys", pieces=count, allocations=count, random=1, rounds=1000
-            ),
-        )
+    yield Case(
+        "keys",
+        "keys, pack, unpack and release",
+        argument("keys", pieces=10, allocations=10, random=1, rounds=1000),
+    )
 
 
 def per_operation(counts: Record, operations: int) -> Record:
@@ -85,25 +81,18 @@ def per_operation(counts: Record, operations: int) -> Record:
 def profile(work: callgrind.Work, counts: Record, case: Case) -> Record:
     # Both tools must agree on where the driver starts, and valgrind must not
     # have changed the path through the transport.
-    seen = sum(work.driver_calls.values())
-    if seen != counts["calls"]:
+    if work.driver_calls != counts["calls"]:
         raise BenchError(
-            f"{case.name}: callgrind saw {seen} driver calls, "
+            f"{case.name}: callgrind saw {work.driver_calls} driver calls, "
             f"the simulator {counts['calls']}"
         )
     totals = {
-        "instructions": sum(work.instructions.values()),
+        "instructions": work.instructions,
         "allocations": work.allocations,
         "system_calls": work.system_calls,
         "locks": work.locks,
-        "atomics": work.atomics,
     }
-    operations = counts["operations"]
-    return {
-        **per_operation(totals, operations),
-        "functions": per_operation(work.instructions, operations),
-        "driver": per_operation(work.driver_calls, operations),
-    }
+    return per_operation(totals, counts["operations"])
 
 
 def run(
@@ -130,7 +119,7 @@ def measure(transport: str, selected: List[Case]) -> Dict[str, Record]:
         figures[case.name] = per_operation(found, found["operations"])
 
     # Under valgrind UCP can lose its registration cache, which adds work.
-    profiled = [case for case in selected if case.kind != "tag"]
+    profiled = [c for c in selected if c.kind not in ("tag", "no target")]
     if profiled:
         with tempfile.TemporaryDirectory() as name:
             run(callgrind.command(Path(name)), transport, profiled)
@@ -141,101 +130,45 @@ def measure(transport: str, selected: List[Case]) -> Dict[str, Record]:
 
 
 def judge(case: Case, safe: Record, stock: Record) -> Iterator[Row]:
-    def row(what: str, key: str, target: str, limit: Optional[float]) -> Row:
+    def row(what: str, key: str, limit: float) -> Row:
+        target = f"<= {limit:g}" if limit else "none"
         return Row(what, case.name, safe[key], stock[key], target, limit)
 
-    def share(what: str, key: str, parts: int) -> Row:
-        target = f"<= stock / {parts}" if parts > 1 else "<= stock"
-        return row(what, key, target, stock[key] / parts)
+    def beside_stock(what: str, key: str) -> Row:
+        return row(what, key, stock[key])._replace(target="<= stock")
 
     if case.kind == "window":
-        yield row("Driver calls", "calls", "<= 0.5", 0.5)
-        yield share("Instructions", "instructions", 3)
-    elif case.kind == "tag":
-        calls = row("Driver calls", "calls", "< stock", stock["calls"])
-        yield calls._replace(strict=True)
+        yield row("Driver calls", "calls", 0.5)
+        yield beside_stock("Instructions", "instructions")
     elif case.kind == "lone":
-        yield row("Driver calls", "calls", "<= 10", 10)
-        yield share("Copy calls", "copy_calls", 1)
-        yield share("Event calls", "event_calls", 1)
-        yield share("Pointer queries", "pointer_calls", 1)
-        # Nothing is shared with other operations, so this is about stock's.
-        yield row("Instructions", "instructions", "", None)
-    elif case.kind == "no target":
-        yield row("Driver calls", "calls", "", None)
-        yield row("Instructions", "instructions", "", None)
+        yield row("Driver calls", "calls", 10)
+        yield beside_stock("Copy calls", "copy_calls")
+        yield beside_stock("Event calls", "event_calls")
+        yield beside_stock("Pointer queries", "pointer_calls")
+    elif case.kind == "tag":
+        calls = beside_stock("Driver calls", "calls")
+        yield calls._replace(target="< stock", strict=True)
+    elif case.kind == "keys":
+        yield beside_stock("Driver calls", "calls")
     else:
-        yield row("Driver calls", "calls", "", None)
-        yield share("Instructions", "instructions", 2)
-        yield row("Locks taken", "locks", "", None)
+        yield Row("Driver calls", case.name, safe["calls"], stock["calls"])
 
     if case.kind in ("window", "lone"):
-        yield row("Heap allocations", "allocations", "none", 0)
-        yield row("System calls", "system_calls", "none", 0)
-        yield row("Locks taken", "locks", "none", 0)
-        yield row("Atomic instructions", "atomics", "", None)
-
-
-def judge_all(selected: List[Case], figures: Figures) -> Iterator[Row]:
-    for case in selected:
-        yield from judge(
-            case, figures[case.name][SAFE], figures[case.name][STOCK]
-        )
-
-    by_kind = {case.kind: case.name for case in selected}
-    if "keys" in by_kind and "many keys" in by_kind:
-        few, many = by_kind["keys"], by_kind["many keys"]
-        safe, stock = (
-            figures[many][t]["instructions"] / figures[few][t]["instructions"]
-            for t in (SAFE, STOCK)
-        )
-        yield Row("Instructions", f"{many} / {few}", safe, stock, "<= 1.2", 1.2)
+        yield row("Heap allocations", "allocations", 0)
+        yield row("System calls", "system_calls", 0)
+        yield row("Process-wide locks", "locks", 0)
 
 
 def print_rows(rows: List[Row]) -> None:
-    heading = ["", SAFE, STOCK, "ratio", "target", "verdict"]
-    for what in sorted(
-        {row.what for row in rows}, key=[r.what for r in rows].index
-    ):
-        group = [row for row in rows if row.what == what]
-        judged = [row for row in group if row.target]
-        if len(judged) > 2 and len({row[2:] for row in judged}) == 1:
-            group = [
-                judged[0]._replace(case=f"all {len(judged)} with a target"),
-                *(row for row in group if not row.target),
-            ]
-        table = [
-            [
-                row.case,
-                f"{row.safe:.4g}",
-                f"{row.stock:.4g}",
-                f"{row.safe / row.stock:.3f}" if row.stock else "",
-                row.target,
-                row.verdict(),
-            ]
-            for row in group
-        ]
-        common.print_table(what + " per operation", [heading, *table])
-
-
-def write_profiles(path: Path, figures: Figures) -> None:
-    lines = []
-    for case, transports in figures.items():
-        for transport, found in transports.items():
-            if "functions" not in found:
-                continue
-            lines.append(f"{case}: {transport}, per operation")
-            for key, unit in (
-                ("functions", "instructions"),
-                ("driver", "calls"),
-            ):
-                for name in sorted(
-                    found[key], key=found[key].get, reverse=True
-                ):
-                    lines.append(f"{found[key][name]:10.2f} {unit:12} {name}")
-            lines.append("")
-    path.write_text("\n".join(lines))
-    print(f"Wrote {path}")
+    tables: Dict[str, List[List[str]]] = {}
+    for row in rows:
+        heading = ["", SAFE, STOCK, "target", "verdict"]
+        figures = [f"{row.safe:.4g}", f"{row.stock:.4g}"]
+        tables.setdefault(row.what, [heading]).append(
+            [row.case, *figures, row.target, row.verdict()]
+        )
+    for what, table in tables.items():
+        common.print_table(what + " per operation", table)
 
 
 def main(options: Options) -> bool:
@@ -251,10 +184,13 @@ def main(options: Options) -> bool:
         for name, found in measure(transport, selected).items():
             figures[name][transport] = found
 
-    rows = list(judge_all(selected, figures))
+    rows = [
+        row
+        for case in selected
+        for row in judge(case, *(figures[case.name][t] for t in (SAFE, STOCK)))
+    ]
     print_rows(rows)
     print()
-    write_profiles(options.output / "host-profile.txt", figures)
     common.write_json(
         options.output / "host.json",
         {

@@ -41,11 +41,11 @@ END
 
 # Unpacking a key takes the process lock, which put and get must not.
 sees_the_lock() {
-    bench host "keys, 10 " || true # Its targets depend on the compiler.
+    bench host "^keys" || return
     python3 - "$results" <<'END'
 import json, sys
 
-found = json.load(open(sys.argv[1] + "/host.json"))["figures"]["keys, 10 cached"]
+found = json.load(open(sys.argv[1] + "/host.json"))["figures"]["keys, pack, unpack and release"]
 assert found["cuda_safe"]["locks"] >= 1
 assert found["cuda_ipc"]["locks"] >= 1 and found["cuda_ipc"]["allocations"] >= 1
 END

@@ -15,7 +15,7 @@ from results import Result, judge
 from workloads import all_workloads
 
 PROFILE = """\
-events: Ir Ge sysCount
+events: Ir sysCount
 ob=/build/bench/host_work
 fn=measured_rounds'main
 1 1000
@@ -29,17 +29,14 @@ fn=done'put'measured_rounds'main
 1 1000
 ob=/lib/ucx/libuct_cudaipcsafe.so.0.0.0
 fn=put'measured_rounds'main
-1 30 1
-fi=src/base/sync.h
-2 10 4
-fe=src/post.c
+1 40
 cfn=malloc'put'measured_rounds'main
 calls=3 1
 1 99999
-cfn=pthread_mutex_lock@@GLIBC_2.2.5'put'measured_rounds'main
+cfn=cis_lock'put'measured_rounds'main
 calls=4 1
 1 99999
-cfn=pthread_mutex_unlock'put'measured_rounds'main
+cfn=pthread_mutex_lock'put'measured_rounds'main
 calls=4 1
 1 99999
 cfn=cuEventQuery'put'measured_rounds'main
@@ -48,23 +45,23 @@ calls=5 1
 cfn=done'put'measured_rounds'main
 calls=2 1
 1 99999
+fn=cis_lock'put'measured_rounds'main
+1 2
 fn=scan'background_thread
 1 1000
 ob=/sim/libcuda.so.1.0.0
 fn=step'measured_rounds'main
 1 1000
 fn=cuEventQuery'put'measured_rounds'main
-1 1000 7 7
+1 1000 7
 cfn=malloc'cuEventQuery'put'measured_rounds'main
 calls=9 1
 1 99999
 ob=/lib/libc.so.6
 fn=malloc'put'measured_rounds'main
-1 5 0 6
-fn=pthread_mutex_lock@@GLIBC_2.2.5'put'measured_rounds'main
-1 2 4
-fn=pthread_mutex_unlock'put'measured_rounds'main
-1 1 4
+1 5 6
+fn=pthread_mutex_lock'put'measured_rounds'main
+1 1
 fn=malloc'cuEventQuery'put'measured_rounds'main
 1 1000
 """
@@ -145,11 +142,10 @@ class Profile(unittest.TestCase):
     def test_counts_libc_but_not_driver_or_benchmark(self) -> None:
         work = callgrind.Work()
         callgrind.add_work(work, PROFILE.splitlines())
-        self.assertEqual(sum(work.instructions.values()), 48)
-        self.assertEqual(work.driver_calls, {"cuEventQuery": 5})
+        self.assertEqual(work.instructions, 48)
+        self.assertEqual(work.driver_calls, 5)
         self.assertEqual(
-            (work.allocations, work.locks, work.system_calls, work.atomics),
-            (3, 6, 6, 13),
+            (work.allocations, work.locks, work.system_calls), (3, 4, 6)
         )
 
 
