@@ -9,6 +9,9 @@ dnl   BUILD_FUZZERS               a conditional
 AC_DEFUN([CIS_BUILD_FLAGS], [
 AC_ARG_ENABLE([werror],
     [AS_HELP_STRING([--enable-werror], [treat compiler warnings as errors])])
+AC_ARG_ENABLE([assertions],
+    [AS_HELP_STRING([--enable-assertions],
+        [make the module check which of its locks are held])])
 AC_ARG_ENABLE([sanitize],
     [AS_HELP_STRING([--enable-sanitize=LIST],
         [build with -fsanitize=LIST, such as address,undefined or thread])])
@@ -25,6 +28,9 @@ cis_warn="-pthread -Wall -Wextra -Wno-unused-parameter -Wformat=2 -Wvla"
 AS_IF([test "x$enable_werror" = xyes], [cis_warn="$cis_warn -Werror"])
 WARN_CFLAGS="-std=gnu11 $cis_warn -Wshadow -Wstrict-prototypes"
 WARN_CXXFLAGS="-std=gnu++17 $cis_warn"
+
+AS_IF([test "x$enable_assertions" = xyes],
+    [WARN_CFLAGS="$WARN_CFLAGS -DCIS_ASSERTIONS"])
 
 AS_CASE([$enable_sanitize],
     [yes],   [SANITIZE=address,undefined],

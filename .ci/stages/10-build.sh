@@ -47,7 +47,7 @@ stage_asan() {
     use_environment test
     export CIS_SANITIZE=address,undefined
     configure_build build-asan --with-gtest="$CIS_TOOLS" --without-mpi \
-        --enable-sanitize=$CIS_SANITIZE CFLAGS="-O1 -g"
+        --enable-sanitize=$CIS_SANITIZE --enable-assertions CFLAGS="-O1 -g"
     run_make tests
     UBSAN_OPTIONS=print_stacktrace=1 run_tests :
 }
@@ -59,7 +59,7 @@ stage_tsan() {
     use_environment test
     export CIS_SANITIZE=thread
     configure_build build-tsan --with-gtest="$CIS_TOOLS" --without-mpi \
-        --enable-sanitize=thread CFLAGS="-O1 -g"
+        --enable-sanitize=thread --enable-assertions CFLAGS="-O1 -g"
     run_make SUBDIRS="src/uct/cuda_ipc_safe test/sim" all
 
     # Most files hold no such test, and compiling is what takes the time.

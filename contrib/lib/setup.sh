@@ -104,7 +104,8 @@ run_make() {
 
 # The build that contrib/test, contrib/lint and contrib/gpu-bundle share.
 configure_test_build() {
-    configure_build build --enable-werror --with-gtest="$CIS_TOOLS" --with-mpi
+    configure_build build --enable-werror --enable-assertions \
+        --with-gtest="$CIS_TOOLS" --with-mpi
 }
 
 # Gets ready to run tests: on the build that CIS_BUILD_DIR and CIS_UCX_PREFIX
