@@ -1,6 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-# One program holds all tests of the module; see common/fixture.h. Each folder
-# adds its files to test_cuda_safe_SOURCES in a Makefile.inc.
+# One program holds all tests of the module; see common/fixture.h.
 
 AM_CPPFLAGS = -I$(srcdir) -I$(top_srcdir)/test/sim \
               -I$(top_srcdir)/src/uct/cuda_ipc_safe \
@@ -21,30 +20,83 @@ libfixture_a_SOURCES = \
     common/context.cc \
     common/fixture.h \
     common/gpu.h \
+    common/interpose.cc common/interpose.h \
     common/job.cc common/job.h \
     common/log_capture.cc \
     common/main.cc \
     common/observe.h \
     common/options.cc \
+    common/places.cc common/places.h \
     common/process.h \
     common/rank.cc common/rank.h \
+    common/refusals.h \
     common/route.cc \
     common/run_rank.cc \
     common/scenario.cc common/scenario.h \
     common/sim.cc common/sim.h \
     common/spawn.cc \
+    common/stage.cc common/stage.h \
     common/supervise.cc \
+    common/support.cc common/support.h \
+    common/traffic.cc common/traffic.h \
     common/ucp.cc common/ucp.h \
     common/uct.cc common/uct.h \
     common/usage.cc
 
 noinst_PROGRAMS = test_cuda_safe
-test_cuda_safe_SOURCES = common/test_fixture.cc
-EXTRA_DIST =
+test_cuda_safe_SOURCES = \
+    base/test_reasons.cc \
+    base/test_version1.cc \
+    base/test_wire.cc \
+    channel/line.cc channel/line.h \
+    channel/test_clients.cc \
+    channel/test_containers.cc \
+    channel/test_exporters.cc \
+    channel/test_hygiene.cc \
+    common/test_fixture.cc \
+    copy/test_batching.cc \
+    copy/test_bounds.cc \
+    copy/test_drain.cc \
+    copy/test_faults.cc \
+    copy/test_transfer.cc \
+    copy/test_wakeup.cc \
+    cuda/test_environment.cc \
+    cuda/test_nodes.cc \
+    cuda/test_pool.cc \
+    cuda/test_vmm.cc \
+    export/test_dereg.cc \
+    export/test_free.cc \
+    export/test_limit.cc \
+    import/test_cache.cc \
+    import/test_death.cc \
+    import/test_fallback.cc \
+    import/test_hit.cc \
+    import/test_reuse.cc \
+    stress/model_agent.cc stress/model_agent.h \
+    stress/test_comparison.cc \
+    stress/test_concurrency.cc \
+    stress/test_model.cc \
+    stress/test_scale.cc \
+    stress/test_soak.cc \
+    stress/test_sweep.cc \
+    ucp/test_fallback.cc \
+    ucp/test_kinds.cc \
+    ucp/test_rendezvous.cc \
+    ucp/test_traffic.cc \
+    ucp/traffic.cc ucp/traffic.h \
+    uct/test_close.cc \
+    uct/test_keys.cc \
+    uct/test_lifetime.cc \
+    uct/test_query.cc \
+    uct/test_settings.cc \
+    uct/test_smoke.cc
+
+# For the parsers only. The ranks load the module as any program does.
+test_cuda_safe_LDADD = $(top_builddir)/src/uct/cuda_ipc_safe/libcis.la $(LDADD)
 
 # The tests for other UCX series alone, which are much quicker to build.
 EXTRA_PROGRAMS = test_compat
-test_compat_SOURCES =
+test_compat_SOURCES = uct/test_smoke.cc
 
 # Parsing GoogleTest is almost half the cost of each test file.
 precompiled.h.gch:
@@ -56,10 +108,3 @@ $(test_objects): precompiled.h.gch
 $(test_objects): private AM_CXXFLAGS += -include precompiled.h
 
 CLEANFILES = $(EXTRA_PROGRAMS) precompiled.d precompiled.h precompiled.h.gch
-
-include $(srcdir)/transport/Makefile.inc
-include $(srcdir)/revoke/Makefile.inc
-include $(srcdir)/channel/Makefile.inc
-include $(srcdir)/kinds/Makefile.inc
-include $(srcdir)/wire/Makefile.inc
-include $(srcdir)/safety/Makefile.inc

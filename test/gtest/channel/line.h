@@ -4,7 +4,7 @@
 #ifndef CIS_TEST_LINE_H
 #define CIS_TEST_LINE_H
 
-#include "revoke/stage.h"
+#include "common/stage.h"
 
 /* C leaves out the fields that are zero. */
 #pragma GCC diagnostic push

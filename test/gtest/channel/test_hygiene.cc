@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * The channel keeps out of the application's way: exec, fork, signals, CPU. */
 
-#include "revoke/stage.h"
+#include "common/stage.h"
 
 #include <csignal>
 #include <fcntl.h>

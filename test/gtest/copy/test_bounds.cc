@@ -1,0 +1,186 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * A range outside the key's allocation is refused before anything is copied. */
+
+#include "common/support.h"
+
+using namespace cis_test;
+using namespace cis_test::safety;
+
+namespace
+{
+
+constexpr size_t SIZE = 4 * MiB; /* Fills its pages, whatever the kind. */
+constexpr size_t WRAP = SIZE_MAX;
+
+struct Range {
+    size_t offset;
+    size_t length;
+};
+
+void expect_refused(const Ep &ep, const std::vector<Span> &iov,
+                    const Rkey &rkey, size_t offset)
+{
+    Completion done;
+
+    EXPECT_EQ(UCS_ERR_INVALID_ADDR, ep.putv(iov, rkey, offset, &done));
+    EXPECT_EQ(UCS_ERR_INVALID_ADDR, ep.getv(iov, rkey, offset, &done));
+    EXPECT_EQ(UCS_OK, ep.flush());
+    EXPECT_EQ(0, done.calls);
+    if (on_sim()) {
+        EXPECT_EQ(0U, sim().calls(COPY_CALLS));
+    }
+}
+
+void run_with_neighbours(
+    Memory kind, size_t size,
+    const std::function<void(Link &, const Buffer &, Rkey &)> &body)
+{
+    Job job;
+
+    add_client(job, [&](Exporter &exporter) {
+        const Key keys[] = {exporter.share(size, 0, kind),
+                            exporter.share(size, 1, kind),
+                            exporter.share(size, 2, kind)};
+        const Buffer local(2 * size);
+        Link link(exporter.address);
+        const Rkey below(keys[0]);
+        Rkey rkey(keys[1]);
+        const Rkey above(keys[2]);
+
+        local.fill(3);
+        body(link, local, rkey);
+        EXPECT_TRUE(local.holds(3));
+        for (uint64_t i = 0; i < 3; ++i) {
+            EXPECT_TRUE(link.reads(keys[i], i));
+        }
+    }).allow_log("cuda_safe: ");
+    job.run();
+}
+
+void refuse_outside(Memory kind, size_t size)
+{
+    run_with_neighbours(
+        kind, size, [&](Link &link, const Buffer &local, Rkey &rkey) {
+            for (const auto &[offset, length] :
+                 {Range{0, size + 1}, Range{1, size}, Range{size - 1, 2},
+                  Range{size, 1}, Range{size + 1, 1}, Range{WRAP, 1},
+                  Range{WRAP, 2}, Range{0 - size, size},
+                  Range{0 - rkey.address, 1}, Range{WRAP - rkey.address, 2},
+                  Range{0, WRAP}, Range{1, WRAP}, Range{size / 2, 0 - size / 4},
+                  Range{size_t(1) << 32, 1}, Range{0, (size_t(1) << 32) + 1}}) {
+                SCOPED_TRACE(std::to_string(offset) + "+" +
+                             std::to_string(length));
+                expect_refused(link.ep, {{local, 0, length}}, rkey, offset);
+            }
+        });
+}
+
+} // namespace
+
+TEST(Bounds, PlainMemory)
+{
+    refuse_outside(Memory::PLAIN, SIZE);
+}
+
+/* These share a block with their neighbours, so nothing would fault. */
+TEST(Bounds, SmallAllocations)
+{
+    refuse_outside(Memory::PLAIN, 512);
+}
+
+TEST(Bounds, VirtualMemory)
+{
+    refuse_outside(Memory::VMM_FD, SIZE);
+}
+
+TEST(Bounds, PoolMemory)
+{
+    refuse_outside(Memory::POOL_FD, SIZE);
+}
+
+TEST(Bounds, NoEntryIsCopiedIfALaterOneIsBad)
+{
+    run_with_neighbours(
+        Memory::PLAIN, 512, [](Link &link, const Buffer &local, Rkey &rkey) {
+            const Span half(local, 0, 256);
+            Span repeated(local, 0, 256);
+
+            expect_refused(link.ep, {half, half, {local, 0, 1}}, rkey, 0);
+            expect_refused(link.ep, {half, {local, 0, WRAP - 200}}, rkey, 0);
+            expect_refused(link.ep,
+                           {{local, 0, WRAP / 2}, {local, 0, (WRAP / 2) + 9}},
+                           rkey, 0);
+
+            /* UCT's length of an entry is count * length. */
+            repeated.stride = repeated.length;
+            repeated.count  = 3;
+            EXPECT_FALSE(posted(link.ep.put(repeated, rkey)));
+            repeated.stride = repeated.length = (WRAP / 2) + 2;
+            repeated.count                    = 2;
+            EXPECT_FALSE(posted(link.ep.put(repeated, rkey)));
+        });
+}
+
+TEST(Bounds, APointerOutsideTheKeyIsRefused)
+{
+    run_with_neighbours(
+        Memory::PLAIN, 512, [](Link &, const Buffer &, Rkey &rkey) {
+            for (const size_t offset : {size_t(512), WRAP, 0 - rkey.address}) {
+                void *pointer = nullptr;
+
+                EXPECT_EQ(UCS_ERR_INVALID_ADDR,
+                          uct_rkey_ptr(component(), &rkey.bundle,
+                                       rkey.address + offset, &pointer));
+            }
+            EXPECT_TRUE(
+                same_bytes(pattern(1, 1, 511), read_memory(rkey.ptr(511), 1)));
+        });
+}
+
+TEST(Bounds, TheFirstAndLastBytesAreInside)
+{
+    run_importer(123, [](Importer &i) {
+        i.put(5, 1, 0);
+        i.put(6, 1, 122);
+        EXPECT_EQ(UCS_OK, i.ep.flush());
+        i.get(0, 123, 0);
+        EXPECT_EQ(UCS_OK, i.ep.flush());
+        EXPECT_TRUE(i.route.carried(125));
+    });
+}
+
+/* Such a copy would end the application's use of CUDA. */
+TEST(Bounds, ALocalBufferThatCudaDoesNotCoverIsRefused)
+{
+    run_with_neighbours(
+        Memory::PLAIN, SIZE, [](Link &link, const Buffer &local, Rkey &rkey) {
+            const Buffer pageable(KiB, Memory::HOST);
+            const Buffer virtual_memory(SIZE / 2, Memory::VMM_FD);
+
+            expect_refused(link.ep, {{local, (2 * SIZE) - 1, 2}}, rkey, 0);
+            expect_refused(link.ep, {{pageable, 0, KiB}}, rkey, 0);
+            expect_refused(link.ep, {{virtual_memory, 0, SIZE}}, rkey, 0);
+        });
+}
+
+/* Pinned host memory is on no device, but the driver can copy to it. */
+TEST(Bounds, ALaterEntryThatIsRefusedFailsTheOperationOnce)
+{
+    run_with_neighbours(
+        Memory::PLAIN, SIZE, [](Link &link, const Buffer &, Rkey &rkey) {
+            const Buffer pinned(KiB, Memory::PINNED);
+            const Buffer pageable(KiB, Memory::HOST);
+            Completion done;
+
+            pinned.fill(4);
+            pageable.fill(5);
+            EXPECT_EQ(UCS_INPROGRESS,
+                      link.ep.getv({{pinned, 0, KiB}, {pageable, 0, KiB}}, rkey,
+                                   0, &done));
+            EXPECT_EQ(UCS_OK, link.ep.flush());
+            EXPECT_EQ(1, done.calls);
+            EXPECT_EQ(UCS_ERR_INVALID_ADDR, done.status);
+            EXPECT_TRUE(pinned.holds(1));
+            EXPECT_TRUE(pageable.holds(5));
+        });
+}

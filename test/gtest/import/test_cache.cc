@@ -1,0 +1,371 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * The cache of mappings: its limits, its expiry, and turning it off. */
+
+#include "common/stage.h"
+
+#include <sched.h>
+
+using namespace cis_test;
+
+namespace
+{
+
+constexpr const char *OPEN = "cuIpcOpenMemHandle";
+
+/* Reads the offer, and says whether that took no open. */
+bool is_cached(Actor &me, const Offer &offer)
+{
+    const uint64_t opens = counter("opens");
+
+    EXPECT_TRUE(me.reads(offer));
+    return counter("opens") == opens;
+}
+
+/* For a cache with room for three buffers, which come from two exporters. */
+void expect_least_recently_used_evicted(const char *limit, const char *value)
+{
+    Stage stage;
+
+    stage.setting(limit, value);
+    stage.lead([](Actor &me) {
+        const Remote left(me, 1);
+        const Remote right(me, 2);
+        const Offer held   = left.offer();
+        const Offer reused = right.offer();
+        const Offer oldest = left.offer();
+        const Offer newest = right.offer(Memory::VMM_FD);
+        const Rkey rkey(held.key);
+        Actor second_domain(me.rank);
+
+        EXPECT_FALSE(is_cached(me, reused));
+        EXPECT_FALSE(is_cached(me, oldest));
+        EXPECT_TRUE(is_cached(second_domain, reused));
+        EXPECT_EQ(0U, counter("evictions"));
+        EXPECT_FALSE(is_cached(second_domain, newest));
+        EXPECT_TRUE(reaches("closes", 1));
+        EXPECT_EQ(1U, counter("evictions"));
+        EXPECT_TRUE(reaches("mapped_bytes", 3 * UNIT));
+
+        EXPECT_TRUE(me.reads(held, rkey));
+        EXPECT_TRUE(is_cached(me, reused));
+        EXPECT_TRUE(is_cached(me, newest));
+        EXPECT_EQ(4U, counter("opens"));
+        EXPECT_FALSE(is_cached(me, oldest));
+    });
+    stage.follower();
+    stage.follower();
+    stage.run();
+}
+
+/* The script for two ranks that have no channel between them. */
+void idle_mapping_expires(Actor &me)
+{
+    const Remote exporter(me, 1);
+    const Offer held = exporter.offer();
+    const Offer idle = exporter.offer();
+    const Rkey rkey(held.key);
+
+    EXPECT_TRUE(me.reads(idle));
+    exporter.free(idle);
+    EXPECT_TRUE(reaches("closes", 1));
+    EXPECT_EQ(1U, counter("expiries"));
+    EXPECT_TRUE(me.reads(held, rkey));
+    EXPECT_EQ(2U, counter("opens"));
+    EXPECT_EQ(0U, counter("messages_sent"));
+}
+
+} // namespace
+
+TEST(Cache, EvictsByCount)
+{
+    expect_least_recently_used_evicted("CACHE_MAX_REGIONS", "3");
+}
+
+TEST(Cache, EvictsByBytes)
+{
+    expect_least_recently_used_evicted("CACHE_MAX_SIZE", "6m");
+}
+
+TEST(Cache, EvictionSparesTheExporterALaterWait)
+{
+    Stage stage;
+
+    stage.setting("CACHE_MAX_REGIONS", "1").setting("REVOKE_TIMEOUT", "5s");
+    stage.play([](Actor &me, const Remote &importer) {
+        const Offer evicted = me.offer();
+
+        importer.read(evicted);
+        importer.read(me.offer());
+        importer.call([](Actor &) { EXPECT_TRUE(reaches("closes", 1)); });
+        me.free(evicted);
+        EXPECT_EQ(0U, counter("revoke_timeouts"));
+
+        /* Opening it again must subscribe again. */
+        const Offer again = me.offer();
+        importer.read(again);
+        importer.read(me.offer());
+        importer.keep(again);
+        me.free(again);
+    });
+    EXPECT_EQ("", stage.hazards());
+}
+
+/* MPICH issue 7947. */
+TEST(Cache, OfOneKeepsMappingsWithCopiesPending)
+{
+    constexpr size_t SLICE = UNIT / 4;
+    Stage stage;
+
+    stage.setting("CACHE_MAX_REGIONS", "1");
+    stage.play([](Actor &me, const Remote &exporter) {
+        const Buffer local(3 * UNIT);
+        const Offer offers[] = {exporter.offer(), exporter.offer(),
+                                exporter.offer()};
+        const Route route;
+        Hold hold;
+
+        for (size_t offset = 0; offset < UNIT; offset += SLICE) {
+            for (const Offer &offer : offers) {
+                EXPECT_TRUE(posted(me.ep(offer).get(
+                    {local, (offer.slot * UNIT) + offset, SLICE},
+                    Rkey(offer.key), offset)));
+            }
+        }
+
+        EXPECT_EQ(3U, sim().counter(CUDASIM_IPC_MAPPINGS));
+        hold.release();
+        EXPECT_EQ(UCS_OK, me.iface.flush());
+        EXPECT_TRUE(route.carried(local.size()));
+        for (const Offer &offer : offers) {
+            EXPECT_TRUE(local.holds(offer.seed, offer.slot * UNIT, UNIT, 0));
+        }
+        EXPECT_TRUE(reaches("mappings", 1));
+    });
+}
+
+TEST(Cache, MakesRoomWhenAnOpenLacksResources)
+{
+    Stage stage;
+
+    stage.play([](Actor &me, const Remote &exporter) {
+        const Offer held = exporter.offer();
+        const Rkey rkey(held.key);
+        uint64_t evictions = 0;
+
+        EXPECT_TRUE(me.reads(exporter.offer()));
+        for (const CUresult error :
+             {CUDA_ERROR_OUT_OF_MEMORY, CUDA_ERROR_TOO_MANY_PEERS}) {
+            sim().fail(OPEN, 1, 0, error);
+            EXPECT_TRUE(me.reads(exporter.offer()));
+            EXPECT_EQ(++evictions, counter("evictions"));
+        }
+
+        sim().fail("cuMemMap", 2, 0, CUDA_ERROR_OUT_OF_MEMORY);
+        EXPECT_TRUE(me.reads(exporter.offer(Memory::VMM_FD, 3 * UNIT, 3)));
+        EXPECT_EQ(++evictions, counter("evictions"));
+        EXPECT_TRUE(me.reads(held, rkey));
+        EXPECT_EQ(3U, sim().counter(CUDASIM_INJECTED));
+        EXPECT_EQ(0U, counter("fallbacks"));
+    });
+}
+
+/* The retry can only succeed if the close has really happened by then. */
+TEST(Cache, ClosesAnIdlePeerToReachAnother)
+{
+    Stage stage;
+
+    stage.sim("DEVICES", "3").sim("PEER_LIMIT", "1");
+    stage.lead([](Actor &me) {
+        const Offer left  = Remote(me, 1).offer();
+        const Offer right = Remote(me, 2).offer();
+        LogCapture log;
+
+        EXPECT_TRUE(me.reads(left));
+        EXPECT_TRUE(me.reads(right, me.keep(right)));
+        EXPECT_TRUE(falls_back(left.key, "too_many_peers"));
+        EXPECT_EQ(1U, log.take("too_many_peers").size());
+    });
+    stage.follower().device(1);
+    stage.follower().device(2);
+    stage.run();
+}
+
+TEST(Cache, ExpiresIfTheExporterHasNoChannel)
+{
+    Stage stage;
+
+    stage.setting("CACHE_IDLE_TIME", "50ms");
+    stage.lead(idle_mapping_expires);
+    stage.follower().setting("CHANNEL", "n");
+    stage.run();
+}
+
+TEST(Cache, ExpiresIfTheImporterHasNoChannel)
+{
+    Stage stage;
+
+    stage.setting("CACHE_IDLE_TIME", "50ms");
+    stage.lead(idle_mapping_expires).setting("CHANNEL", "n");
+    stage.follower();
+    stage.run();
+}
+
+TEST(Cache, ExpiresAcrossNetworkNamespaces)
+{
+    Stage stage;
+
+    stage.setting("CACHE_IDLE_TIME", "50ms");
+    stage.lead(idle_mapping_expires);
+    stage.follower().namespaces(CLONE_NEWNET);
+    stage.run();
+}
+
+TEST(Cache, ExpiresOnlyWhatHasNoChannel)
+{
+    Stage stage;
+
+    stage.setting("CACHE_IDLE_TIME", "50ms");
+    stage.lead([](Actor &me) {
+        const Offer watched = Remote(me, 1).offer();
+
+        EXPECT_TRUE(me.reads(watched));
+        EXPECT_TRUE(me.reads(Remote(me, 2).offer()));
+        EXPECT_TRUE(reaches("expiries", 1));
+        EXPECT_TRUE(is_cached(me, watched));
+    });
+    stage.follower();
+    stage.follower().setting("CHANNEL", "n");
+    stage.run();
+}
+
+/* UCX pull request 10405, where no revocation can help. */
+TEST(Cache, WithoutAChannelStillClosesWhatWasReplaced)
+{
+    Stage stage;
+
+    stage.setting("CHANNEL", "n").setting("CACHE_IDLE_TIME", "1000s");
+    stage.play([](Actor &me, const Remote &exporter) {
+        const Offer first  = exporter.offer();
+        const Offer second = exporter.offer();
+
+        EXPECT_TRUE(me.reads(first));
+        EXPECT_TRUE(me.reads(second, me.keep(second)));
+        exporter.free(first);
+        exporter.free(second);
+
+        const Offer both = exporter.offer(Memory::PLAIN, 2 * UNIT);
+        if (both.key.address != first.key.address) {
+            throw Skip("the driver did not reuse the addresses");
+        }
+
+        EXPECT_TRUE(me.reads(both));
+        EXPECT_TRUE(reaches("closes", 2));
+    });
+}
+
+/* UCX pull request 11288. */
+TEST(CacheOff, ClosesAfterAPointer)
+{
+    Stage stage;
+
+    stage.setting("CACHE", "n");
+    stage.play([](Actor &me, const Remote &exporter) {
+        const Offer offer = exporter.offer();
+
+        EXPECT_TRUE(same_bytes(pattern(offer.seed, UNIT),
+                               read_memory(me.keep(offer).ptr(), UNIT)));
+        me.release();
+        EXPECT_TRUE(reaches("closes", 1));
+        EXPECT_TRUE(imports_nothing());
+    });
+}
+
+/* UCX issue 4410. The simulator reports a close under a copy, or a second. */
+TEST(CacheOff, ClosesOnceAfterOverlappingGets)
+{
+    constexpr size_t SLICE = UNIT / 64;
+    Stage stage;
+
+    stage.setting("CACHE", "n");
+    stage.play([](Actor &me, const Remote &exporter) {
+        const Buffer local(UNIT);
+        const Offer offer = exporter.offer();
+        const Route route;
+        Hold hold;
+
+        for (size_t offset = 0; offset < UNIT; offset += SLICE) {
+            EXPECT_TRUE(posted(me.ep(offer).get({local, offset, SLICE},
+                                                Rkey(offer.key), offset)));
+        }
+
+        hold.release();
+        EXPECT_EQ(UCS_OK, me.iface.flush());
+        EXPECT_TRUE(local.holds(offer.seed));
+        EXPECT_TRUE(route.carried(UNIT));
+        EXPECT_TRUE(eventually([] { return bool(imports_nothing()); }));
+        EXPECT_EQ(sim().calls(OPEN), sim().calls("cuIpcCloseMemHandle"));
+    });
+}
+
+/* Open MPI issue 6565. */
+TEST(CacheOff, StaysFlatThroughManyGetsAndFailures)
+{
+    constexpr size_t GETS = 100000;
+    Stage stage;
+
+    stage.setting("CACHE", "n").sim("STEPPED", "1");
+    stage.allow_log("cuda_safe");
+    stage.play([](Actor &me, const Remote &exporter) {
+        const Offer offer = exporter.offer(Memory::PLAIN, 64);
+        const Buffer local(64);
+        const Rkey &rkey = me.keep(offer);
+        size_t heap      = 0;
+        uint64_t events  = 0;
+        size_t failures  = 0;
+
+        sim().fail("cuMemcpyAsync,cuMemcpyDtoDAsync,cuMemcpyBatchAsync", 100,
+                   100, CUDA_ERROR_INVALID_VALUE);
+        for (size_t i = 0; i < GETS; ++i) {
+            failures += (me.ep(offer).get_sync(local, rkey) != UCS_OK);
+            if (i == 1000) {
+                heap   = heap_in_use();
+                events = sim().counter(CUDASIM_EVENTS);
+            }
+        }
+
+        EXPECT_EQ(GETS / 100, failures);
+        EXPECT_LE(heap_in_use(), heap + (4 * KiB));
+        EXPECT_EQ(events, sim().counter(CUDASIM_EVENTS));
+        EXPECT_EQ((GETS - failures) * 64, counter("get_bytes"));
+        EXPECT_TRUE(local.holds(offer.seed));
+        me.release();
+        EXPECT_TRUE(reaches("mappings", 0));
+    });
+}
+
+/* UCX pull request 11744. */
+TEST(Cache, OutlivesOneOfTwoEndpoints)
+{
+    Stage stage;
+
+    stage.play([](Actor &me, const Remote &exporter) {
+        const Buffer local(UNIT);
+        const Offer offer = exporter.offer();
+        Rkey rkey(offer.key);
+        const void *pointer = rkey.ptr();
+        Ep other(me.iface, offer.address);
+        Completion done;
+
+        EXPECT_EQ(UCS_OK, other.get_sync({local, 0, 8}, rkey));
+        const Route route;
+        Hold hold;
+        ASSERT_EQ(UCS_INPROGRESS, me.ep(offer).get(local, rkey, 0, &done));
+        other.close();
+        hold.release();
+        EXPECT_EQ(UCS_OK, done.wait(me.iface));
+        EXPECT_TRUE(route.carried(UNIT));
+        EXPECT_TRUE(local.holds(offer.seed));
+        EXPECT_TRUE(local.equals(read_memory(pointer, UNIT)));
+        EXPECT_EQ(0U, counter("closes"));
+    });
+}

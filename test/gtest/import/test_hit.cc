@@ -1,0 +1,201 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * A cache hit sends no message and makes no system call. */
+
+#include "common/stage.h"
+
+#include <algorithm>
+#include <atomic>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <poll.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* The headers that go with glibc 2.28 predate this part of the kernel's ABI. */
+#ifndef SECCOMP_RET_USER_NOTIF
+namespace
+{
+
+struct seccomp_notif {
+    uint64_t id;
+    uint32_t pid;
+    uint32_t flags;
+    seccomp_data data;
+};
+
+struct seccomp_notif_resp {
+    uint64_t id;
+    int64_t value;
+    int32_t error;
+    uint32_t flags;
+};
+
+} // namespace
+
+#define SECCOMP_RET_USER_NOTIF           0x7fc00000U
+#define SECCOMP_FILTER_FLAG_NEW_LISTENER 8UL
+#define SECCOMP_IOCTL_NOTIF_RECV         _IOWR('!', 0, seccomp_notif)
+#define SECCOMP_IOCTL_NOTIF_SEND         _IOWR('!', 1, seccomp_notif_resp)
+#endif
+#ifndef SECCOMP_USER_NOTIF_FLAG_CONTINUE
+#define SECCOMP_USER_NOTIF_FLAG_CONTINUE 1U
+#endif
+
+using namespace cis_test;
+
+namespace
+{
+
+class CacheHit : public KindTest
+{
+};
+FOR_SHAREABLE_KINDS(CacheHit);
+
+constexpr int NOT_YET = -2;
+
+/* From now on, each system call of this thread waits for an answer on the
+ * returned descriptor. */
+int report_system_calls()
+{
+    sock_filter report = BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_USER_NOTIF);
+    const sock_fprog program = {1, &report};
+
+    prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+    return int(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER,
+                       SECCOMP_FILTER_FLAG_NEW_LISTENER, &program));
+}
+
+/* Lets one call go on. Returns its number if `watching`, or else -1. */
+int pass_system_call(int listener, const std::atomic<bool> &watching)
+{
+    pollfd event       = {listener, POLLIN, 0};
+    seccomp_notif call = {};
+
+    if ((poll(&event, 1, 1) != 1) || ((event.revents & POLLIN) == 0) ||
+        (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &call) != 0)) {
+        return -1;
+    }
+
+    const int number          = watching ? call.data.nr : -1;
+    seccomp_notif_resp answer = {call.id, 0, 0,
+                                 SECCOMP_USER_NOTIF_FLAG_CONTINUE};
+    ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &answer);
+    return number;
+}
+
+/* Runs the action in a new thread, first to warm up, then again, and returns
+ * the numbers of the system calls of the second run. */
+std::vector<int> system_calls_of(const std::function<void()> &action)
+{
+    CUcontext context          = current_context();
+    std::atomic<int> listener  = NOT_YET;
+    std::atomic<bool> watching = false;
+    std::vector<int> numbers;
+    std::function<void()> body = [&] {
+        const PushContext scope(context);
+
+        action();
+        listener = report_system_calls();
+        watching = true;
+        action();
+        watching = false;
+    };
+    pthread_t thread = {};
+
+    numbers.reserve(KiB);
+    if (pthread_create(
+            &thread, nullptr,
+            [](void *function) -> void * {
+                (*static_cast<std::function<void()> *>(function))();
+                return nullptr;
+            },
+            &body) != 0) {
+        throw Error("cannot start a thread");
+    }
+
+    wait_until("the filter", [&] { return listener != NOT_YET; });
+    while (pthread_tryjoin_np(thread, nullptr) != 0) {
+        const int number = pass_system_call(listener, watching);
+
+        if (number >= 0) {
+            numbers.push_back(number);
+        }
+    }
+
+    if (listener < 0) {
+        throw Skip("seccomp cannot report system calls here");
+    }
+
+    close(listener);
+    return numbers;
+}
+
+/* AddressSanitizer's allocator maps memory now and then. */
+std::vector<int> without_sanitizer(std::vector<int> numbers)
+{
+    if (dlsym(RTLD_DEFAULT, "__asan_init") != nullptr) {
+        numbers.erase(std::remove(numbers.begin(), numbers.end(), SYS_mmap),
+                      numbers.end());
+    }
+
+    return numbers;
+}
+
+} // namespace
+
+TEST_P(CacheHit, SendsNoMessageAndMakesNoSystemCall)
+{
+    constexpr int HITS    = 100;
+    constexpr size_t SIZE = 4 * KiB;
+    const Memory kind     = GetParam();
+    Stage stage(kind);
+
+    /* The periodic check could meet us at a lock, which is a system call. */
+    stage.sim("STEPPED", "1").setting("CHECK_INTERVAL", "1000s");
+    stage.play([=](Actor &me, const Remote &exporter) {
+        const Offer offer = exporter.offer(kind, SIZE);
+        const Buffer local(SIZE);
+        const Ep &ep = me.ep(offer);
+
+        ASSERT_EQ(std::vector<int>{SYS_getppid},
+                  system_calls_of([] { syscall(SYS_getppid); }));
+        EXPECT_TRUE(me.reads(offer));
+
+        const uint64_t messages =
+            counter("messages_sent") + counter("messages_received");
+        const Route route;
+        EXPECT_EQ(std::vector<int>{}, without_sanitizer(system_calls_of([&] {
+                      for (int i = 0; i < HITS; ++i) {
+                          const Rkey rkey(offer.key);
+                          Completion done;
+
+                          ASSERT_EQ(UCS_INPROGRESS,
+                                    ep.get(local, rkey, 0, &done));
+                          while (done.calls == 0) {
+                              me.iface.progress();
+                          }
+                      }
+                  })));
+        EXPECT_TRUE(route.carried(2 * HITS * SIZE));
+        EXPECT_TRUE(local.holds(offer.seed));
+        EXPECT_EQ(2U * HITS, counter("cache_hits"));
+
+        exporter.call([=](Actor &it) {
+            void *address = it.buffer(offer).ptr();
+
+            EXPECT_EQ(std::vector<int>{},
+                      without_sanitizer(system_calls_of([&] {
+                          for (int i = 0; i < HITS; ++i) {
+                              uct_mem_h memh = it.md.reg(address, SIZE);
+
+                              it.md.pack(memh, address, SIZE);
+                              it.md.dereg(memh);
+                          }
+                      })));
+        });
+        EXPECT_EQ(messages,
+                  counter("messages_sent") + counter("messages_received"));
+    });
+}

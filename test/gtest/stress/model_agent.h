@@ -1,0 +1,66 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * A process of the model test: it carries out orders and judges nothing. */
+
+#ifndef CIS_TEST_SAFETY_MODEL_AGENT_H
+#define CIS_TEST_SAFETY_MODEL_AGENT_H
+
+#include "common/support.h"
+
+namespace cis_test::safety
+{
+
+/* The bytes of each buffer that are used. In VMM they straddle two chunks. */
+constexpr size_t AREA = 8 * KiB;
+
+constexpr size_t MAX_COPIES = 12;
+
+/* Offsets are into the local area, and into the key's range. */
+struct Copy {
+    size_t local;
+    size_t remote;
+    size_t length;
+};
+
+/* The director numbers buffers, registrations and keys. */
+struct Order {
+    enum Verb {
+        ALLOCATE,   /* id, kind: holds pattern(id) */
+        FREE,       /* id */
+        READ,       /* id: answers with the bytes */
+        REGISTER,   /* id, buffer, range: answers with address and key */
+        DEREGISTER, /* id */
+        INVALIDATE, /* id */
+        UNPACK,     /* id, key: answers with a status */
+        RELEASE,    /* id */
+        PUT, /* id of a key, buffer, address, copies; leaves them going */
+        GET,
+        SETTLE, /* answers with the status of each copy */
+        RESET,  /* the primary context, and plain buffers with it */
+        CLOSE_ENDPOINTS,
+        CLOSE_INTERFACE,
+        CLOSE_DOMAIN, /* and registrations with it */
+        QUIT
+    } verb;
+    uint64_t id             = 0;
+    uint64_t buffer         = 0;
+    Memory kind             = Memory::PLAIN;
+    Copy range              = {};
+    UctAddress address      = {};
+    Key key                 = {};
+    size_t count            = 0;
+    Copy copies[MAX_COPIES] = {};
+};
+
+struct Answer {
+    UctAddress address;
+    Key key;
+    /* UCS_ERR_CANCELED if the interface was closed over the copy. */
+    ucs_status_t status[MAX_COPIES];
+    char bytes[AREA];
+};
+
+void run_agent(Rank &rank, int director);
+
+} // namespace cis_test::safety
+
+#endif

@@ -1,0 +1,257 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Guarantee 3: repeated operations hold nothing back.
+ *
+ * CIS_SOAK_TRANSFERS sets each test's length; contrib/soak makes it long. */
+
+#include "common/support.h"
+
+using namespace cis_test;
+using namespace cis_test::safety;
+
+namespace
+{
+
+constexpr size_t PUTS = 20;
+constexpr size_t SIZE = Window::span(PUTS);
+
+uint64_t transfers()
+{
+    return number_from_env("CIS_SOAK_TRANSFERS", 4000);
+}
+
+Job &with_time(Job &job)
+{
+    return job.time_limit(60 + (double(transfers()) / 200));
+}
+
+/* Calls step(0), step(1), ... for `per_step` transfers each. The first tenth
+ * lets pools reach their size; after that nothing may grow. */
+void stay_flat(const char *name, uint64_t count, uint64_t per_step,
+               const std::function<void(uint64_t)> &step)
+{
+    /* A byte per step would show in a long run. The slack is for the caches of
+     * the allocator and the driver; the module's own blocks are counted. */
+    constexpr int64_t heap_slack = 32 * KiB;
+    const uint64_t steps         = count / per_step;
+    const uint64_t warm_up       = steps / 10;
+
+    for (uint64_t i = 0; i < warm_up; ++i) {
+        step(i);
+    }
+
+    const Footprint warm;
+    const int64_t heap = int64_t(heap_in_use());
+    for (uint64_t i = warm_up; (i < steps) && !testing::Test::HasFailure();
+         ++i) {
+        step(i);
+    }
+
+    const int64_t growth = int64_t(heap_in_use()) - heap;
+    EXPECT_LE(growth, heap_slack);
+    EXPECT_TRUE(warm.restored());
+    printf("soak: %s: %zu transfers, heap %+zd bytes; %s\n", name,
+           size_t(steps * per_step), ssize_t(growth),
+           Footprint().text().c_str());
+}
+
+void run_soak(const char *cache, const ClientBody &body)
+{
+    Job job;
+
+    with_time(job).setting("CACHE", cache);
+    add_client(job, body).allow_log("cuda_safe: ");
+    job.run();
+}
+
+void soak_messages(const char *name, const char *rcache, bool fall_back)
+{
+    Job job;
+
+    with_time(job).env("UCX_RNDV_THRESH", "0").env("UCX_RCACHE_ENABLE", rcache);
+    job.allow_log("open_refused");
+    job.add(2, [&](Rank &r) {
+        const Buffer buffer(SIZE);
+        Ucp ucp;
+        const UcpEp ep(ucp, r, r.peer());
+        const Route route;
+        uint64_t moved = 0;
+
+        if (fall_back) {
+            sim().fail("cuIpcOpenMemHandle", 1, 1, CUDA_ERROR_INVALID_HANDLE);
+        }
+
+        stay_flat(name, transfers() / (fall_back ? 10 : 1), PUTS,
+                  [&](uint64_t i) {
+                      std::vector<ucs_status_ptr_t> requests;
+
+                      if (r.id() == 0) {
+                          buffer.fill(i);
+                      }
+
+                      for (size_t at = 0; at < SIZE; at += SIZE / PUTS) {
+                          requests.push_back(
+                              (r.id() == 0)
+                                  ? ep.tag_send(buffer.ptr(at), SIZE / PUTS)
+                                  : ucp.tag_recv(buffer.ptr(at), SIZE / PUTS));
+                      }
+
+                      EXPECT_EQ(UCS_OK, ucp.wait_all(requests));
+                      EXPECT_TRUE(buffer.holds(i));
+                      moved += SIZE;
+                      r.barrier(&ucp);
+                  });
+        EXPECT_TRUE(fall_back ? route.bypassed()
+                              : route.carried_overall(r, moved, &ucp));
+        r.barrier(&ucp);
+    });
+    job.run();
+}
+
+} // namespace
+
+TEST(Soak, Successes)
+{
+    run_soak("y", [](Exporter &exporter) {
+        const Buffer source(SIZE);
+        const Buffer copy(SIZE);
+        Link link(exporter.address);
+        const Route route;
+        std::vector<Key> keys;
+        uint64_t moved = 0;
+
+        for (const Memory kind : SHAREABLE) {
+            keys.push_back(exporter.share(SIZE, 0, kind));
+        }
+
+        stay_flat("successes", transfers(), PUTS, [&](uint64_t i) {
+            const Rkey rkey(keys[i % keys.size()]);
+            Bytes model = pattern(0, SIZE);
+
+            source.fill(i);
+            const Window window(link.ep, source, rkey, PUTS);
+            window.wait(link.iface);
+            window.model(pattern(i, SIZE), model);
+            EXPECT_EQ(UCS_OK, link.ep.get_sync(copy, rkey));
+            EXPECT_TRUE(copy.equals(model));
+            moved += (PUTS * Window::PIECE) + SIZE;
+        });
+        EXPECT_TRUE(route.carried(moved));
+        EXPECT_EQ(keys.size(), counter("opens"));
+    });
+}
+
+TEST(Soak, EveryHundredthCopyRefusedWithoutACache)
+{
+    run_soak("n", [](Exporter &exporter) {
+        const Buffer local(8);
+        const Link link(exporter.address);
+        Rkey rkey(exporter.share(SIZE, 1));
+        uint64_t failed = 0;
+
+        sim().fail(COPY_CALLS, 100, 100, CUDA_ERROR_INVALID_VALUE);
+        stay_flat("errors", transfers(), 1, [&](uint64_t i) {
+            const size_t offset = i % (SIZE - 8);
+
+            if (link.ep.get_sync(local, rkey, offset) == UCS_OK) {
+                EXPECT_TRUE(local.holds(1, 0, 8, offset));
+            } else {
+                ++failed;
+            }
+        });
+        EXPECT_EQ(transfers() / 100, failed);
+        rkey.release();
+        EXPECT_TRUE(eventually(
+            [] { return sim().counter(CUDASIM_IPC_MAPPINGS) == 0; }));
+    });
+}
+
+TEST(Soak, CancelledEndpoints)
+{
+    run_soak("y", [](Exporter &exporter) {
+        const Key key = exporter.share(SIZE, 1);
+        const Buffer local(SIZE);
+        Link link(exporter.address);
+
+        stay_flat("cancels", transfers(), PUTS, [&](uint64_t) {
+            Ep ep(link.iface, exporter.address);
+            Rkey rkey(key);
+            const Window window(ep, local, rkey, PUTS);
+            Completion flushed;
+
+            ASSERT_EQ(UCS_INPROGRESS,
+                      uct_ep_flush(ep.handle, UCT_FLUSH_FLAG_CANCEL, &flushed));
+            rkey.release();
+            ep.close();
+            window.wait(link.iface);
+            flushed.wait(link.iface);
+        });
+    });
+}
+
+TEST(Soak, RefusedKeysAndRanges)
+{
+    run_soak("y", [](Exporter &exporter) {
+        const Buffer local(SIZE);
+        const Link link(exporter.address);
+        const Rkey good(exporter.share(SIZE, 1));
+        const Key bad[] = {{},
+                           exporter.share(SIZE, 1),
+                           exporter.share(SIZE, 1, Memory::VMM_FD),
+                           exporter.share(SIZE, 1, Memory::POOL_FD),
+                           exporter.share(SIZE, 1, Memory::POOL_DEFAULT),
+                           exporter.share(SIZE, 1)};
+
+        exporter.free(bad[std::size(bad) - 1]);
+        sim().fail("cuIpcOpenMemHandle,cuMemSetAccess,cuMemPoolImportPointer",
+                   1, 1, CUDA_ERROR_OUT_OF_MEMORY);
+        stay_flat("refusals", transfers() / 4, std::size(bad), [&](uint64_t) {
+            for (const Key &key : bad) {
+                EXPECT_EQ(UCS_ERR_UNREACHABLE, Rkey(key, std::nothrow).status);
+            }
+            EXPECT_EQ(UCS_ERR_INVALID_ADDR, link.ep.put(local, good, 1));
+        });
+    });
+}
+
+TEST(Soak, FreshMemoryOnBothSides)
+{
+    Job job;
+
+    with_time(job).add(2, [](Rank &r) {
+        const Buffer local(SIZE);
+        const Uct uct(r);
+
+        stay_flat("fresh memory", transfers() / 20, 1, [&](uint64_t i) {
+            {
+                const Buffer own(SIZE, SHAREABLE[i % std::size(SHAREABLE)]);
+                uct_mem_h memh = uct.md.reg(own);
+
+                own.fill(i + r.id());
+                r.send(r.peer(), uct.md.pack(memh, own.ptr(), SIZE));
+                EXPECT_EQ(UCS_OK,
+                          uct.ep.get_sync(local, Rkey(r.recv<Key>(r.peer()))));
+                EXPECT_TRUE(local.holds(i + r.peer()));
+                r.barrier();
+                uct.md.dereg(memh);
+            }
+            r.barrier();
+        });
+        r.barrier();
+    });
+    job.run();
+}
+
+TEST(Soak, UcpMessages)
+{
+    soak_messages("UCP messages", "try", false);
+}
+
+TEST(Soak, UcpMessagesEachRegistered)
+{
+    soak_messages("UCP messages, no registration cache", "n", false);
+}
+
+TEST(Soak, UcpMessagesThatFallBack)
+{
+    soak_messages("UCP fallbacks", "try", true);
+}
