@@ -19,7 +19,10 @@ libfixture_a_SOURCES = \
     common/bytes.cc \
     common/context.cc \
     common/fixture.h \
+    common/footprint.cc \
     common/gpu.h \
+    common/hold.cc common/hold.h \
+    common/importer.cc common/importer.h \
     common/interpose.cc common/interpose.h \
     common/job.cc common/job.h \
     common/log_capture.cc \
@@ -29,15 +32,12 @@ libfixture_a_SOURCES = \
     common/places.cc common/places.h \
     common/process.h \
     common/rank.cc common/rank.h \
-    common/refusals.h \
     common/route.cc \
     common/run_rank.cc \
-    common/scenario.cc common/scenario.h \
     common/sim.cc common/sim.h \
     common/spawn.cc \
     common/stage.cc common/stage.h \
     common/supervise.cc \
-    common/support.cc common/support.h \
     common/traffic.cc common/traffic.h \
     common/ucp.cc common/ucp.h \
     common/uct.cc common/uct.h \
@@ -67,6 +67,7 @@ test_cuda_safe_SOURCES = \
     export/test_dereg.cc \
     export/test_free.cc \
     export/test_limit.cc \
+    export/test_unseen.cc \
     import/test_cache.cc \
     import/test_death.cc \
     import/test_fallback.cc \
@@ -83,7 +84,6 @@ test_cuda_safe_SOURCES = \
     ucp/test_kinds.cc \
     ucp/test_rendezvous.cc \
     ucp/test_traffic.cc \
-    ucp/traffic.cc ucp/traffic.h \
     uct/test_close.cc \
     uct/test_keys.cc \
     uct/test_lifetime.cc \

@@ -10,9 +10,7 @@ using namespace cis_test;
 
 TEST(Wire, TheModuleFillsInVersion1)
 {
-    Stage stage;
-
-    stage.lead([](Actor &me) {
+    Stage().play([](Actor &me) {
         const Offer offer   = me.offer(Memory::VMM_FD, 2 * UNIT, 2);
         const uint64_t node = ucs_get_system_id();
         struct stat network = {};
@@ -36,14 +34,11 @@ TEST(Wire, TheModuleFillsInVersion1)
         EXPECT_EQ('\1' + bytes_of(key.body.process),
                   bytes_of(address.iface).substr(0, address.iface_length));
     });
-    stage.run();
 }
 
 TEST(Wire, OtherVersionsFallBackEvenWhenCached)
 {
-    Stage stage;
-
-    stage.play([](Actor &me, const Remote &exporter) {
+    Stage().play([](Actor &me, const Remote &exporter) {
         const Offer offer = exporter.offer();
         Offer newer       = offer;
         LogCapture log;

@@ -4,7 +4,7 @@
 #ifndef CIS_TEST_LINE_H
 #define CIS_TEST_LINE_H
 
-#include "common/stage.h"
+#include "common/fixture.h"
 
 /* C leaves out the fields that are zero. */
 #pragma GCC diagnostic push

@@ -153,9 +153,7 @@ TEST(Clients, NeedEveryBitOfAnExportsId)
 /* A counter, a time or an address would leave most bits the same. */
 TEST(Clients, CannotInferOneIdFromAnother)
 {
-    Stage stage;
-
-    stage.play([](Actor &me, const Remote &exporter) {
+    Stage().play([](Actor &me, const Remote &exporter) {
         const cis_key_body_t first = contents(me.offer().key).body;
         cis_id_t varied            = {};
 
@@ -245,7 +243,7 @@ TEST(Clients, ThatFloodAndNeverReadAreDropped)
 TEST(Clients, ThatAskWithoutPauseOnAnotherThreadStarveNobody)
 {
     expect_harmless([](Actor &me, const Offer &target) {
-        const Remote exporter(me, 1);
+        const Remote exporter(me.rank, 1);
         std::atomic<bool> done = false;
         CUcontext context      = current_context();
 
@@ -276,8 +274,8 @@ TEST(Clients, ThatStaySilentAreDroppedUnlessTheyNamedAnExport)
 {
     Stage stage;
 
-    stage.lead([](Actor &me) {
-        const Remote exporter(me, 1);
+    stage.rank(1).setting("PEER_TIMEOUT", std::to_string(scaled(1)) + "s");
+    stage.play([](Actor &, const Remote &exporter) {
         const Offer offer = exporter.offer(Memory::VMM_FD, UNIT + 1, CHUNKS);
         const Line known(offer.key);
 
@@ -287,8 +285,6 @@ TEST(Clients, ThatStaySilentAreDroppedUnlessTheyNamedAnExport)
         exporter.call(
             [](Actor &) { EXPECT_TRUE(reaches("clients_dropped", 1)); });
     });
-    stage.follower().setting("PEER_TIMEOUT", std::to_string(scaled(1)) + "s");
-    stage.run();
 }
 
 TEST(Clients, InASilentCrowdGiveWayToAnImporter)
@@ -315,7 +311,9 @@ TEST(Clients, BeyondTheLimitAreTurnedAway)
         std::list<Line> crowd;
 
         allow_descriptors(2 * MAX_CLIENTS);
-        Remote(me, 1).call([](Actor &) { allow_descriptors(2 * MAX_CLIENTS); });
+        Remote(me.rank, 1).call([](Actor &) {
+            allow_descriptors(2 * MAX_CLIENTS);
+        });
         /* This process's own connection is the first. */
         for (size_t i = 1; i < MAX_CLIENTS; ++i) {
             EXPECT_TRUE(
@@ -330,9 +328,7 @@ TEST(Clients, BeyondTheLimitAreTurnedAway)
 
 TEST(Clients, CannotAnswerForEachOther)
 {
-    Stage stage;
-
-    stage.play([](Actor &, const Remote &exporter) {
+    Stage().play([](Actor &, const Remote &exporter) {
         const Offer offer = exporter.offer();
         const Line importer(offer.key);
         const Line other(offer.key);

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Peers in containers: real namespaces, equal pids and no right to trace. */
 
+#include "common/fixture.h"
 #include "common/places.h"
-#include "ucp/traffic.h"
 
 #include <sched.h>
 #include <unistd.h>
@@ -12,55 +12,37 @@ using namespace cis_test;
 namespace
 {
 
-class Containers : public KindTest
-{
-};
 FOR_KINDS(Containers, Memory::VMM_FD, Memory::VMM_FABRIC, Memory::POOL_FD,
           Memory::POOL_FABRIC);
-
-class Untraceable : public KindTest
-{
-};
-FOR_KINDS(Untraceable, Memory::PLAIN, Memory::VMM_FD, Memory::POOL_FD);
-
-class OwnNetwork : public KindTest
-{
-};
+FOR_NODE_KINDS(Untraceable);
 FOR_SHAREABLE_KINDS(OwnNetwork);
 
 } // namespace
 
 TEST_P(Containers, WithEqualPidsAreToldApart)
 {
-    const Memory kind  = GetParam();
-    const auto is_init = [] { ASSERT_EQ(1, getpid()); };
+    const Memory kind = GetParam();
     Stage stage(kind);
 
     stage.namespaces(CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS);
-    stage.lead(
-        [=](Actor &me) {
-            const Remote left(me, 1);
-            const Remote right(me, 2);
-            const Offer one = left.offer(kind, 2 * UNIT, 2);
-            const Offer two = right.offer(kind, 2 * UNIT, 2);
-            const Rkey rkey(two.key);
+    stage.prelude = [] { ASSERT_EQ(1, getpid()); };
+    stage.play([=](Actor &me, const Remote &left, const Remote &right) {
+        const Offer one = left.offer(kind, 2 * UNIT, 2);
+        const Offer two = right.offer(kind, 2 * UNIT, 2);
+        const Rkey rkey(two.key);
 
-            EXPECT_TRUE(me.iface.can_reach(one.address));
-            EXPECT_FALSE(me.ep(one).is_connected_to(two.address));
-            EXPECT_TRUE(me.reads(one));
-            EXPECT_TRUE(me.reads(two, rkey));
-            EXPECT_EQ(2U, counter("peers"));
+        EXPECT_TRUE(me.iface.can_reach(one.address));
+        EXPECT_FALSE(me.ep(one).is_connected_to(two.address));
+        EXPECT_TRUE(me.reads(one));
+        EXPECT_TRUE(me.reads(two, rkey));
+        EXPECT_EQ(2U, counter("peers"));
 
-            me.rank.kill(left.id);
-            EXPECT_TRUE(reaches("closes", 1));
-            EXPECT_TRUE(me.reads(two, rkey));
-            right.free(two);
-            EXPECT_TRUE(imports_nothing());
-        },
-        is_init);
-    stage.follower(is_init);
-    stage.follower(is_init);
-    stage.run();
+        me.rank.kill(left.id);
+        EXPECT_TRUE(reaches("closes", 1));
+        EXPECT_TRUE(me.reads(two, rkey));
+        right.free(two);
+        EXPECT_TRUE(imports_nothing());
+    });
     EXPECT_EQ("", stage.hazards());
 }
 
@@ -69,10 +51,7 @@ TEST(Container, CarriesUcpTrafficDirectly)
     Stage stage;
 
     stage.namespaces(CLONE_NEWPID).env("UCX_POSIX_USE_PROC_LINK", "n");
-    stage.add(2, [](Rank &r) {
-        Traffic(r, Traffic::DIRECT, Memory::VMM_FD, 2).all();
-    });
-    stage.run();
+    stage.run(2, [](Rank &r) { Traffic(r, {Memory::VMM_FD}).all(); });
 }
 
 /* vLLM pull request 55906. The simulator refuses plain handles from another
@@ -82,9 +61,8 @@ TEST(Container, WhosePlainHandlesAreRefusedHarmsNoOtherPeer)
     Stage stage;
 
     stage.sim("PID_NS", "0");
-    stage.lead([](Actor &me) {
-        const Remote outside(me, 1);
-        const Remote inside(me, 2);
+    stage.rank(2).namespaces(CLONE_NEWPID);
+    stage.play([](Actor &me, const Remote &outside, const Remote &inside) {
         LogCapture log;
 
         for (int round = 0; round < 2; ++round) {
@@ -95,9 +73,6 @@ TEST(Container, WhosePlainHandlesAreRefusedHarmsNoOtherPeer)
 
         EXPECT_EQ(1U, log.take("PID namespace").size());
     });
-    stage.follower();
-    stage.follower().namespaces(CLONE_NEWPID);
-    stage.run();
 }
 
 /* PyTorch issue 165685. */
@@ -106,13 +81,10 @@ TEST_P(Untraceable, PeersStillShare)
     const Memory kind = GetParam();
     Stage stage(kind);
 
-    stage.lead(
-        [=](Actor &me) {
-            EXPECT_TRUE(me.reads(Remote(me, 1).offer(kind, 2 * UNIT, 2)));
-        },
-        forbid_tracing);
-    stage.follower(forbid_tracing);
-    stage.run();
+    stage.prelude = forbid_tracing;
+    stage.play([=](Actor &me, const Remote &exporter) {
+        EXPECT_TRUE(me.reads(exporter.offer(kind, 2 * UNIT, 2)));
+    });
 }
 
 /* There is no channel, so only what fits in a key can be opened. */
@@ -121,8 +93,8 @@ TEST_P(OwnNetwork, OpensWhatTheKeyHoldsAndExplainsTheRest)
     const Memory kind = GetParam();
     Stage stage(kind);
 
-    stage.lead([=](Actor &me) {
-        const Remote exporter(me, 1);
+    stage.rank(1).namespaces(CLONE_NEWNET);
+    stage.play([=](Actor &me, const Remote &exporter) {
         const Offer offer = exporter.offer(kind);
         LogCapture log;
 
@@ -139,6 +111,4 @@ TEST_P(OwnNetwork, OpensWhatTheKeyHoldsAndExplainsTheRest)
             EXPECT_EQ(1U, log.take("network namespace").size());
         }
     });
-    stage.follower().namespaces(CLONE_NEWNET);
-    stage.run();
 }

@@ -92,29 +92,27 @@ TEST(Exporters, ThatAreStoppedCostOneWaitAndThenWorkAgain)
 {
     Stage stage;
 
-    stage
-        .lead([](Actor &me) {
-            const Remote exporter(me, 1);
-            const Offer offer = exporter.offer(Memory::VMM_FD);
-            int attempts      = 0;
-
-            me.rank.stop(exporter.id);
-            for (; attempts < 20; ++attempts) {
-                EXPECT_TRUE(falls_back(offer.key, "peer_unreachable"));
-            }
-            EXPECT_LT(counter("messages_sent"), uint64_t(attempts) / 2);
-
-            me.rank.resume(exporter.id);
-            EXPECT_TRUE(eventually([&] { return bool(me.reads(offer)); }));
-        })
+    stage.rank(0)
         .setting("PEER_TIMEOUT", "200ms")
         .allow_log("peer_unreachable");
-    stage.follower();
-    stage.run();
+    stage.play([](Actor &me, const Remote &exporter) {
+        const Offer offer = exporter.offer(Memory::VMM_FD);
+        int attempts      = 0;
+
+        me.rank.stop(exporter.id);
+        for (; attempts < 20; ++attempts) {
+            EXPECT_TRUE(falls_back(offer.key, "peer_unreachable"));
+        }
+        EXPECT_LT(counter("messages_sent"), uint64_t(attempts) / 2);
+
+        me.rank.resume(exporter.id);
+        EXPECT_TRUE(eventually([&] { return bool(me.reads(offer)); }));
+    });
 }
 
 TEST(ExporterThreads, BadAnswersFallBackAndLeakNothing)
 {
+    NEEDS_SIM();
     const int fd           = STDOUT_FILENO;
     const Answer answers[] = {
         [](const Line &line, cis_message_t) { line.send("x"); },
@@ -179,9 +177,7 @@ TEST(ExporterThreads, BadAnswersFallBackAndLeakNothing)
 
 TEST(ExporterThreads, WithAFullSocketAreAskedAgain)
 {
-    Stage stage;
-
-    stage.play([](Actor &me, const Remote &exporter) {
+    Stage().play([](Actor &me, const Remote &exporter) {
         const Listener listener;
         Offer offer = exporter.offer();
 
@@ -198,9 +194,7 @@ TEST(ExporterThreads, WithAFullSocketAreAskedAgain)
 
 TEST(ExporterThreads, CanRevokeOnlyTheirOwn)
 {
-    Stage stage;
-
-    stage.play([](Actor &me, const Remote &exporter) {
+    Stage().play([](Actor &me, const Remote &exporter) {
         const Listener listener;
         const Offer others = exporter.offer();
         const Rkey others_rkey(others.key);
@@ -226,9 +220,7 @@ TEST(ExporterThreads, CanRevokeOnlyTheirOwn)
 TEST(ExporterThreads, ThatFloodAreDropped)
 {
     constexpr size_t FLOOD = 200000;
-    Stage stage;
-
-    stage.play([](Actor &me, const Remote &exporter) {
+    Stage().play([](Actor &me, const Remote &exporter) {
         const Offer honest = exporter.offer();
         const Rkey honest_rkey(honest.key);
 

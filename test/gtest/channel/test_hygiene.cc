@@ -1,13 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * The channel keeps out of the application's way: exec, fork, signals, CPU. */
 
-#include "common/stage.h"
+#include "common/fixture.h"
 
 #include <csignal>
 #include <fcntl.h>
 #include <filesystem>
 #include <set>
-#include <sys/wait.h>
 #include <unistd.h>
 
 using namespace cis_test;
@@ -85,9 +84,8 @@ pid_t fork_sleeper(Actor &)
 /* The import is held up, to see the descriptors that it received. */
 TEST(HygieneThreads, DescriptorsAreClosedOnExec)
 {
-    Stage stage;
-
-    stage.play([](Actor &me, const Remote &other) {
+    NEEDS_SIM();
+    Stage().play([](Actor &me, const Remote &other) {
         const char *import         = "cuMemImportFromShareableHandle";
         const std::set<int> before = inherited_by_exec();
         const Offer theirs         = other.offer(Memory::VMM_FD, 3 * UNIT, 3);
@@ -111,9 +109,7 @@ TEST(HygieneThreads, DescriptorsAreClosedOnExec)
 
 TEST(Hygiene, AForkedChildDoesNotKeepAnExporterAlive)
 {
-    Stage stage;
-
-    stage.play([](Actor &me, const Remote &exporter) {
+    Stage().play([](Actor &me, const Remote &exporter) {
         const Offer opened   = exporter.offer();
         const Offer unopened = exporter.offer();
         const Rkey rkey(opened.key);
@@ -146,39 +142,9 @@ TEST(Hygiene, AForkedChildDoesNotKeepAnImporterAlive)
     });
 }
 
-TEST(Hygiene, AForkedChildThatCleansUpLeavesItsParentConnected)
-{
-    Stage stage;
-
-    stage.play([](Actor &me, const Remote &other) {
-        const Offer mine   = me.offer();
-        const Offer theirs = other.offer();
-        const Rkey &rkey   = me.keep(theirs);
-        int status         = -1;
-
-        other.keep(mine);
-        const pid_t child = fork();
-        if (child == 0) {
-            me.release();
-            me.md.close();
-            _exit(0);
-        }
-
-        ASSERT_EQ(child, waitpid(child, &status, 0));
-        EXPECT_EQ(0, status);
-        EXPECT_TRUE(me.reads(theirs, rkey));
-        other.read(me.offer());
-        EXPECT_EQ(0U, other.counter("revocations"));
-        me.free(mine);
-        EXPECT_EQ(1U, other.counter("closes"));
-    });
-}
-
 TEST(Hygiene, OurTwoBlockSignalsAndTheCallersMaskStays)
 {
-    Stage stage;
-
-    stage.play([](Actor &me, const Remote &exporter) {
+    Stage().play([](Actor &me, const Remote &exporter) {
         const auto own_mask = [] {
             return lines_with(read_file("/proc/thread-self/status"), "SigBlk");
         };

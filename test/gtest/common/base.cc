@@ -9,6 +9,7 @@
 #include <ctime>
 #include <fstream>
 #include <sstream>
+#include <sys/wait.h>
 #include <thread>
 #include <unistd.h>
 
@@ -26,6 +27,13 @@ void check_ucs(ucs_status_t status, const char *call, const char *file,
     if (status != UCS_OK) {
         throw Error(std::string(file) + ":" + std::to_string(line) + ": " +
                     call + ": " + ucs_status_string(status));
+    }
+}
+
+void Pollable::progress_a_while()
+{
+    for (int i = 0; i < 100; ++i) {
+        progress();
     }
 }
 
@@ -97,6 +105,29 @@ void in_threads(int count, const std::function<void(int)> &body)
     for (std::thread &thread : threads) {
         thread.join();
     }
+}
+
+void in_a_child(const std::function<void()> &action)
+{
+    int status      = -1;
+    const pid_t pid = fork();
+
+    ASSERT_GE(pid, 0);
+    if (pid == 0) {
+        alarm(unsigned(scaled(WAIT_LIMIT)));
+        action();
+        _exit(testing::Test::HasFailure() ? EXIT_FAILURE : EXIT_SUCCESS);
+    }
+
+    ASSERT_EQ(pid, waitpid(pid, &status, 0));
+    EXPECT_EQ(0, status);
+}
+
+uint64_t number_from_env(const char *name, uint64_t otherwise)
+{
+    const char *value = getenv(name);
+
+    return (value == nullptr) ? otherwise : strtoull(value, nullptr, 0);
 }
 
 bool is_stock()

@@ -48,6 +48,9 @@ public:
     virtual ~Pollable() = default;
     /* Returns non-zero if anything happened. */
     virtual unsigned progress() = 0;
+
+    /* Lets everything that was posted reach the driver. */
+    void progress_a_while();
 };
 
 using Condition = std::function<bool()>;
@@ -73,6 +76,12 @@ void wait_until(const std::string &what, const Condition &condition,
 /* Runs body(0) .. body(count - 1) in new threads, which have no CUDA context,
  * and joins them. An exception in one of them fails the test. */
 void in_threads(int count, const std::function<void(int)> &body);
+
+/* Runs the action in a forked child, which must exit without having failed. */
+void in_a_child(const std::function<void()> &action);
+
+/* A number from the environment, for the tests that have a longer mode. */
+uint64_t number_from_env(const char *name, uint64_t otherwise);
 
 /* CIS_TEST_TRANSPORT=cuda_ipc runs the tests on UCX's own transport. */
 bool is_stock();

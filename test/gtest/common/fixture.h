@@ -1,32 +1,19 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * The one header that a test includes. Read job.h first.
+ * The one header that a test includes. An exporter and an importer are written
+ * as one script (stage.h), on top of a job of processes (job.h):
  *
- *     TEST(Example, Get)
+ *     TEST(Example, AFreeClosesTheMapping)
  *     {
- *         run_pair(
- *             [](Rank &r) {
- *                 Uct uct(r);
- *                 Buffer buffer(MiB);
- *                 buffer.fill(7);
- *                 r.send(1, uct.md.share(buffer));
- *                 r.barrier();
- *             },
- *             [](Rank &r) {
- *                 Uct uct(r);
- *                 Buffer buffer(MiB);
- *                 Rkey rkey(r.recv<Key>(0));
- *                 Route route;
- *                 EXPECT_EQ(UCS_OK, uct.ep.get_sync(buffer, rkey));
- *                 EXPECT_TRUE(buffer.holds(7));
- *                 EXPECT_TRUE(route.carried(MiB));
- *                 r.barrier();
- *             });
+ *         Stage().play([](Actor &me, const Remote &exporter) {
+ *             const Offer offer = exporter.offer();
+ *
+ *             EXPECT_TRUE(me.reads(offer));
+ *             exporter.free(offer);
+ *             EXPECT_TRUE(imports_nothing());
+ *         });
  *     }
  *
- * The program needs a driver and the module, which contrib/test provides:
- *
- *     UCX_PLUGIN_PATH=build/src/uct/cuda_ipc_safe/.libs \
- *         contrib/sim build/test/gtest/test_cuda_safe --gtest_filter=Example.*
+ * For UCP, see traffic.h. contrib/test provides a driver and the module.
  *
  *   CIS_TEST_TRANSPORT=cuda_ipc  test UCX's own transport instead
  *   CIS_TEST_VERBOSE=1           show the ranks' output even on success
@@ -37,12 +24,9 @@
 #ifndef CIS_TEST_FIXTURE_H
 #define CIS_TEST_FIXTURE_H
 
-#include "gpu.h"
-#include "job.h"
-#include "observe.h"
-#include "scenario.h"
+#include "hold.h"
+#include "importer.h"
 #include "sim.h"
-#include "ucp.h"
-#include "uct.h"
+#include "traffic.h"
 
 #endif

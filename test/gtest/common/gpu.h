@@ -73,6 +73,12 @@ enum class Memory {
     HOST    /* malloc */
 };
 
+/* The kinds that can be shared within a node that has no fabric. */
+constexpr Memory SHAREABLE[] = {Memory::PLAIN, Memory::VMM_FD, Memory::POOL_FD};
+
+/* The driver's allocation granularity. */
+constexpr size_t UNIT = 2 * MiB;
+
 /* Prints "vmm_fd" and so on, which suits testing::PrintToStringParamName. */
 std::ostream &operator<<(std::ostream &os, Memory kind);
 

@@ -3,7 +3,7 @@
 
 #include "interpose.h"
 
-#include "common/uct.h"
+#include "uct.h"
 
 #include <atomic>
 #include <cerrno>
@@ -17,7 +17,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-namespace cis_test::safety
+namespace cis_test
 {
 namespace
 {
@@ -182,23 +182,28 @@ void redirect(const link_map &module, int64_t table_tag, int64_t size_tag)
     }
 }
 
+/* The component is one of the module's variables. */
+const link_map &find_module()
+{
+    void *module = nullptr;
+    Dl_info info = {};
+
+    if (is_stock()) {
+        throw Skip("not a black-box test");
+    }
+
+    if (dladdr1(component(), &info, &module, RTLD_DL_LINKMAP) == 0) {
+        throw Error("cannot find the module");
+    }
+
+    return *static_cast<link_map *>(module);
+}
+
 void install()
 {
     [[maybe_unused]] static const bool installed = [] {
-        void *module = nullptr;
-        Dl_info info = {};
-
-        if (is_stock()) {
-            throw Skip("not a black-box test");
-        }
-
-        /* The component is one of the module's variables. */
-        if (dladdr1(component(), &info, &module, RTLD_DL_LINKMAP) == 0) {
-            throw Error("cannot find the module");
-        }
-
-        redirect(*static_cast<link_map *>(module), DT_JMPREL, DT_PLTRELSZ);
-        redirect(*static_cast<link_map *>(module), DT_RELA, DT_RELASZ);
+        redirect(find_module(), DT_JMPREL, DT_PLTRELSZ);
+        redirect(find_module(), DT_RELA, DT_RELASZ);
         return true;
     }();
 }
@@ -228,4 +233,26 @@ const char *failed_request()
     return (name == nullptr) ? "" : name;
 }
 
-} // namespace cis_test::safety
+/* The table has no exported name, but it is in the zero-initialised data. */
+__attribute__((no_sanitize("address", "thread"))) void
+replace_in_module(void *function, void *replacement)
+{
+    const uintptr_t base = find_module().l_addr;
+    const auto *header   = reinterpret_cast<const ElfW(Ehdr) *>(base);
+    const auto *segments =
+        reinterpret_cast<const ElfW(Phdr) *>(base + header->e_phoff);
+
+    for (const auto *one = segments; one < segments + header->e_phnum; ++one) {
+        auto *words = reinterpret_cast<void **>(base + one->p_vaddr);
+
+        for (size_t i = one->p_filesz / sizeof(void *);
+             (one->p_type == PT_LOAD) && (i < one->p_memsz / sizeof(void *));
+             ++i) {
+            if (words[i] == function) {
+                words[i] = replacement;
+            }
+        }
+    }
+}
+
+} // namespace cis_test

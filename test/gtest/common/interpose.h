@@ -5,12 +5,12 @@
  * its import table. Nothing else in the process is affected, and sanitizers
  * still see every allocation. Make that call before the module has threads. */
 
-#ifndef CIS_TEST_SAFETY_INTERPOSE_H
-#define CIS_TEST_SAFETY_INTERPOSE_H
+#ifndef CIS_TEST_INTERPOSE_H
+#define CIS_TEST_INTERPOSE_H
 
 #include <cstdint>
 
-namespace cis_test::safety
+namespace cis_test
 {
 
 /* Blocks allocated minus blocks freed since the first call. */
@@ -28,6 +28,9 @@ void fail_request(Request kind, uint64_t nth, bool lasting = false);
 /* The function that failed first since then, or "". */
 const char *failed_request();
 
-} // namespace cis_test::safety
+/* Swaps a function in the module's table of the driver's. */
+void replace_in_module(void *function, void *replacement);
+
+} // namespace cis_test
 
 #endif

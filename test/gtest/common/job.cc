@@ -150,10 +150,16 @@ Job::Job() : m_index(jobs_in_test++)
     }
 }
 
+Options &Job::rank(int id)
+{
+    m_options.resize(std::max<size_t>(m_options.size(), id + 1));
+    return m_options[id];
+}
+
 Options &Job::add(Body body)
 {
-    m_members.push_back({{}, std::move(body), {}});
-    return m_members.back().options;
+    m_members.push_back({std::move(body), {}});
+    return rank(int(m_members.size()) - 1);
 }
 
 void Job::add(int count, const Body &body)
@@ -165,8 +171,8 @@ void Job::add(int count, const Body &body)
 
 Options &Job::add_command(std::vector<std::string> argv)
 {
-    m_members.push_back({{}, {}, std::move(argv)});
-    return m_members.back().options;
+    m_members.push_back({{}, std::move(argv)});
+    return rank(int(m_members.size()) - 1);
 }
 
 Job &Job::time_limit(double seconds)
@@ -177,7 +183,7 @@ Job &Job::time_limit(double seconds)
 
 Options::Values Job::options_of(int rank) const
 {
-    Values merged = m_members[rank].options.values;
+    Values merged = m_options[rank].values;
 
     merged.env.insert(values.env.begin(), values.env.end());
     merged.device = merged.device.value_or(values.device.value_or(0));
@@ -202,12 +208,14 @@ void Job::execute()
 
     try {
         for (int rank = 0; rank < size; ++rank) {
-            const Member &member = m_members[rank];
-            Values options       = options_of(rank);
-
-            if (options.needs_sim) {
+            if (options_of(rank).needs_sim) {
                 cis_test::sim();
             }
+        }
+
+        for (int rank = 0; rank < size; ++rank) {
+            const Member &member = m_members[rank];
+            Values options       = options_of(rank);
 
             if (member.body) {
                 Identity{m_index, rank, test_dir}.export_to(options);
@@ -299,6 +307,13 @@ std::vector<Record> Job::verdict() const
 {
     std::vector<Record> causes;
 
+    /* A rank that left in mid-body for this reason makes its peers fail. */
+    for (const Record &record : read_records(m_dir + "/verdict")) {
+        if ((record.kind == Record::SKIPPED) && contains(record.text, NO_SIM)) {
+            return {record};
+        }
+    }
+
     for (const Record::Kind kind :
          {Record::FAILURE, Record::SKIPPED, Record::ABANDONED}) {
         for (const Record &record : read_records(m_dir + "/verdict")) {
@@ -358,6 +373,12 @@ bool Job::run()
     return verdict().empty();
 }
 
+bool Job::run(int count, const Body &body)
+{
+    add(count, body);
+    return run();
+}
+
 std::string Job::output(int rank) const
 {
     return read_file(rank_file(m_dir, rank, "output"));
@@ -382,28 +403,9 @@ std::string Job::hazards() const
     return read_file(m_dir + "/world/hazards");
 }
 
-bool run_ranks(int count, const Body &body)
-{
-    Job job;
-
-    job.add(count, body);
-    return job.run();
-}
-
-bool run_pair(const Body &rank0, const Body &rank1)
-{
-    Job job;
-
-    job.add(rank0);
-    job.add(rank1);
-    return job.run();
-}
-
 uint64_t test_seed()
 {
-    const char *seed = getenv("CIS_TEST_SEED");
-
-    return (seed == nullptr) ? 1 : strtoull(seed, nullptr, 0);
+    return number_from_env("CIS_TEST_SEED", 1);
 }
 
 std::string ucx_program(const std::string &name)

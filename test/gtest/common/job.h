@@ -84,6 +84,9 @@ class Job : public Options
 public:
     Job();
 
+    /* The options of one rank, whether or not it has been added yet. */
+    Options &rank(int id);
+
     /* Ranks are numbered from 0 in the order in which they are added. */
     Options &add(Body body);
     void add(int count, const Body &body);
@@ -97,6 +100,9 @@ public:
     /* Runs the ranks to their end, and reports their failures as the test's.
      * Returns true unless the test failed or was skipped. Call it once. */
     bool run();
+
+    /* Adds the ranks first. */
+    bool run(int count, const Body &body);
 
     /* Runs the ranks and returns their failures instead, for tests of the
      * fixture and for comparisons. A skip is still the test's. */
@@ -119,7 +125,6 @@ public:
 
 private:
     struct Member {
-        Options options;
         Body body;
         std::vector<std::string> command;
     };
@@ -131,14 +136,11 @@ private:
     std::vector<Record> verdict() const;
 
     std::deque<Member> m_members;
+    std::deque<Options> m_options;
     std::string m_dir;
     int m_index;
     double m_time_limit = 60;
 };
-
-/* Jobs with default options: one body in `count` ranks, or ranks 0 and 1. */
-bool run_ranks(int count, const Body &body);
-bool run_pair(const Body &rank0, const Body &rank1);
 
 /* The same number in all of a test's processes: $CIS_TEST_SEED, or 1. */
 uint64_t test_seed();

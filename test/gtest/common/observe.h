@@ -7,6 +7,8 @@
 
 #include "rank.h"
 
+#include <map>
+#include <set>
 #include <ucs/config/types.h>
 
 namespace cis_test
@@ -16,6 +18,17 @@ namespace cis_test
  * "fallback_no_context". All are 0 before the first memory domain opens; after
  * that, an unknown name throws Error. On stock UCX this throws Skip. */
 uint64_t counter(const std::string &name);
+
+/* Waits for one of them to have a value. */
+testing::AssertionResult reaches(const std::string &name, uint64_t value);
+
+/* Those that must return to zero. */
+constexpr const char *GAUGES[] = {"mappings",      "mapped_bytes", "exports",
+                                  "registrations", "keys",         "peers"};
+
+/* The process holds nothing of any peer, by the plugin's count and, where
+ * there is one, the simulator's. */
+testing::AssertionResult imports_nothing();
 
 /* How this process's bytes have travelled since the Route was made. Most
  * mistakes end in a correct transfer by another route, so every transfer test
@@ -87,6 +100,36 @@ size_t open_sockets();
 size_t running_threads();
 size_t memory_mappings();
 size_t heap_in_use(); /* bytes, also under a sanitizer */
+
+/* What this process held when the object was made: descriptors, threads, the
+ * module's heap blocks and gauges, and the simulated driver's objects. */
+class Footprint
+{
+public:
+    /* HOST leaves the driver's objects out, for when a context ends. */
+    enum Scope {
+        ALL,
+        HOST
+    };
+
+    explicit Footprint(Scope scope = ALL);
+
+    /* Whether it holds exactly that again. A failure lists the differences. */
+    testing::AssertionResult
+    restored(const std::set<std::string> &ignored = {}) const;
+
+    int64_t count(const std::string &name) const
+    {
+        return m_counts.at(name);
+    }
+
+    /* "name=value ..." */
+    std::string text() const;
+
+private:
+    Scope m_scope;
+    std::map<std::string, int64_t> m_counts;
+};
 
 } // namespace cis_test
 

@@ -3,6 +3,8 @@
 
 #include "places.h"
 
+#include <cstring>
+#include <dlfcn.h>
 #include <fstream>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -47,8 +49,7 @@ void run_ip(const std::string &arguments)
 
 } // namespace
 
-Options &on_node(const Job &job, Options &rank, int node, int cluster,
-                 int clique)
+Options &on_node(Job &job, int rank, int node, int cluster, int clique)
 {
     const std::string boot_id = job.dir() + "/boot_id." + std::to_string(node);
 
@@ -58,7 +59,8 @@ Options &on_node(const Job &job, Options &rank, int node, int cluster,
             << "0000000" << node << "-1111-2222-3333-444444444444\n";
     }
 
-    return rank.env("CIS_TEST_BOOT_ID", boot_id)
+    return job.rank(rank)
+        .env("CIS_TEST_BOOT_ID", boot_id)
         .namespaces(CLONE_NEWNS | CLONE_NEWNET)
         .sim("NODE", std::to_string(node))
         .sim("CLUSTER", std::to_string(cluster))

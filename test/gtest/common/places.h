@@ -5,15 +5,14 @@
 #ifndef CIS_TEST_PLACES_H
 #define CIS_TEST_PLACES_H
 
-#include "stage.h"
+#include "job.h"
 
 namespace cis_test
 {
 
 /* Puts a rank of the job on a node with its own boot id, network and simulated
  * GPUs, which is in a fabric unless `cluster` is 0. */
-Options &on_node(const Job &job, Options &rank, int node, int cluster,
-                 int clique = 0);
+Options &on_node(Job &job, int rank, int node, int cluster, int clique = 0);
 
 /* Collective: joins the network namespaces of ranks 0 and 1 with a veth pair,
  * whose ends both have this name. */

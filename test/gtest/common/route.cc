@@ -34,6 +34,25 @@ uint64_t counter(const std::string &name)
     return value;
 }
 
+testing::AssertionResult reaches(const std::string &name, uint64_t value)
+{
+    const bool reached = eventually([&] { return counter(name) == value; });
+
+    return testing::AssertionResult(reached)
+           << name << " is " << counter(name) << ", not " << value;
+}
+
+testing::AssertionResult imports_nothing()
+{
+    const uint64_t mappings = counter("mappings");
+    const uint64_t unclosed = counter("opens") - counter("closes");
+    const uint64_t bytes = on_sim() ? sim().counter(CUDASIM_IMPORTED_BYTES) : 0;
+
+    return testing::AssertionResult((mappings | unclosed | bytes) == 0)
+           << mappings << " mappings, " << unclosed << " opens not closed, "
+           << bytes << " bytes imported from the simulated driver";
+}
+
 Route::Route() : m_start(totals())
 {
 }

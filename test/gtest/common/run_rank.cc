@@ -41,8 +41,7 @@ private:
 
 void expect_no_leftovers()
 {
-    for (const char *gauge : {"mappings", "mapped_bytes", "exports",
-                              "registrations", "keys", "peers"}) {
+    for (const char *gauge : GAUGES) {
         EXPECT_EQ(0U, counter(gauge)) << gauge << " left after the body";
     }
 }

@@ -23,28 +23,10 @@ const cudasim_t &sim()
     const cudasim_t *found = controls();
 
     if (found == nullptr) {
-        throw Skip("needs the simulated driver");
+        throw Skip(NO_SIM);
     }
 
     return *found;
-}
-
-Hold::Hold(cudasim_hold_t what) : m_sim(&sim())
-{
-    m_sim->hold(what);
-}
-
-Hold::~Hold()
-{
-    release();
-}
-
-void Hold::release()
-{
-    if (m_sim != nullptr) {
-        m_sim->release();
-        m_sim = nullptr;
-    }
 }
 
 } // namespace cis_test

@@ -23,7 +23,8 @@ void Actor::close()
     m_eps.clear();
     iface.close();
     for (uct_mem_h memh : m_registrations) {
-        EXPECT_EQ(UCS_OK, uct_md_mem_dereg(md.handle, memh));
+        EXPECT_TRUE((md.handle == nullptr) ||
+                    (uct_md_mem_dereg(md.handle, memh) == UCS_OK));
     }
 
     m_registrations.clear();
@@ -42,12 +43,42 @@ Offer Actor::offer(Memory kind, size_t size, size_t chunks)
 
 Offer Actor::offer(std::unique_ptr<Buffer> buffer)
 {
-    Offer whole = {{}, iface.address(), rank.id(), m_buffers.size(), new_seed(),
-                   0,  nullptr};
+    const uint64_t seed = new_seed();
 
-    buffer->fill(whole.seed);
+    buffer->fill(seed);
+    Offer whole = share(*buffer, seed);
+    whole.slot  = m_buffers.size();
     m_buffers.push_back(std::move(buffer));
-    return slice(whole, 0, m_buffers.back()->size());
+    return whole;
+}
+
+Offer Actor::offer_on(int device, Memory kind, size_t size)
+{
+    CUcontext popped = nullptr;
+
+    m_contexts.emplace_back(device);
+    const Offer made = offer(kind, size);
+    CHECK_CU(cuCtxPopCurrent(&popped));
+    return made;
+}
+
+Offer Actor::share(const Buffer &buffer, uint64_t seed)
+{
+    uct_mem_h memh = m_registrations.emplace_back(md.reg(buffer));
+
+    return {md.pack(memh, buffer.ptr(), buffer.size()),
+            iface.address(),
+            rank.id(),
+            SIZE_MAX,
+            seed,
+            0,
+            memh};
+}
+
+Offer Actor::trade(const Offer &mine)
+{
+    rank.send(rank.peer(), mine);
+    return rank.recv<Offer>(rank.peer());
 }
 
 Offer Actor::slice(const Offer &whole, size_t start, size_t length)
@@ -94,7 +125,7 @@ void Actor::free(const Offer &offer) const
     buffer(offer).free();
 }
 
-const Ep &Actor::ep(const Offer &offer)
+Ep &Actor::ep(const Offer &offer)
 {
     return m_eps.try_emplace(offer.rank, iface, offer.address).first->second;
 }
@@ -151,25 +182,6 @@ testing::AssertionResult falls_back(const Key &key, const std::string &reason)
            << " fallbacks, " << this_one << " of them " << reason;
 }
 
-testing::AssertionResult reaches(const std::string &name, uint64_t value)
-{
-    const bool reached = eventually([&] { return counter(name) == value; });
-
-    return testing::AssertionResult(reached)
-           << name << " is " << counter(name) << ", not " << value;
-}
-
-testing::AssertionResult imports_nothing()
-{
-    const uint64_t mappings = counter("mappings");
-    const uint64_t unclosed = counter("opens") - counter("closes");
-    const uint64_t bytes = on_sim() ? sim().counter(CUDASIM_IMPORTED_BYTES) : 0;
-
-    return testing::AssertionResult((mappings | unclosed | bytes) == 0)
-           << mappings << " mappings, " << unclosed << " opens not closed, "
-           << bytes << " bytes imported from the simulated driver";
-}
-
 /* All ranks run one program, so its functions are equally far apart in each. */
 static intptr_t anchor()
 {
@@ -178,8 +190,8 @@ static intptr_t anchor()
 
 void Remote::order(Performer performer, const void *action, size_t size) const
 {
-    m_rank.send(id, reinterpret_cast<intptr_t>(performer) - anchor());
-    m_rank.send_bytes(id, {static_cast<const char *>(action), size});
+    rank.send(id, reinterpret_cast<intptr_t>(performer) - anchor());
+    rank.send_bytes(id, {static_cast<const char *>(action), size});
 }
 
 void Remote::serve(Actor &actor)
@@ -196,17 +208,32 @@ void Remote::serve(Actor &actor)
 
 bool Remote::finished() const
 {
-    return m_rank.can_recv(id);
+    return rank.can_recv(id);
 }
 
 void Remote::finish() const
 {
-    m_rank.await(id);
+    rank.await(id);
 }
 
 Offer Remote::offer(Memory kind, size_t size, size_t chunks) const
 {
     return call([=](Actor &it) { return it.offer(kind, size, chunks); });
+}
+
+Offer Remote::offer_on(int device, Memory kind, size_t size) const
+{
+    return call([=](Actor &it) { return it.offer_on(device, kind, size); });
+}
+
+Bytes Remote::contents(const Offer &offer) const
+{
+    return call([=](Actor &it) { return it.buffer(offer).read(); });
+}
+
+void Remote::invalidate(const Offer &offer) const
+{
+    call([=](Actor &it) { it.invalidate(offer); });
 }
 
 void Remote::free(const Offer &offer) const
@@ -237,7 +264,7 @@ void Remote::expect_no_imports() const
     call([](Actor &) { EXPECT_TRUE(imports_nothing()); });
 }
 
-Stage::Stage(Memory kind)
+Stage::Stage(Memory kind) : m_kind(kind)
 {
     const std::string patience = std::to_string(scaled(WAIT_LIMIT)) + "s";
 
@@ -253,39 +280,60 @@ Stage::Stage(Memory kind)
     }
 }
 
-Options &Stage::lead(const std::function<void(Actor &)> &script,
-                     const Prelude &prelude)
+bool Stage::direct(int followers, const Body &script)
 {
-    return add([=](Rank &r) {
+    return run(1 + followers, [&](Rank &r) {
         if (prelude) {
             prelude();
         }
 
-        Actor actor(r);
-        script(actor);
+        if (r.id() != 0) {
+            Actor actor(r);
+
+            Remote::serve(actor);
+            return;
+        }
+
+        script(r);
         for (int id = 1; id < r.size(); ++id) {
             r.send(id, intptr_t(0));
         }
     });
 }
 
-Options &Stage::follower(const Prelude &prelude)
+bool Stage::play(const std::function<void(Actor &)> &script, int followers)
 {
-    return add([=](Rank &r) {
-        if (prelude) {
-            prelude();
-        }
+    return direct(followers, [&](Rank &r) {
+        Actor me(r);
 
-        Actor actor(r);
-        Remote::serve(actor);
+        script(me);
     });
 }
 
 bool Stage::play(const std::function<void(Actor &, const Remote &)> &script)
 {
-    lead([=](Actor &me) { script(me, Remote(me, 1)); });
-    follower();
-    return run();
+    return play([&](Actor &me) { script(me, Remote(me.rank, 1)); }, 1);
+}
+
+bool Stage::play(
+    const std::function<void(Actor &, const Remote &, const Remote &)> &script)
+{
+    return play(
+        [&](Actor &me) { script(me, Remote(me.rank, 1), Remote(me.rank, 2)); },
+        2);
+}
+
+bool Stage::play(const std::function<void(const Remote &)> &script)
+{
+    return direct(1, [&](Rank &r) { script(Remote(r, 1)); });
+}
+
+void expect_revoked(const char *since, double start)
+{
+    EXPECT_TRUE(reaches("closes", 1));
+    note(std::string("closed after ") + since, (now() - start) * 1e3, "ms");
+    EXPECT_TRUE(imports_nothing());
+    EXPECT_EQ(1U, counter("revocations"));
 }
 
 void note(const std::string &what, double value, const char *unit)

@@ -2,23 +2,14 @@
  * Tests of several processes, written as one script.
  *
  * Rank 0 runs the script. The other ranks do what it tells them, and otherwise
- * sleep without ever calling progress:
- *
- *     Stage stage;
- *     stage.lead([](Actor &me) {
- *         const Remote exporter(me, 1);
- *         const Offer offer = exporter.offer();
- *         EXPECT_TRUE(me.reads(offer));
- *         exporter.free(offer);
- *         EXPECT_EQ(0U, counter("mappings"));
- *     });
- *     stage.follower();
- *     stage.run(); */
+ * sleep without ever calling progress. fixture.h has an example. */
 
 #ifndef CIS_TEST_STAGE_H
 #define CIS_TEST_STAGE_H
 
-#include "common/fixture.h"
+#include "job.h"
+#include "observe.h"
+#include "uct.h"
 
 #include <cstring>
 #include <list>
@@ -26,8 +17,7 @@
 namespace cis_test
 {
 
-/* The driver's allocation granularity. */
-constexpr size_t UNIT = 2 * MiB;
+struct Importer;
 
 /* A registered range, with all that another rank needs to check it. */
 struct Offer {
@@ -53,6 +43,13 @@ public:
     Offer offer(Memory kind = Memory::PLAIN, size_t size = UNIT,
                 size_t chunks = 1);
     Offer offer(std::unique_ptr<Buffer> buffer);
+    Offer offer_on(int device, Memory kind = Memory::PLAIN, size_t size = UNIT);
+
+    /* Registers and packs the caller's buffer, which holds pattern(seed). */
+    Offer share(const Buffer &buffer, uint64_t seed = 0);
+
+    /* For a pair of ranks that run the same body: returns the peer's. */
+    Offer trade(const Offer &mine);
 
     /* Another registration and key, for part of the same buffer. */
     Offer slice(const Offer &whole, size_t start, size_t length);
@@ -68,7 +65,7 @@ public:
     void free(const Offer &offer) const;
 
     /* To the offer's owner, made on first use. */
-    const Ep &ep(const Offer &offer);
+    Ep &ep(const Offer &offer);
 
     /* Gets the whole range, and checks every byte and the route. The first
      * form unpacks a key for the occasion. */
@@ -89,6 +86,7 @@ public:
 private:
     uint64_t new_seed();
 
+    std::list<Context> m_contexts;
     std::vector<std::unique_ptr<Buffer>> m_buffers;
     std::list<uct_mem_h> m_registrations;
     std::map<int, Ep> m_eps;
@@ -99,18 +97,14 @@ private:
 /* Unpacking must answer "unreachable", and count this reason once. */
 testing::AssertionResult falls_back(const Key &key, const std::string &reason);
 
-/* Waits for one of this process's counters to have a value. */
-testing::AssertionResult reaches(const std::string &name, uint64_t value);
-
-/* The process holds nothing of any peer, by the plugin's count and, where
- * there is one, the simulator's. */
-testing::AssertionResult imports_nothing();
+/* Waits, without progress, for the one mapping to be revoked. */
+void expect_revoked(const char *since, double start);
 
 /* A follower, as the script sees it. */
 class Remote
 {
 public:
-    Remote(Actor &lead, int id) : id(id), m_rank(lead.rank)
+    Remote(Rank &rank, int id) : rank(rank), id(id)
     {
     }
 
@@ -123,8 +117,10 @@ public:
         start(action);
         if constexpr (std::is_void_v<Result>) {
             finish();
+        } else if constexpr (std::is_same_v<Result, Bytes>) {
+            return rank.recv_bytes(id);
         } else {
-            return m_rank.recv<Result>(id);
+            return rank.recv<Result>(id);
         }
     }
 
@@ -140,6 +136,10 @@ public:
     /* Shorthands. */
     Offer offer(Memory kind = Memory::PLAIN, size_t size = UNIT,
                 size_t chunks = 1) const;
+    Offer offer_on(int device, Memory kind = Memory::PLAIN,
+                   size_t size = UNIT) const;
+    Bytes contents(const Offer &offer) const; /* of its whole buffer */
+    void invalidate(const Offer &offer) const;
     void free(const Offer &offer) const;
     void read(const Offer &offer) const;
     void keep(const Offer &offer) const;
@@ -149,6 +149,7 @@ public:
     /* What a follower runs. */
     static void serve(Actor &actor);
 
+    Rank &rank; /* the script's */
     const int id;
 
 private:
@@ -157,18 +158,19 @@ private:
     template <typename F> static void perform(Actor &actor, const void *bytes)
     {
         const F &action = *static_cast<const F *>(bytes);
+        using Result    = decltype(action(actor));
 
-        if constexpr (std::is_void_v<decltype(action(actor))>) {
+        if constexpr (std::is_void_v<Result>) {
             action(actor);
             actor.rank.notify(0);
+        } else if constexpr (std::is_same_v<Result, Bytes>) {
+            actor.rank.send_bytes(0, action(actor));
         } else {
             actor.rank.send(0, action(actor));
         }
     }
 
     void order(Performer performer, const void *action, size_t size) const;
-
-    Rank &m_rank;
 };
 
 /* A job whose waits on peers are too long for a busy machine to reach. A test
@@ -176,26 +178,42 @@ private:
 class Stage : public Job
 {
 public:
-    using Prelude = std::function<void()>;
-
     /* With what this kind of memory needs. */
     explicit Stage(Memory kind = Memory::PLAIN);
 
-    /* Adds rank 0, then the others. A prelude runs before the rank uses UCX. */
-    Options &lead(const std::function<void(Actor &)> &script,
-                  const Prelude &prelude = {});
-    Options &follower(const Prelude &prelude = {});
-
-    /* A lead and one follower, with no options of their own; runs them. */
+    /* Each runs the job, with a follower for each Remote that the script takes.
+     * Give one of them options beforehand with rank(). */
+    bool play(const std::function<void(Actor &)> &script, int followers = 0);
     bool play(const std::function<void(Actor &, const Remote &)> &script);
+    bool play(const std::function<void(Actor &, const Remote &, const Remote &)>
+                  &script);
+
+    /* For a script that opens its own domains: Actor me(exporter.rank). */
+    bool play(const std::function<void(const Remote &)> &script);
+
+    /* For one buffer of the stage's kind, which is verified afterwards. */
+    bool play(size_t size, const std::function<void(Importer &)> &script,
+              size_t chunks = 1);
+
+    /* If set, runs in every rank before it uses UCX. */
+    std::function<void()> prelude;
+
+private:
+    bool direct(int followers, const Body &script);
+
+    Memory m_kind;
 };
 
-/* For suites with a kind of memory as their parameter. */
-using KindTest = testing::TestWithParam<Memory>;
-
+/* Declares a suite with a kind of memory as its parameter. */
 #define FOR_KINDS(suite, ...)                                                  \
+    class suite : public testing::TestWithParam<Memory>                        \
+    {                                                                          \
+    };                                                                         \
     INSTANTIATE_TEST_SUITE_P(, suite, testing::Values(__VA_ARGS__),            \
                              testing::PrintToStringParamName())
+
+#define FOR_NODE_KINDS(suite)                                                  \
+    FOR_KINDS(suite, Memory::PLAIN, Memory::VMM_FD, Memory::POOL_FD)
 
 #define FOR_SHAREABLE_KINDS(suite)                                             \
     FOR_KINDS(suite, Memory::PLAIN, Memory::VMM_FD, Memory::VMM_FABRIC,        \

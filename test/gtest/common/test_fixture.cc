@@ -80,11 +80,11 @@ TEST(Fixture, ReportsARankLeftWaiting)
 
 TEST(Fixture, ReportsMisuseOfTheDriver)
 {
+    NEEDS_SIM();
     expect_failure("driver misuse", [](Rank &) {
         const Context context;
         CUevent event = nullptr;
 
-        sim();
         CHECK_CU(cuEventCreate(&event, 0));
         cuEventDestroy(event);
         cuEventDestroy(event);
@@ -94,13 +94,12 @@ TEST(Fixture, ReportsMisuseOfTheDriver)
 TEST(Fixture, ReportsLeftovers)
 {
     SKIP_ON_STOCK();
-    expect_failure("registrations left", [](Rank &) {
+    expect_failure("registrations left", [](Rank &r) {
         static Context *const context = new Context;
-        static Buffer *const buffer   = new Buffer(MiB);
-        static Md *const md           = new Md;
+        static Actor *const me        = new Actor(r);
 
         ASSERT_NE(nullptr, context);
-        md->share(*buffer);
+        me->offer();
     });
 }
 
@@ -137,12 +136,11 @@ TEST(Fixture, MakesNamespaces)
     Job job;
 
     job.no_context().namespaces(CLONE_NEWPID | CLONE_NEWNET);
-    job.add(2, [](Rank &r) {
+    job.run(2, [](Rank &r) {
         EXPECT_EQ(1, getpid());
         EXPECT_EQ(0U, read_file("/proc/self/stat").find("1 "));
         r.barrier();
     });
-    job.run();
 }
 
 TEST(Fixture, CountsResources)
@@ -167,7 +165,7 @@ TEST(Fixture, CountsResources)
 
 TEST(Fixture, NoticesOneWrongByteInEveryKindOfMemory)
 {
-    run_ranks(1, [](Rank &) {
+    Job().run(1, [](Rank &) {
         for (const Memory kind :
              {Memory::PLAIN, Memory::VMM_FD, Memory::VMM_PRIVATE,
               Memory::POOL_FD, Memory::POOL_DEFAULT, Memory::MANAGED,
@@ -188,7 +186,8 @@ TEST(Fixture, NoticesOneWrongByteInEveryKindOfMemory)
 
 TEST(Fixture, NoticesAnotherRoute)
 {
-    run_importer(MiB, [](Importer &i) {
+    NEEDS_SIM();
+    Stage().play(MiB, [](Importer &i) {
         const Buffer staging(MiB);
 
         EXPECT_TRUE(i.route.bypassed());

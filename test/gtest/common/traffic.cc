@@ -3,6 +3,9 @@
 
 #include "traffic.h"
 
+#include "observe.h"
+#include "sim.h"
+
 namespace cis_test
 {
 
@@ -17,18 +20,18 @@ std::ostream &operator<<(std::ostream &os, Api api)
     return os << names[int(api)];
 }
 
-UcpPair::UcpPair(Rank &rank, const Setup &setup)
-    : rank(rank), buffer(setup.max_length + MARGINS, setup.kind),
+Traffic::Traffic(Rank &rank, const Setup &setup)
+    : rank(rank), buffer(setup.units * UNIT, setup.kind, setup.units),
       ucp(setup.features), ep(ucp, rank, rank.peer(), setup.mode)
 {
 }
 
-void UcpPair::exchange(Api api, size_t length)
+void Traffic::exchange(Api api, size_t length, bool sending)
 {
     void *own                = buffer.ptr(OFFSET[rank.id()]);
     ucs_status_ptr_t request = nullptr;
 
-    if (rank.id() == 0) {
+    if (sending) {
         request = (api == Api::TAG) ? ep.tag_send(own, length)
                                     : ep.am_send(own, length);
     } else {
@@ -40,9 +43,9 @@ void UcpPair::exchange(Api api, size_t length)
     rank.barrier(&ucp);
 }
 
-void UcpPair::access(Api api, size_t length)
+void Traffic::access(Api api, size_t length, bool sending)
 {
-    if (rank.id() == ((api == Api::PUT) ? 1 : 0)) {
+    if (sending == (api == Api::GET)) {
         const UcpMemory memory(ucp, buffer);
 
         rank.send_bytes(rank.peer(), memory.pack());
@@ -61,41 +64,47 @@ void UcpPair::access(Api api, size_t length)
     rank.barrier(&ucp);
 }
 
-void UcpPair::transfer(Api api, size_t length)
+void Traffic::transfer(Api api, size_t length, Path path, int source)
 {
+    const auto allocated = [] {
+        return on_sim() ? sim().counter(CUDASIM_BYTES_ALLOCATED) : 0;
+    };
+    const uint64_t allocated_before = allocated();
+    const Route route;
+
+    length = (length == MOST) ? buffer.size() - MARGINS : length;
+    SCOPED_TRACE(testing::Message()
+                 << api << " of " << length << " bytes from rank " << source);
     m_seed += 2;
     Bytes model = pattern(m_seed + rank.id(), length + MARGINS);
 
     buffer.write(0, model);
     rank.barrier(&ucp);
     if ((api == Api::TAG) || (api == Api::AM)) {
-        exchange(api, length);
+        exchange(api, length, rank.id() == source);
     } else {
-        access(api, length);
+        access(api, length, rank.id() == source);
     }
 
-    if (rank.id() == 1) {
-        model.replace(OFFSET[1], length, pattern(m_seed, length, OFFSET[0]));
+    if (rank.id() != source) {
+        model.replace(OFFSET[rank.id()], length,
+                      pattern(m_seed + source, length, OFFSET[source]));
     }
 
-    EXPECT_TRUE(same_bytes(model, buffer.read(0, model.size())))
-        << api << " of " << length << " bytes";
+    EXPECT_TRUE(same_bytes(model, buffer.read(0, model.size())));
+    if (path == Path::DIRECT) {
+        EXPECT_TRUE(route.carried_overall(rank, length, &ucp));
+        EXPECT_EQ(allocated_before, allocated()) << "staging was allocated";
+    } else if (path == Path::INDIRECT) {
+        EXPECT_TRUE(route.bypassed());
+    }
 }
 
-void UcpPair::transfer_directly(Api api, size_t length)
+void Traffic::all(Path path)
 {
-    const Route route;
-
-    transfer(api, length);
-    EXPECT_TRUE(route.carried_overall(rank, length, &ucp)) << api;
-}
-
-void UcpPair::transfer_indirectly(Api api, size_t length)
-{
-    const Route route;
-
-    transfer(api, length);
-    EXPECT_TRUE(route.bypassed()) << api << " of " << length << " bytes";
+    transfer(Api::TAG, MOST, path);
+    transfer(Api::PUT, MOST, path, 1);
+    transfer(Api::GET, MOST, path);
 }
 
 } // namespace cis_test

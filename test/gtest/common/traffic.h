@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * UCP traffic from rank 0's memory to rank 1's, with every byte checked. */
+ * UCP transfers between ranks 0 and 1, with every byte and the route checked.
+ */
 
 #ifndef CIS_TEST_TRAFFIC_H
 #define CIS_TEST_TRAFFIC_H
 
-#include "common/fixture.h"
+#include "ucp.h"
 
 namespace cis_test
 {
@@ -20,28 +21,35 @@ constexpr Api ALL_APIS[] = {Api::TAG, Api::AM, Api::PUT, Api::GET};
 
 std::ostream &operator<<(std::ostream &os, Api api);
 
-/* Both ranks of a pair make one, and then make the same calls. */
-class UcpPair
+enum class Path {
+    DIRECT,   /* all bytes through the transport, and no staging */
+    INDIRECT, /* none */
+    ANY
+};
+
+/* Both ranks make one, and then make the same calls. */
+class Traffic
 {
 public:
+    /* All of the buffer but its margins, across every boundary of chunks. */
+    static constexpr size_t MOST = SIZE_MAX;
+
     struct Setup {
-        size_t max_length            = 4 * MiB;
         Memory kind                  = Memory::PLAIN;
+        size_t units                 = 2; /* in VMM, each is a chunk */
         uint64_t features            = DEFAULT_FEATURES;
         ucp_err_handling_mode_t mode = UCP_ERR_HANDLING_MODE_NONE;
     };
 
-    UcpPair(Rank &rank, const Setup &setup);
+    Traffic(Rank &rank, const Setup &setup);
 
-    /* Moves new bytes between odd offsets, and checks them and their margins.
-     */
-    void transfer(Api api, size_t length);
+    /* Moves new bytes from the source rank's buffer to the other's, between odd
+     * offsets, and checks them and their margins. */
+    void transfer(Api api, size_t length, Path path = Path::DIRECT,
+                  int source = 0);
 
-    /* The same, and they must go through the transport. */
-    void transfer_directly(Api api, size_t length);
-
-    /* The same, and they must not. */
-    void transfer_indirectly(Api api, size_t length);
+    /* A message, a put and a get, in which only rank 1 needs a key. */
+    void all(Path path = Path::DIRECT);
 
     Rank &rank;
     Buffer buffer;
@@ -49,8 +57,8 @@ public:
     UcpEp ep;
 
 private:
-    void exchange(Api api, size_t length);
-    void access(Api api, size_t length);
+    void exchange(Api api, size_t length, bool sending);
+    void access(Api api, size_t length, bool sending);
 
     uint64_t m_seed = 0;
 };

@@ -3,6 +3,8 @@
 
 #include "ucp.h"
 
+#include "hold.h"
+
 #include <cstring>
 #include <poll.h>
 #include <utility>
@@ -41,6 +43,7 @@ Ucp::Ucp(uint64_t features) : m_features(features), m_owns_context(true)
     params.features          = features;
     params.mt_workers_shared = 1;
     CHECK_UCS(ucp_init(&params, nullptr, &context));
+    watch_module_streams();
     create_worker();
 }
 

@@ -3,6 +3,8 @@
 
 #include "uct.h"
 
+#include "hold.h"
+
 #include <abi/layout.h>
 #include <cerrno>
 #include <cstring>
@@ -56,12 +58,6 @@ ucs_status_t finish(ucs_status_t status, const Completion &done, Iface &iface)
     return (status == UCS_INPROGRESS) ? done.wait(iface) : status;
 }
 
-UctAddress exchange(Rank &rank, int peer, const Iface &iface)
-{
-    rank.send(peer, iface.address());
-    return rank.recv<UctAddress>(peer);
-}
-
 } // namespace
 
 uct_component_h component()
@@ -111,14 +107,11 @@ Md::Md()
     uct_config_release(config);
     CHECK_UCS(md_open);
     CHECK_UCS(uct_md_query(handle, &attr));
+    watch_module_streams();
 }
 
 Md::~Md()
 {
-    for (uct_mem_h memh : m_shared) {
-        EXPECT_EQ(UCS_OK, uct_md_mem_dereg(handle, memh));
-    }
-
     close();
 }
 
@@ -169,12 +162,6 @@ Key Md::pack(uct_mem_h memh, void *address, size_t length,
     return key;
 }
 
-Key Md::share(const Buffer &buffer)
-{
-    m_shared.push_back(reg(buffer));
-    return pack(m_shared.back(), buffer.ptr(), buffer.size());
-}
-
 void Md::close()
 {
     if (handle != nullptr) {
@@ -182,7 +169,6 @@ void Md::close()
     }
 
     handle = nullptr;
-    m_shared.clear();
 }
 
 Rkey::Rkey(const Key &key) : Rkey(key, std::nothrow)
@@ -455,15 +441,6 @@ void Ep::close()
     }
 
     handle = nullptr;
-}
-
-Uct::Uct(Rank &rank) : Uct(rank, rank.peer())
-{
-}
-
-Uct::Uct(Rank &rank, int peer)
-    : iface(md), remote(exchange(rank, peer, iface)), ep(iface, remote)
-{
 }
 
 } // namespace cis_test

@@ -26,7 +26,10 @@ struct Key {
     uint8_t packed[256];
 };
 
-/* Likewise. */
+/* What every key starts with, in any format: a magic number, then this. */
+constexpr size_t VERSION_OFFSET = 4;
+
+/* Send it as it is, too. */
 struct UctAddress {
     size_t device_length;
     size_t iface_length;
@@ -63,7 +66,7 @@ struct Completion : uct_completion_t {
 /* The two answers to a put, get or flush that was accepted. */
 testing::AssertionResult posted(ucs_status_t status);
 
-/* A memory domain. Only share() is not safe from several threads at once. */
+/* A memory domain, for any number of threads. */
 class Md
 {
 public:
@@ -85,17 +88,11 @@ public:
     Key pack(uct_mem_h memh, void *address, size_t length,
              bool invalidatable = false) const;
 
-    /* Registers and packs all of a buffer. The destructor deregisters it. */
-    Key share(const Buffer &buffer);
-
     /* Closes the domain and deregisters nothing first. */
     void close();
 
     uct_md_h handle    = nullptr;
     uct_md_attr_t attr = {};
-
-private:
-    std::vector<uct_mem_h> m_shared;
 };
 
 /* An unpacked key. It needs no domain, and may outlive them all. */
@@ -206,17 +203,6 @@ public:
 
 private:
     Iface &m_iface;
-};
-
-/* All three, connected to a peer rank that makes one at the same time. */
-struct Uct {
-    explicit Uct(Rank &rank);
-    Uct(Rank &rank, int peer);
-
-    Md md;
-    Iface iface;
-    const UctAddress remote;
-    Ep ep;
 };
 
 } // namespace cis_test

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * How many driver calls a window of small copies costs, and why.
  *
- * The simulator is stepped, so that no count depends on timing. */
+ * No count depends on timing: the simulator is stepped, or copies are held. */
 
 #include "common/fixture.h"
 
@@ -24,10 +24,10 @@ protected:
     }
 
     /* The body starts on a warm interface, with the call counts at zero. */
-    static void run(Job &job, const ImporterBody &body)
+    static void run(Stage &stage, const std::function<void(Importer &)> &body)
     {
-        job.sim("STEPPED", "1");
-        run_importer(job, 2 * MiB, [&](Importer &i) {
+        stage.sim("STEPPED", "1");
+        stage.play(2 * MiB, [&](Importer &i) {
             for (size_t n = 0; n < WINDOW; ++n) {
                 i.put(n * 2, 1, n * 2);
             }
@@ -82,10 +82,10 @@ TEST_F(Batching, AScatteredWindowCostsAtMostOneCallForEachOperation)
 {
     for (const char *driver : {"12080", "13000"}) {
         for (const bool get : {false, true}) {
-            Job job;
+            Stage stage;
 
-            job.sim("VERSION", driver);
-            run(job, [get](Importer &i) {
+            stage.sim("VERSION", driver);
+            run(stage, [get](Importer &i) {
                 const uint64_t batches = counter("batches");
 
                 scattered_window(i, get);
@@ -99,18 +99,49 @@ TEST_F(Batching, AScatteredWindowCostsAtMostOneCallForEachOperation)
     }
 }
 
+/* By the module's own count, so that a GPU can run it too. */
+TEST_F(Batching, AHeldWindowGoesInAsFewBatchesAsTheSettingsAllow)
+{
+    struct Case {
+        const char *setting;
+        const char *value;
+        uint64_t fewest;
+        uint64_t most;
+    };
+
+    for (const Case &one :
+         {Case{"GATHER", "y", 1, 4}, Case{"GATHER", "n", WINDOW, WINDOW},
+          Case{"BATCH_MAX", "8", WINDOW / 8, (WINDOW / 8) + 1}}) {
+        Stage stage;
+
+        stage.setting(one.setting, one.value);
+        stage.play(2 * MiB, [&](Importer &i) {
+            Hold hold;
+
+            post_window(i, 2 * PIECE);
+            i.iface.progress();
+            EXPECT_GE(counter("batches"), one.fewest) << one.setting;
+            EXPECT_LE(counter("batches"), one.most) << one.setting;
+            EXPECT_TRUE(i.remote_bytes() == pattern(i.theirs.seed, 2 * MiB))
+                << "the hold let a copy through";
+            hold.release();
+            finish_window(i);
+        });
+    }
+}
+
 TEST_F(Batching, WithoutBatchCopyTheEventIsStillShared)
 {
     for (const bool old_driver : {false, true}) {
-        Job job;
+        Stage stage;
 
         if (old_driver) {
-            job.sim("VERSION", "12000");
+            stage.sim("VERSION", "12000");
         } else {
-            job.setting("BATCH_COPY", "n");
+            stage.setting("BATCH_COPY", "n");
         }
 
-        run(job, [](Importer &i) {
+        run(stage, [](Importer &i) {
             scattered_window(i);
             EXPECT_EQ(0U, sim().calls("cuMemcpyBatchAsync"));
             EXPECT_EQ(WINDOW, sim().calls(SINGLE_COPIES));
@@ -121,10 +152,10 @@ TEST_F(Batching, WithoutBatchCopyTheEventIsStillShared)
 
 TEST_F(Batching, WithoutGatheringEachOperationGoesAtOnce)
 {
-    Job job;
+    Stage stage;
 
-    job.setting("GATHER", "n");
-    run(job, [](Importer &i) {
+    stage.setting("GATHER", "n");
+    run(stage, [](Importer &i) {
         post_window(i, 2 * PIECE);
         EXPECT_EQ(WINDOW, sim().calls("cuEventRecord"));
         finish_window(i);
@@ -133,25 +164,26 @@ TEST_F(Batching, WithoutGatheringEachOperationGoesAtOnce)
 
 TEST_F(Batching, AdjacentOperationsAreMerged)
 {
-    Job job;
+    Stage stage;
 
-    run(job, [](Importer &i) { EXPECT_LE(copies_of_adjacent_window(i), 4U); });
+    run(stage,
+        [](Importer &i) { EXPECT_LE(copies_of_adjacent_window(i), 4U); });
 }
 
 TEST_F(Batching, MergingCanBeSwitchedOff)
 {
-    Job job;
+    Stage stage;
 
-    job.setting("MERGE", "n");
-    run(job,
+    stage.setting("MERGE", "n");
+    run(stage,
         [](Importer &i) { EXPECT_EQ(WINDOW, copies_of_adjacent_window(i)); });
 }
 
 TEST_F(Batching, OperationsAdjacentAtOneEndOnlyAreNotMerged)
 {
-    Job job;
+    Stage stage;
 
-    run(job, [](Importer &i) {
+    run(stage, [](Importer &i) {
         for (size_t n = 0; n < WINDOW / 2; ++n) {
             i.put(n * PIECE, PIECE, n * 2 * PIECE);
         }
@@ -164,9 +196,9 @@ TEST_F(Batching, OperationsAdjacentAtOneEndOnlyAreNotMerged)
 
 TEST_F(Batching, APutIsNotMergedWithAnAdjacentGet)
 {
-    Job job;
+    Stage stage;
 
-    run(job, [](Importer &i) {
+    run(stage, [](Importer &i) {
         for (size_t n = 0; n < WINDOW; n += 2) {
             i.put(n * PIECE, PIECE, n * PIECE);
             i.get((n + 1) * PIECE, PIECE, (n + 1) * PIECE);
@@ -177,10 +209,10 @@ TEST_F(Batching, APutIsNotMergedWithAnAdjacentGet)
 
 TEST_F(Batching, BatchesAreBounded)
 {
-    Job job;
+    Stage stage;
 
-    job.setting("BATCH_MAX", "8");
-    run(job, [](Importer &i) {
+    stage.setting("BATCH_MAX", "8");
+    run(stage, [](Importer &i) {
         post_window(i, 2 * PIECE);
         EXPECT_GE(sim().counter(CUDASIM_PENDING_COPIES), WINDOW - 8)
             << "a full batch must not wait for progress";
@@ -191,10 +223,10 @@ TEST_F(Batching, BatchesAreBounded)
 
 TEST_F(Batching, OnlySmallOperationsBehindOthersWait)
 {
-    Job job;
+    Stage stage;
 
-    job.setting("GATHER_MAX_SIZE", "4k");
-    run(job, [](Importer &i) {
+    stage.setting("GATHER_MAX_SIZE", "4k");
+    run(stage, [](Importer &i) {
         Hold hold;
 
         i.put(0, 8, 0);
@@ -211,9 +243,9 @@ TEST_F(Batching, OnlySmallOperationsBehindOthersWait)
 
 TEST_F(Batching, ProgressFlushAndArmEachSubmitWhatWasGathered)
 {
-    Job job;
+    Stage stage;
 
-    run(job, [](Importer &i) {
+    run(stage, [](Importer &i) {
         const std::function<void()> triggers[] = {
             [&] { i.iface.progress(); },
             [&] { uct_ep_flush(i.ep.handle, 0, nullptr); },
@@ -237,10 +269,10 @@ TEST_F(Batching, ProgressFlushAndArmEachSubmitWhatWasGathered)
 
 TEST_F(Batching, AnIdleInterfaceLeavesTheDriverAlone)
 {
-    Job job;
+    Stage stage;
 
-    job.setting("CHECK_INTERVAL", "1000s");
-    run(job, [](Importer &i) {
+    stage.setting("CHECK_INTERVAL", "1000s");
+    run(stage, [](Importer &i) {
         for (int n = 0; n < 1000; ++n) {
             EXPECT_EQ(0U, i.iface.progress());
         }

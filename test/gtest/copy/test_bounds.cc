@@ -1,10 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * A range outside the key's allocation is refused before anything is copied. */
 
-#include "common/support.h"
+#include "common/fixture.h"
 
 using namespace cis_test;
-using namespace cis_test::safety;
 
 namespace
 {
@@ -31,36 +30,36 @@ void expect_refused(const Ep &ep, const std::vector<Span> &iov,
     }
 }
 
-void run_with_neighbours(
-    Memory kind, size_t size,
-    const std::function<void(Link &, const Buffer &, Rkey &)> &body)
+void run_with_neighbours(Memory kind, size_t size,
+                         const std::function<void(const Ep &, const Buffer &,
+                                                  Rkey &, uint64_t seed)> &body)
 {
-    Job job;
+    Stage stage;
 
-    add_client(job, [&](Exporter &exporter) {
-        const Key keys[] = {exporter.share(size, 0, kind),
-                            exporter.share(size, 1, kind),
-                            exporter.share(size, 2, kind)};
+    stage.rank(0).allow_log("cuda_safe: ");
+    stage.play([&](Actor &me, const Remote &exporter) {
+        const Offer offers[] = {exporter.offer(kind, size, 2),
+                                exporter.offer(kind, size, 2),
+                                exporter.offer(kind, size, 2)};
         const Buffer local(2 * size);
-        Link link(exporter.address);
-        const Rkey below(keys[0]);
-        Rkey rkey(keys[1]);
-        const Rkey above(keys[2]);
 
+        me.keep(offers[0]);
+        Rkey &rkey = me.keep(offers[1]);
+        me.keep(offers[2]);
         local.fill(3);
-        body(link, local, rkey);
+        body(me.ep(offers[1]), local, rkey, offers[1].seed);
         EXPECT_TRUE(local.holds(3));
-        for (uint64_t i = 0; i < 3; ++i) {
-            EXPECT_TRUE(link.reads(keys[i], i));
+        for (const Offer &offer : offers) {
+            EXPECT_TRUE(me.reads(offer));
         }
-    }).allow_log("cuda_safe: ");
-    job.run();
+    });
 }
 
 void refuse_outside(Memory kind, size_t size)
 {
     run_with_neighbours(
-        kind, size, [&](Link &link, const Buffer &local, Rkey &rkey) {
+        kind, size,
+        [&](const Ep &ep, const Buffer &local, Rkey &rkey, uint64_t) {
             for (const auto &[offset, length] :
                  {Range{0, size + 1}, Range{1, size}, Range{size - 1, 2},
                   Range{size, 1}, Range{size + 1, 1}, Range{WRAP, 1},
@@ -70,16 +69,18 @@ void refuse_outside(Memory kind, size_t size)
                   Range{size_t(1) << 32, 1}, Range{0, (size_t(1) << 32) + 1}}) {
                 SCOPED_TRACE(std::to_string(offset) + "+" +
                              std::to_string(length));
-                expect_refused(link.ep, {{local, 0, length}}, rkey, offset);
+                expect_refused(ep, {{local, 0, length}}, rkey, offset);
             }
         });
 }
 
+FOR_NODE_KINDS(RangeOutside);
+
 } // namespace
 
-TEST(Bounds, PlainMemory)
+TEST_P(RangeOutside, IsRefused)
 {
-    refuse_outside(Memory::PLAIN, SIZE);
+    refuse_outside(GetParam(), SIZE);
 }
 
 /* These share a block with their neighbours, so nothing would fault. */
@@ -88,58 +89,51 @@ TEST(Bounds, SmallAllocations)
     refuse_outside(Memory::PLAIN, 512);
 }
 
-TEST(Bounds, VirtualMemory)
-{
-    refuse_outside(Memory::VMM_FD, SIZE);
-}
-
-TEST(Bounds, PoolMemory)
-{
-    refuse_outside(Memory::POOL_FD, SIZE);
-}
-
 TEST(Bounds, NoEntryIsCopiedIfALaterOneIsBad)
 {
     run_with_neighbours(
-        Memory::PLAIN, 512, [](Link &link, const Buffer &local, Rkey &rkey) {
+        Memory::PLAIN, 512,
+        [](const Ep &ep, const Buffer &local, Rkey &rkey, uint64_t) {
             const Span half(local, 0, 256);
             Span repeated(local, 0, 256);
 
-            expect_refused(link.ep, {half, half, {local, 0, 1}}, rkey, 0);
-            expect_refused(link.ep, {half, {local, 0, WRAP - 200}}, rkey, 0);
-            expect_refused(link.ep,
+            expect_refused(ep, {half, half, {local, 0, 1}}, rkey, 0);
+            expect_refused(ep, {half, {local, 0, WRAP - 200}}, rkey, 0);
+            expect_refused(ep,
                            {{local, 0, WRAP / 2}, {local, 0, (WRAP / 2) + 9}},
                            rkey, 0);
 
             /* UCT's length of an entry is count * length. */
             repeated.stride = repeated.length;
             repeated.count  = 3;
-            EXPECT_FALSE(posted(link.ep.put(repeated, rkey)));
+            EXPECT_FALSE(posted(ep.put(repeated, rkey)));
             repeated.stride = repeated.length = (WRAP / 2) + 2;
             repeated.count                    = 2;
-            EXPECT_FALSE(posted(link.ep.put(repeated, rkey)));
+            EXPECT_FALSE(posted(ep.put(repeated, rkey)));
         });
 }
 
 TEST(Bounds, APointerOutsideTheKeyIsRefused)
 {
     run_with_neighbours(
-        Memory::PLAIN, 512, [](Link &, const Buffer &, Rkey &rkey) {
-            for (const size_t offset : {size_t(512), WRAP, 0 - rkey.address}) {
+        Memory::PLAIN, 512,
+        [](const Ep &, const Buffer &, Rkey &rkey, uint64_t seed) {
+            for (const size_t offset :
+                 {size_t(512), size_t(513), WRAP, 0 - rkey.address}) {
                 void *pointer = nullptr;
 
                 EXPECT_EQ(UCS_ERR_INVALID_ADDR,
                           uct_rkey_ptr(component(), &rkey.bundle,
                                        rkey.address + offset, &pointer));
             }
-            EXPECT_TRUE(
-                same_bytes(pattern(1, 1, 511), read_memory(rkey.ptr(511), 1)));
+            EXPECT_TRUE(same_bytes(pattern(seed, 1, 511),
+                                   read_memory(rkey.ptr(511), 1)));
         });
 }
 
 TEST(Bounds, TheFirstAndLastBytesAreInside)
 {
-    run_importer(123, [](Importer &i) {
+    Stage().play(123, [](Importer &i) {
         i.put(5, 1, 0);
         i.put(6, 1, 122);
         EXPECT_EQ(UCS_OK, i.ep.flush());
@@ -153,13 +147,14 @@ TEST(Bounds, TheFirstAndLastBytesAreInside)
 TEST(Bounds, ALocalBufferThatCudaDoesNotCoverIsRefused)
 {
     run_with_neighbours(
-        Memory::PLAIN, SIZE, [](Link &link, const Buffer &local, Rkey &rkey) {
+        Memory::PLAIN, SIZE,
+        [](const Ep &ep, const Buffer &local, Rkey &rkey, uint64_t) {
             const Buffer pageable(KiB, Memory::HOST);
             const Buffer virtual_memory(SIZE / 2, Memory::VMM_FD);
 
-            expect_refused(link.ep, {{local, (2 * SIZE) - 1, 2}}, rkey, 0);
-            expect_refused(link.ep, {{pageable, 0, KiB}}, rkey, 0);
-            expect_refused(link.ep, {{virtual_memory, 0, SIZE}}, rkey, 0);
+            expect_refused(ep, {{local, (2 * SIZE) - 1, 2}}, rkey, 0);
+            expect_refused(ep, {{pageable, 0, KiB}}, rkey, 0);
+            expect_refused(ep, {{virtual_memory, 0, SIZE}}, rkey, 0);
         });
 }
 
@@ -167,7 +162,8 @@ TEST(Bounds, ALocalBufferThatCudaDoesNotCoverIsRefused)
 TEST(Bounds, ALaterEntryThatIsRefusedFailsTheOperationOnce)
 {
     run_with_neighbours(
-        Memory::PLAIN, SIZE, [](Link &link, const Buffer &, Rkey &rkey) {
+        Memory::PLAIN, SIZE,
+        [](const Ep &ep, const Buffer &, Rkey &rkey, uint64_t seed) {
             const Buffer pinned(KiB, Memory::PINNED);
             const Buffer pageable(KiB, Memory::HOST);
             Completion done;
@@ -175,12 +171,12 @@ TEST(Bounds, ALaterEntryThatIsRefusedFailsTheOperationOnce)
             pinned.fill(4);
             pageable.fill(5);
             EXPECT_EQ(UCS_INPROGRESS,
-                      link.ep.getv({{pinned, 0, KiB}, {pageable, 0, KiB}}, rkey,
-                                   0, &done));
-            EXPECT_EQ(UCS_OK, link.ep.flush());
+                      ep.getv({{pinned, 0, KiB}, {pageable, 0, KiB}}, rkey, 0,
+                              &done));
+            EXPECT_EQ(UCS_OK, ep.flush());
             EXPECT_EQ(1, done.calls);
             EXPECT_EQ(UCS_ERR_INVALID_ADDR, done.status);
-            EXPECT_TRUE(pinned.holds(1));
+            EXPECT_TRUE(pinned.holds(seed));
             EXPECT_TRUE(pageable.holds(5));
         });
 }

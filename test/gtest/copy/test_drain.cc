@@ -1,10 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Guarantee 5: close drains, and flush tells the truth. */
 
-#include "common/support.h"
+#include "common/fixture.h"
 
 using namespace cis_test;
-using namespace cis_test::safety;
 
 namespace
 {
@@ -13,44 +12,24 @@ constexpr size_t PUTS = 16;
 constexpr size_t SIZE = Window::span(PUTS);
 
 /* Sixteen puts that cannot finish until the hold ends. */
-struct Stalled : Link {
-    explicit Stalled(Exporter &exporter, Memory kind = Memory::PLAIN)
-        : Link(exporter.address), exporter(exporter),
-          key(exporter.share(SIZE, 1, kind)), local(SIZE), rkey(key)
+struct Stalled : Importer {
+    explicit Stalled(const Remote &exporter, Memory kind = Memory::PLAIN)
+        : Importer(exporter, SIZE, kind), window(ep, local, rkey, PUTS)
     {
-        local.fill(2);
-        window.emplace(ep, local, rkey, PUTS);
     }
 
     /* They have all run, whether or not anything has said so. */
     void expect_arrived()
     {
-        Bytes model = pattern(1, SIZE);
-
-        EXPECT_EQ(0U, pending_copies());
-        EXPECT_EQ(0U, window->failed());
-        window->model(local.read(), model);
-        EXPECT_TRUE(same_bytes(model, exporter.read(key)));
-        EXPECT_EQ(PUTS * Window::PIECE,
-                  sim().counter(CUDASIM_BYTES_IMPORTED) - m_imported);
+        EXPECT_FALSE(copies_pending());
+        EXPECT_EQ(0U, window.failed());
+        window.model(local_model, remote_model);
+        verify();
+        EXPECT_TRUE(route.carried(PUTS * Window::PIECE));
     }
 
-    void progress_a_while()
-    {
-        for (int i = 0; i < 100; ++i) {
-            iface.progress();
-        }
-    }
-
-    Exporter &exporter;
-    const Key key;
-    const Buffer local;
-    Rkey rkey;
-    std::optional<Window> window;
     Hold hold;
-
-private:
-    const uint64_t m_imported = sim().counter(CUDASIM_BYTES_IMPORTED);
+    const Window window;
 };
 
 using Closer = std::function<void(Stalled &)>;
@@ -58,25 +37,21 @@ using Closer = std::function<void(Stalled &)>;
 /* With the key released and no cache, only the copies keep the mapping. */
 void expect_close_drains(const Closer &close)
 {
-    Job job;
+    Stage stage;
 
-    job.setting("CACHE", "n").allow_log("cuda_safe: ");
-    add_client(job, [&](Exporter &exporter) {
+    stage.setting("CACHE", "n").allow_log("cuda_safe: ");
+    stage.play([&](const Remote &exporter) {
         for (const Memory kind : SHAREABLE) {
             SCOPED_TRACE(kind);
             Stalled stalled(exporter, kind);
 
             stalled.rkey.release();
-            {
-                const LateRelease release(stalled.hold);
-
-                close(stalled);
-                EXPECT_EQ(0U, pending_copies());
-            }
+            EXPECT_TRUE(copies_pending());
+            stalled.hold.release_soon();
+            close(stalled);
             stalled.expect_arrived();
         }
     });
-    job.run();
 }
 
 void in_another_thread(const std::function<void()> &action)
@@ -95,7 +70,7 @@ void expect_ucp_drains(const std::function<void(Ucp &, UcpEp &)> &close)
     /* UCP itself warns about the requests that it is left with. */
     job.env("UCX_POSIX_ERROR_HANDLING", "y").allow_log("");
     job.env("LSAN_OPTIONS", "detect_leaks=0");
-    job.add(2, [&](Rank &r) {
+    job.run(2, [&](Rank &r) {
         const Buffer buffer(MiB);
         Ucp ucp;
         UcpEp ep(ucp, r, r.peer(), UCP_ERR_HANDLING_MODE_PEER);
@@ -123,17 +98,14 @@ void expect_ucp_drains(const std::function<void(Ucp &, UcpEp &)> &close)
         }
 
         rkey.destroy();
-        EXPECT_NE(0U, pending_copies());
-        {
-            const LateRelease release(hold);
-
-            close(ucp, ep);
-            EXPECT_EQ(0U, pending_copies());
-        }
-        EXPECT_EQ(MiB, sim().counter(CUDASIM_BYTES_IMPORTED));
+        EXPECT_TRUE(copies_pending());
+        hold.release_soon();
+        close(ucp, ep);
+        EXPECT_FALSE(copies_pending());
+        EXPECT_EQ(MiB, on_sim() ? sim().counter(CUDASIM_BYTES_IMPORTED)
+                                : counter("put_bytes"));
         r.notify(0);
     });
-    job.run();
 }
 
 } // namespace
@@ -142,8 +114,8 @@ TEST(Drain, EndpointClose)
 {
     expect_close_drains([](Stalled &s) {
         s.ep.close();
-        EXPECT_EQ(0U, pending_copies());
-        s.window->wait(s.iface);
+        EXPECT_FALSE(copies_pending());
+        s.window.wait(s.iface);
     });
 }
 
@@ -181,9 +153,9 @@ TEST(Drain, CancelThenClose)
         EXPECT_EQ(UCS_INPROGRESS,
                   uct_ep_flush(s.ep.handle, UCT_FLUSH_FLAG_CANCEL, &flushed));
         s.ep.close();
-        EXPECT_EQ(0U, pending_copies());
+        EXPECT_FALSE(copies_pending());
         flushed.wait(s.iface);
-        s.window->wait(s.iface);
+        s.window.wait(s.iface);
         EXPECT_EQ(1, flushed.calls);
     });
 }
@@ -201,67 +173,63 @@ TEST(Drain, UcpWorkerDestroyedByAnotherThread)
         [](Ucp &ucp, UcpEp &) { in_another_thread([&] { ucp.close(); }); });
 }
 
+/* UCX pull request 11744. */
 TEST(Drain, ClosingOneEndpointDisturbsNoOther)
 {
-    run_client([](Exporter &exporter) {
-        Stalled stalled(exporter);
-        Ep other(stalled.iface, exporter.address);
-        Rkey other_key(stalled.key);
-        const void *pointer = other_key.ptr(Window::PIECE);
+    Stage().play(SIZE, [](Importer &i) {
+        Ep other(i.iface, i.theirs.address);
+        const void *pointer = i.keep(i.theirs).ptr();
+
+        EXPECT_EQ(UCS_OK, other.get_sync({i.local, 0, 8}, i.rkey));
+        i.model_get(0, 8, 0);
+        Hold hold;
+        const Window window(i.ep, i.local, i.rkey, PUTS);
 
         /* Nothing ends the hold, so this close must not wait for the puts. */
         other.close();
-        stalled.progress_a_while();
-        EXPECT_EQ(0U, stalled.window->ended());
-        EXPECT_EQ(0U, sim().calls("cuIpcCloseMemHandle"));
+        i.iface.progress_a_while();
+        EXPECT_EQ(0U, window.ended());
 
-        stalled.hold.release();
-        stalled.window->wait(stalled.iface);
-        stalled.expect_arrived();
-        stalled.ep.close();
-        EXPECT_TRUE(same_bytes(pattern(1, Window::PIECE, Window::PIECE),
-                               read_memory(pointer, Window::PIECE)));
+        hold.release();
+        window.wait(i.iface);
+        window.model(i.local_model, i.remote_model);
+        EXPECT_TRUE(i.route.carried(8 + (PUTS * Window::PIECE)));
+        i.ep.close();
+        EXPECT_TRUE(same_bytes(i.remote_model, read_memory(pointer, SIZE)));
+        EXPECT_EQ(0U, on_sim() ? sim().calls(CLOSE_CALLS) : counter("closes"));
     });
 }
 
 TEST(Drain, ClosingABusyEndpointLeavesTheOthersCopiesIntact)
 {
-    run_client([](Exporter &exporter) {
-        const Key key = exporter.share(2 * SIZE, 1);
-        const Buffer local(2 * SIZE);
-        Bytes model = pattern(1, 2 * SIZE);
-        Link link(exporter.address);
-        Ep other(link.iface, exporter.address);
-        const Rkey rkey(key);
-        const Route route;
-
-        local.fill(2);
+    Stage().play(2 * SIZE, [](Importer &i) {
+        Ep other(i.iface, i.theirs.address);
         Hold hold;
-        const Window first(link.ep, local, rkey, PUTS);
-        const Window second(other, local, rkey, PUTS, SIZE);
-        const LateRelease release(hold);
+        const Window first(i.ep, i.local, i.rkey, PUTS);
+        const Window second(other, i.local, i.rkey, PUTS, SIZE);
 
-        link.ep.close();
+        hold.release_soon();
+        i.ep.close();
         EXPECT_EQ(UCS_OK, other.flush());
         for (const Window *window : {&first, &second}) {
-            window->wait(link.iface);
-            window->model(local.read(), model);
+            window->wait(i.iface);
+            window->model(i.local_model, i.remote_model);
         }
-        EXPECT_TRUE(same_bytes(model, exporter.read(key)));
-        EXPECT_TRUE(route.carried(2 * PUTS * Window::PIECE));
+        EXPECT_TRUE(i.route.carried(2 * PUTS * Window::PIECE));
     });
 }
 
 TEST(Drain, FlushWithoutACompletion)
 {
-    run_client([](Exporter &exporter) {
+    NEEDS_SIM();
+    Stage().play([](const Remote &exporter) {
         Stalled s(exporter);
         const auto flush = [&] {
             return uct_ep_flush(s.ep.handle, 0, nullptr);
         };
 
         for (size_t i = 0; i < PUTS; ++i) {
-            s.progress_a_while();
+            s.iface.progress_a_while();
             ASSERT_EQ(UCS_INPROGRESS, flush());
             ASSERT_EQ(UCS_INPROGRESS,
                       uct_iface_flush(s.iface.handle, 0, nullptr));
@@ -269,7 +237,7 @@ TEST(Drain, FlushWithoutACompletion)
         }
 
         wait_until("flush", [&] { return flush() == UCS_OK; }, &s.iface);
-        EXPECT_EQ(PUTS, s.window->ended());
+        EXPECT_EQ(PUTS, s.window.ended());
         EXPECT_EQ(UCS_OK, uct_iface_flush(s.iface.handle, 0, nullptr));
         s.expect_arrived();
     });
@@ -277,20 +245,21 @@ TEST(Drain, FlushWithoutACompletion)
 
 TEST(Drain, FlushWithACompletion)
 {
-    run_client([](Exporter &exporter) {
+    NEEDS_SIM();
+    Stage().play([](const Remote &exporter) {
         Stalled s(exporter);
         Completion flushed;
 
-        flushed.then = [&] { EXPECT_EQ(PUTS, s.window->ended()); };
+        flushed.then = [&] { EXPECT_EQ(PUTS, s.window.ended()); };
         ASSERT_EQ(UCS_INPROGRESS, uct_ep_flush(s.ep.handle, 0, &flushed));
         for (size_t i = 0; i < PUTS; ++i) {
-            s.progress_a_while();
+            s.iface.progress_a_while();
             ASSERT_EQ(0, flushed.calls);
             ASSERT_EQ(1U, sim().step(1));
         }
 
         EXPECT_EQ(UCS_OK, flushed.wait(s.iface));
-        s.progress_a_while();
+        s.iface.progress_a_while();
         EXPECT_EQ(1, flushed.calls);
         s.expect_arrived();
     });
@@ -298,7 +267,7 @@ TEST(Drain, FlushWithACompletion)
 
 TEST(Drain, EndpointClosedInsideACompletion)
 {
-    run_client([](Exporter &exporter) {
+    Stage().play([](const Remote &exporter) {
         Stalled s(exporter);
         Completion flushed;
         std::optional<Window> more;
@@ -307,7 +276,7 @@ TEST(Drain, EndpointClosedInsideACompletion)
             more.emplace(s.ep, s.local, s.rkey, PUTS);
             s.rkey.release();
             s.ep.close();
-            EXPECT_EQ(0U, pending_copies());
+            EXPECT_FALSE(copies_pending());
         };
         ASSERT_EQ(UCS_INPROGRESS, uct_ep_flush(s.ep.handle, 0, &flushed));
         s.hold.release();
@@ -319,12 +288,13 @@ TEST(Drain, EndpointClosedInsideACompletion)
 
 TEST(Drain, ATimeoutLeavesTheMappingAndSaysSo)
 {
-    Job job;
-
+    NEEDS_SIM();
     SKIP_ON_STOCK();
-    job.setting("DRAIN_TIMEOUT", "20ms").setting("REVOKE_TIMEOUT", "20ms");
-    job.env("LSAN_OPTIONS", "detect_leaks=0").allow_leftovers();
-    add_client(job, [](Exporter &exporter) {
+    Stage stage;
+
+    stage.setting("DRAIN_TIMEOUT", "20ms").setting("REVOKE_TIMEOUT", "20ms");
+    stage.env("LSAN_OPTIONS", "detect_leaks=0").allow_leftovers();
+    stage.play([](const Remote &exporter) {
         Stalled s(exporter);
         LogCapture log;
 
@@ -337,8 +307,7 @@ TEST(Drain, ATimeoutLeavesTheMappingAndSaysSo)
         EXPECT_EQ(1U, sim().counter(CUDASIM_IPC_MAPPINGS));
 
         s.hold.release();
-        wait_until("the copies", [] { return pending_copies() == 0; });
+        wait_until("the copies", [] { return !copies_pending(); });
         EXPECT_EQ(0U, sim().counter(CUDASIM_STALE_COPIES));
     });
-    job.run();
 }

@@ -2,10 +2,9 @@
  * A GPU fault, a dead context or a refused copy ends each affected operation
  * and flush exactly once, with an error. */
 
-#include "common/support.h"
+#include "common/fixture.h"
 
 using namespace cis_test;
-using namespace cis_test::safety;
 
 namespace
 {
@@ -14,12 +13,10 @@ constexpr size_t PUTS = 16;
 constexpr size_t SIZE = Window::span(2 * PUTS);
 
 /* Held puts on two endpoints, and a flush behind each. */
-struct Victim : Link {
-    explicit Victim(Exporter &exporter)
-        : Link(exporter.address), other(iface, exporter.address),
-          key(exporter.share(SIZE, 1)), local(SIZE), rkey(key)
+struct Victim : Importer {
+    explicit Victim(const Remote &exporter, Hold::Outcome outcome = Hold::RUN)
+        : Importer(exporter, SIZE), other(iface, theirs.address), hold(outcome)
     {
-        local.fill(2);
         for (const Ep *one : {&ep, &other}) {
             windows.emplace_back(*one, local, rkey, PUTS,
                                  Window::span(PUTS * windows.size()));
@@ -41,137 +38,147 @@ struct Victim : Link {
         }
 
         EXPECT_NE(UCS_INPROGRESS, uct_iface_flush(iface.handle, 0, nullptr));
-        EXPECT_TRUE(eventually([] { return pending_copies() == 0; }));
+        EXPECT_TRUE(eventually([] { return !copies_pending(); }));
         return windows[0].failed() + windows[1].failed();
     }
 
     Ep other;
-    const Key key;
-    Buffer local;
-    Rkey rkey;
     std::deque<Window> windows;
     std::deque<Completion> flushes;
     Hold hold;
 };
 
-using VictimBody = std::function<void(Exporter &, Victim &)>;
-
 /* Closing must return afterwards, and give back all that the host lent. */
-void run_victim(const VictimBody &body)
+void run_victim(const std::function<void(Victim &)> &body,
+                Hold::Outcome outcome = Hold::RUN)
 {
-    Job job;
+    Stage stage;
 
-    job.setting("DRAIN_TIMEOUT", "1000s");
-    add_client(job, [&](Exporter &exporter) {
+    stage.setting("DRAIN_TIMEOUT", "1000s");
+    stage.rank(0).allow_log("cuda_safe: ");
+    stage.play([&](const Remote &exporter) {
         const Footprint before(Footprint::HOST);
         {
-            Victim victim(exporter);
+            Victim victim(exporter, outcome);
 
-            body(exporter, victim);
+            body(victim);
         }
         /* A driver that has ended lets go of its own. */
         EXPECT_TRUE(before.restored({"descriptors", "threads"}));
         EXPECT_GE(before.count("threads"), int64_t(running_threads()));
-    }).allow_log("cuda_safe: ");
-    job.run();
+    });
 }
 
 /* Every put that reported success must have arrived. */
-void expect_successes_arrived(Exporter &exporter, const Victim &victim)
+void expect_successes_arrived(const Victim &victim)
 {
-    const Bytes actual = exporter.read(victim.key);
+    const Bytes actual = victim.remote_bytes();
     Bytes expected     = actual;
 
     for (const Window &window : victim.windows) {
-        window.model(pattern(2, SIZE), expected);
+        window.model(victim.local_model, expected);
     }
 
     EXPECT_TRUE(same_bytes(expected, actual));
 }
 
+void expect_faulted_from(uint64_t nth, Victim &v)
+{
+    v.hold.release();
+    EXPECT_LE((2 * PUTS) + 1 - nth, v.wait());
+    EXPECT_EQ(v.wait(), counter("failed_ops"));
+    expect_successes_arrived(v);
+
+    EXPECT_EQ(UCS_ERR_IO_ERROR, v.ep.get_sync(v.local, v.rkey));
+    EXPECT_EQ(UCS_ERR_UNREACHABLE,
+              Rkey(v.exporter.offer().key, std::nothrow).status);
+}
+
 void fault_in_copy(uint64_t nth, CUresult error)
 {
-    run_victim([&](Exporter &exporter, Victim &v) {
+    run_victim([&](Victim &v) {
         sim().fault(nth, error);
-        v.hold.release();
-        EXPECT_LE((2 * PUTS) + 1 - nth, v.wait());
-        EXPECT_EQ(v.wait(), counter("failed_ops"));
-        expect_successes_arrived(exporter, v);
-
-        EXPECT_EQ(UCS_ERR_IO_ERROR, v.ep.get_sync(v.local, v.rkey));
-        EXPECT_EQ(UCS_ERR_UNREACHABLE,
-                  Rkey(exporter.share(SIZE, 3), std::nothrow).status);
+        expect_faulted_from(nth, v);
     });
 }
 
+/* On a GPU, ending the context would wait for the held copies. */
 void end_context_under_copies(Context::Kind kind)
 {
-    Job job;
+    NEEDS_SIM();
+    Stage stage;
 
-    add_client(job,
-               [&](Exporter &exporter) {
-                   std::optional<Context> context(std::in_place, 0, kind);
-                   const Footprint before;
-                   {
-                       Victim v(exporter);
+    stage.rank(0).no_context().allow_log("cuda_safe: ");
+    stage.play([&](const Remote &exporter) {
+        std::optional<Context> context(std::in_place, 0, kind);
+        const Footprint before;
+        {
+            Victim v(exporter);
 
-                       v.local.forget();
-                       context.reset();
-                       v.hold.release();
-                       EXPECT_EQ(2 * PUTS, v.wait());
+            v.local.forget();
+            context.reset();
+            v.hold.release();
+            EXPECT_EQ(2 * PUTS, v.wait());
 
-                       context.emplace(0, kind);
-                       EXPECT_TRUE(v.reads(exporter.share(SIZE, 3), 3));
-                       EXPECT_EQ(UCS_OK, v.ep.flush());
-                   }
-                   EXPECT_TRUE(before.restored());
-               })
-        .no_context()
-        .allow_log("cuda_safe: ");
-    job.run();
+            context.emplace(0, kind);
+            EXPECT_TRUE(v.reads(exporter.offer(Memory::PLAIN, SIZE)));
+            EXPECT_EQ(UCS_OK, v.ep.flush());
+        }
+        EXPECT_TRUE(before.restored());
+    });
 }
 
 } // namespace
 
-TEST(Faults, InTheFirstCopy)
+/* This suite faults a real GPU too. */
+TEST(GpuFault, InTheFirstCopy)
 {
-    fault_in_copy(1, CUDA_ERROR_ILLEGAL_ADDRESS);
+    run_victim([](Victim &v) { expect_faulted_from(1, v); }, Hold::FAULT);
+}
+
+TEST(GpuFault, WakeASleepingWorker)
+{
+    run_victim(
+        [](Victim &v) {
+            EXPECT_FALSE(v.iface.signalled(0));
+            wait_until(
+                "arming", [&] { return v.iface.arm() == UCS_OK; }, &v.iface);
+            EXPECT_FALSE(v.iface.signalled(0));
+            v.hold.release();
+            EXPECT_TRUE(v.iface.signalled());
+            EXPECT_EQ(2 * PUTS, v.wait());
+        },
+        Hold::FAULT);
+}
+
+TEST(GpuFault, CloseReturnsWithoutProgress)
+{
+    run_victim(
+        [](Victim &v) {
+            v.hold.release();
+            wait_until("the fault", [] { return !copies_pending(); });
+            v.ep.close();
+            v.iface.close();
+        },
+        Hold::FAULT);
 }
 
 TEST(Faults, InTheMiddleOfABatch)
 {
+    NEEDS_SIM();
     fault_in_copy(PUTS / 2, CUDA_ERROR_CONTAINED);
 }
 
 TEST(Faults, InTheLastCopy)
 {
+    NEEDS_SIM();
     fault_in_copy(2 * PUTS, CUDA_ERROR_LAUNCH_FAILED);
-}
-
-TEST(Faults, WakeASleepingWorker)
-{
-    run_victim([](Exporter &, Victim &v) {
-        EXPECT_FALSE(v.iface.signalled(0));
-        wait_until("arming", [&] { return v.iface.arm() == UCS_OK; }, &v.iface);
-        EXPECT_FALSE(v.iface.signalled(0));
-        sim().fault(0, CUDA_ERROR_ILLEGAL_ADDRESS);
-        EXPECT_TRUE(v.iface.signalled());
-        EXPECT_EQ(2 * PUTS, v.wait());
-    });
-}
-
-TEST(Faults, CloseReturnsWithoutProgress)
-{
-    run_victim([](Exporter &, Victim &v) {
-        sim().fault(0, CUDA_ERROR_ILLEGAL_ADDRESS);
-        v.ep.close();
-        v.iface.close();
-    });
 }
 
 TEST(Faults, DriverShutDownUnderCopies)
 {
-    run_victim([](Exporter &, Victim &v) {
+    NEEDS_SIM();
+    run_victim([](Victim &v) {
         sim().shutdown();
         EXPECT_EQ(2 * PUTS, v.wait());
     });
@@ -190,91 +197,84 @@ TEST(Faults, ContextDestroyedUnderCopies)
 /* An error that CUDA does not list as fatal, yet never clears. */
 TEST(Faults, EventQueriesKeepFailing)
 {
-    run_victim([](Exporter &exporter, Victim &v) {
+    NEEDS_SIM();
+    run_victim([](Victim &v) {
         sim().fail("cuEventQuery", 1, 1, CUDA_ERROR_UNKNOWN);
         v.hold.release();
         v.wait();
-        expect_successes_arrived(exporter, v);
+        expect_successes_arrived(v);
     });
 }
 
 /* The caller may reuse its buffer once it has been told. */
 TEST(Faults, AFailedQueryEndsNothingThatStillRuns)
 {
-    run_victim([](Exporter &exporter, Victim &v) {
+    NEEDS_SIM();
+    run_victim([](Victim &v) {
         sim().fail("cuEventQuery", 1, 0, CUDA_ERROR_UNKNOWN);
-        for (int i = 0; i < 100; ++i) {
-            v.iface.progress();
-        }
-
+        v.iface.progress_a_while();
         EXPECT_EQ(1U, sim().counter(CUDASIM_INJECTED));
         EXPECT_EQ(0U, v.windows[0].ended() + v.windows[1].ended());
         v.hold.release();
         v.wait();
-        expect_successes_arrived(exporter, v);
+        expect_successes_arrived(v);
     });
 }
 
 TEST(Faults, RefusedCopiesFailAndTheEndpointGoesOn)
 {
-    Job job;
+    NEEDS_SIM();
+    Stage stage;
 
-    add_client(job, [](Exporter &exporter) {
-        const Key key = exporter.share(SIZE, 1);
-        const Buffer local(SIZE);
-        Link link(exporter.address);
-        const Rkey rkey(key);
+    stage.rank(0).allow_log("cuda_safe: ");
+    stage.play(SIZE, [](Importer &i) {
         Completion flushed;
 
-        local.fill(2);
         sim().fail(COPY_CALLS, 1, 1, CUDA_ERROR_INVALID_VALUE);
-        const Window window(link.ep, local, rkey, PUTS);
-        if (uct_ep_flush(link.ep.handle, 0, &flushed) == UCS_INPROGRESS) {
-            EXPECT_EQ(UCS_ERR_IO_ERROR, flushed.wait(link.iface));
+        const Window window(i.ep, i.local, i.rkey, PUTS);
+        if (uct_ep_flush(i.ep.handle, 0, &flushed) == UCS_INPROGRESS) {
+            EXPECT_EQ(UCS_ERR_IO_ERROR, flushed.wait(i.iface));
         }
 
-        window.wait(link.iface);
+        window.wait(i.iface);
         EXPECT_EQ(PUTS, window.failed());
         sim().fail_clear();
-        EXPECT_TRUE(link.reads(key, 1));
-        EXPECT_EQ(UCS_OK, link.ep.flush());
-    }).allow_log("cuda_safe: ");
-    job.run();
+        EXPECT_TRUE(i.reads(i.theirs));
+        EXPECT_EQ(UCS_OK, i.ep.flush());
+    });
 }
 
 /* With no completion, the flush is the only way to hear of it. */
 TEST(Faults, AFlushReportsAPutThatHadNoCompletion)
 {
-    Job job;
+    NEEDS_SIM();
+    Stage stage;
 
-    add_client(job, [](Exporter &exporter) {
-        const Buffer local(SIZE);
-        Link link(exporter.address);
-        const Rkey rkey(exporter.share(SIZE, 1));
-
+    stage.rank(0).allow_log("cuda_safe: ");
+    stage.play(SIZE, [](Importer &i) {
         for (const bool whole_iface : {false, true}) {
             Hold hold;
 
-            ASSERT_EQ(UCS_INPROGRESS, link.ep.put({local, 0, 8}, rkey));
+            i.put(0, 8, 0);
             sim().fail(COPY_CALLS, 1, 1, CUDA_ERROR_INVALID_VALUE);
-            ASSERT_EQ(UCS_INPROGRESS, link.ep.put({local, 64, 8}, rkey, 64));
+            ASSERT_EQ(UCS_INPROGRESS, i.ep.put({i.local, 64, 8}, i.rkey, 64));
             hold.release();
 
             const uint64_t failed = counter("failed_ops");
             wait_until(
                 "the failure", [&] { return counter("failed_ops") > failed; },
-                &link.iface);
+                &i.iface);
             sim().fail_clear();
             EXPECT_EQ(UCS_ERR_IO_ERROR,
-                      whole_iface ? link.iface.flush() : link.ep.flush());
+                      whole_iface ? i.iface.flush() : i.ep.flush());
         }
-    }).allow_log("cuda_safe: ");
-    job.run();
+    });
 }
 
 TEST(Faults, ARefusedBatchIsCopiedPieceByPiece)
 {
-    run_importer(SIZE, [](Importer &i) {
+    NEEDS_SIM();
+    Stage().play(SIZE, [](Importer &i) {
         sim().fail("cuMemcpyBatchAsync", 1, 1, CUDA_ERROR_NOT_SUPPORTED);
         const Window window(i.ep, i.local, i.rkey, PUTS);
 
@@ -287,7 +287,7 @@ TEST(Faults, ARefusedBatchIsCopiedPieceByPiece)
 
 TEST(Faults, AWorkerArmedBeforeItsDescriptorIsWoken)
 {
-    run_victim([](Exporter &, Victim &v) {
+    run_victim([](Victim &v) {
         wait_until("arming", [&] { return v.iface.arm() == UCS_OK; }, &v.iface);
         v.hold.release();
         EXPECT_TRUE(v.iface.signalled());
@@ -298,7 +298,8 @@ TEST(Faults, AWorkerArmedBeforeItsDescriptorIsWoken)
 /* The driver drops its callbacks with the context. */
 TEST(Faults, AWorkerCannotGoToSleepOnADeadContext)
 {
-    run_victim([](Exporter &, Victim &v) {
+    NEEDS_SIM();
+    run_victim([](Victim &v) {
         EXPECT_FALSE(v.iface.signalled(0));
         wait_until("arming", [&] { return v.iface.arm() == UCS_OK; }, &v.iface);
         v.local.forget();
@@ -311,7 +312,8 @@ TEST(Faults, AWorkerCannotGoToSleepOnADeadContext)
 /* Small copies gather until the next progress, which the reset precedes. */
 TEST(Faults, ACopyPostedAfterAResetDoesNotJoinThoseBeforeIt)
 {
-    run_victim([](Exporter &exporter, Victim &v) {
+    NEEDS_SIM();
+    run_victim([](Victim &v) {
         Completion gathered;
 
         ASSERT_EQ(UCS_INPROGRESS,
@@ -321,8 +323,9 @@ TEST(Faults, ACopyPostedAfterAResetDoesNotJoinThoseBeforeIt)
         v.hold.release();
 
         const Buffer local(SIZE);
-        EXPECT_EQ(UCS_OK, v.ep.get_sync(local, Rkey(exporter.share(SIZE, 3))));
-        EXPECT_TRUE(local.holds(3));
+        const Offer next = v.exporter.offer(Memory::PLAIN, SIZE);
+        EXPECT_EQ(UCS_OK, v.ep.get_sync(local, Rkey(next.key)));
+        EXPECT_TRUE(local.holds(next.seed));
         EXPECT_EQ(SIZE, counter("get_bytes"));
         EXPECT_EQ(UCS_ERR_IO_ERROR, gathered.wait(v.iface));
         EXPECT_EQ(2 * PUTS, v.wait());

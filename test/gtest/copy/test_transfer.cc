@@ -30,32 +30,24 @@ const Mode MODES[] = {
 class Transfer : public testing::TestWithParam<Mode>
 {
 protected:
-    static void run(size_t size, const ImporterBody &body)
+    static void run(size_t size, const std::function<void(Importer &)> &body)
     {
-        Job job;
+        Stage stage;
 
         if (GetParam().setting != nullptr) {
-            job.setting(GetParam().setting, "n");
+            stage.setting(GetParam().setting, "n");
         }
 
         if (GetParam().driver != nullptr) {
-            job.sim("VERSION", GetParam().driver);
+            stage.sim("VERSION", GetParam().driver);
         }
 
-        run_importer(job, size, body);
+        stage.play(size, body);
     }
 };
 
 INSTANTIATE_TEST_SUITE_P(Modes, Transfer, testing::ValuesIn(MODES),
                          testing::PrintToStringParamName());
-
-/* Lets everything that was posted reach the driver. */
-void progress_a_while(Iface &iface)
-{
-    for (int i = 0; i < 100; ++i) {
-        iface.progress();
-    }
-}
 
 } // namespace
 
@@ -130,7 +122,7 @@ TEST_P(Transfer, CompletesEachOperationOnceAfterItsData)
         }
 
         EXPECT_EQ(UCS_OK, i.iface.flush());
-        progress_a_while(i.iface);
+        i.iface.progress_a_while();
         for (const Completion &one : done) {
             EXPECT_EQ(1, one.calls);
             EXPECT_EQ(0, one.count);
@@ -156,9 +148,11 @@ TEST_P(Transfer, FlushWaitsForEverythingBeforeIt)
 
         ASSERT_EQ(UCS_INPROGRESS, uct_ep_flush(i.ep.handle, 0, &first));
         ASSERT_EQ(UCS_INPROGRESS, uct_ep_flush(i.ep.handle, 0, &second));
-        progress_a_while(i.iface);
-        sim().step(19);
-        progress_a_while(i.iface);
+        i.iface.progress_a_while();
+        if (on_sim()) {
+            sim().step(19);
+        }
+        i.iface.progress_a_while();
         EXPECT_EQ(0, first.calls + second.calls);
         EXPECT_EQ(UCS_INPROGRESS, uct_ep_flush(i.ep.handle, 0, nullptr));
         EXPECT_EQ(UCS_INPROGRESS, uct_iface_flush(i.iface.handle, 0, nullptr));
@@ -175,6 +169,7 @@ TEST_P(Transfer, FlushWaitsForEverythingBeforeIt)
 
 TEST_P(Transfer, FencesKeepDataAheadOfItsFlag)
 {
+    NEEDS_SIM();
     run(MiB, [](Importer &i) {
         Hold hold;
 
@@ -189,7 +184,7 @@ TEST_P(Transfer, FencesKeepDataAheadOfItsFlag)
 
         /* Within a batch the simulator picks an order of its own. */
         for (size_t end = 4; end <= 12; end += 4) {
-            progress_a_while(i.iface);
+            i.iface.progress_a_while();
             EXPECT_EQ(4U, sim().step(4));
             EXPECT_TRUE(same_bytes(i.remote_model.substr(0, end * 128),
                                    i.remote_bytes().substr(0, end * 128)));
@@ -243,7 +238,7 @@ TEST_P(Transfer, OverlappingOperationsKeepTheirOrder)
 
 TEST(TransferEdges, NothingToCopyIsASuccess)
 {
-    run_importer(MiB, [](Importer &i) {
+    Stage().play(MiB, [](Importer &i) {
         EXPECT_EQ(UCS_OK, i.ep.put_sync({i.local, 5, 0}, i.rkey, 9));
         EXPECT_EQ(UCS_OK, i.ep.get_sync({i.local, 5, 0}, i.rkey, MiB));
         if (!is_stock()) {
@@ -258,7 +253,7 @@ TEST(TransferEdges, NothingToCopyIsASuccess)
 
 TEST(TransferEdges, TheLongestIovWorks)
 {
-    run_importer(MiB, [](Importer &i) {
+    Stage().play(MiB, [](Importer &i) {
         const size_t count =
             std::min<size_t>(i.iface.attr.cap.put.max_iov, 1000);
         std::vector<Span> spans;
@@ -280,7 +275,7 @@ TEST(TransferEdges, TheLongestIovWorks)
 
 TEST(TransferEdges, ACompletionMayPostTheNextOperation)
 {
-    run_importer(MiB, [](Importer &i) {
+    Stage().play(MiB, [](Importer &i) {
         std::deque<Completion> done(100);
 
         for (size_t n = 0; n + 1 < done.size(); ++n) {
@@ -297,10 +292,11 @@ TEST(TransferEdges, ACompletionMayPostTheNextOperation)
 
 TEST(TransferEdges, ProgressReportsNoMoreThanMaxPoll)
 {
-    Job job;
+    NEEDS_SIM();
+    Stage stage;
 
-    job.setting("MAX_POLL", "2");
-    run_importer(job, 2 * MiB, [](Importer &i) {
+    stage.setting("MAX_POLL", "2");
+    stage.play(2 * MiB, [](Importer &i) {
         Completion done(8);
 
         for (size_t n = 0; n < 8; ++n) {
@@ -320,29 +316,18 @@ TEST(TransferEdges, ProgressReportsNoMoreThanMaxPoll)
 
 TEST(TransferEdges, ReachesAnotherGpu)
 {
-    Job job;
+    Stage stage;
 
-    job.add(2, [](Rank &r) {
-        const Context context(r.id());
-        const Buffer own(MiB);
-        const Buffer copy(MiB);
-        Uct uct(r);
-
-        own.fill(r.id());
-        r.send(r.peer(), uct.md.share(own));
-        const Rkey rkey(r.recv<Key>(r.peer()));
-        const Route route;
-        EXPECT_EQ(UCS_OK, uct.ep.get_sync(copy, rkey));
-        EXPECT_TRUE(copy.holds(r.peer()));
-        EXPECT_TRUE(route.carried(MiB));
-        r.barrier();
+    stage.rank(1).device(1);
+    stage.play([](Actor &me, const Remote &other) {
+        EXPECT_TRUE(me.reads(other.offer()));
+        other.read(me.offer());
     });
-    job.run();
 }
 
 TEST(TransferEdges, ThreadsShareAKeyAmongTheirWorkers)
 {
-    run_importer(4 * MiB, [](Importer &i) {
+    Stage().play(4 * MiB, [](Importer &i) {
         constexpr int threads  = 4;
         constexpr size_t piece = 4 * KiB;
         CUcontext context      = current_context();
@@ -350,7 +335,7 @@ TEST(TransferEdges, ThreadsShareAKeyAmongTheirWorkers)
         in_threads(threads, [&](int thread) {
             const PushContext scope(context);
             Iface iface(i.md);
-            const Ep ep(iface, i.remote);
+            const Ep ep(iface, i.theirs.address);
 
             for (size_t at = thread * piece; at < 4 * MiB;
                  at += threads * piece) {

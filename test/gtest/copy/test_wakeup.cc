@@ -40,7 +40,7 @@ void sleep_until_done(Iface &iface, const Completion &done)
 
 TEST(Wakeup, AnIdleInterfaceArmsAndStaysQuiet)
 {
-    run_ranks(1, [](Rank &) {
+    Job().run(1, [](Rank &) {
         const Md md;
         const Iface iface(md);
 
@@ -52,7 +52,7 @@ TEST(Wakeup, AnIdleInterfaceArmsAndStaysQuiet)
 
 TEST(Wakeup, ComesWhenTheCopyEndsAndIsThenCleared)
 {
-    run_importer(MiB, [](Importer &i) {
+    Stage().play(MiB, [](Importer &i) {
         Completion done;
         Hold hold;
 
@@ -71,7 +71,8 @@ TEST(Wakeup, ComesWhenTheCopyEndsAndIsThenCleared)
 
 TEST(Wakeup, IsNotLostWhenTheCopyEndsBeforeArming)
 {
-    run_importer(MiB, [](Importer &i) {
+    NEEDS_SIM();
+    Stage().play(MiB, [](Importer &i) {
         Completion done;
         Hold hold;
 
@@ -86,7 +87,8 @@ TEST(Wakeup, IsNotLostWhenTheCopyEndsBeforeArming)
 
 TEST(Wakeup, ComesAgainForWorkBehindAPendingCallback)
 {
-    run_importer(MiB, [](Importer &i) {
+    NEEDS_SIM();
+    Stage().play(MiB, [](Importer &i) {
         Completion first;
         Completion second;
         Hold hold;
@@ -111,7 +113,8 @@ TEST(Wakeup, ComesAgainForWorkBehindAPendingCallback)
 
 TEST(Wakeup, ArmingOftenLeavesOneCallback)
 {
-    run_importer(MiB, [](Importer &i) {
+    NEEDS_SIM();
+    Stage().play(MiB, [](Importer &i) {
         Completion done(100);
         Hold hold;
 
@@ -132,7 +135,7 @@ TEST(Wakeup, ArmingOftenLeavesOneCallback)
 
 TEST(Wakeup, NoneIsLostInARaceWithTheDriversThread)
 {
-    run_importer(MiB, [](Importer &i) {
+    Stage().play(MiB, [](Importer &i) {
         std::mt19937_64 random(test_seed());
         size_t moved = 0;
 

@@ -2,10 +2,9 @@
  * The processes that applications really are: user contexts, bare threads,
  * several GPUs, and graph capture. */
 
-#include "common/support.h"
+#include "common/fixture.h"
 
 using namespace cis_test;
-using namespace cis_test::safety;
 
 namespace
 {
@@ -38,24 +37,23 @@ void swap_contents(Rank &r, const Buffer &own, const Buffer &local)
 
     own.fill(r.id());
     {
-        Uct uct(r);
+        Actor me(r);
+        const Offer theirs = me.trade(me.share(own));
 
-        r.send(r.peer(), uct.md.share(own));
         EXPECT_EQ(stack, context_stack());
-
         const Route route;
-        const Rkey rkey(r.recv<Key>(r.peer()));
+        const Rkey rkey(theirs.key);
         EXPECT_EQ(stack, context_stack());
 
         Completion done;
-        EXPECT_FALSE(uct.iface.signalled(0));
-        ASSERT_EQ(UCS_INPROGRESS, uct.ep.get(local, rkey, 0, &done));
+        EXPECT_FALSE(me.iface.signalled(0));
+        ASSERT_EQ(UCS_INPROGRESS, me.ep(theirs).get(local, rkey, 0, &done));
         EXPECT_EQ(stack, context_stack());
-        if (uct.iface.arm() == UCS_OK) {
-            EXPECT_TRUE(uct.iface.signalled());
+        if (me.iface.arm() == UCS_OK) {
+            EXPECT_TRUE(me.iface.signalled());
         }
 
-        EXPECT_EQ(UCS_OK, done.wait(uct.iface));
+        EXPECT_EQ(UCS_OK, done.wait(me.iface));
         EXPECT_TRUE(route.carried(local.size()));
         r.barrier();
     }
@@ -70,7 +68,7 @@ void swap_every_kind(Context::Kind context_kind, const Runner &run)
     Job job;
 
     job.no_context();
-    job.add(2, [&](Rank &r) {
+    job.run(2, [&](Rank &r) {
         const Context context(0, context_kind);
         const Md opened_in_the_context; /* CUDA cannot list user contexts. */
 
@@ -86,7 +84,6 @@ void swap_every_kind(Context::Kind context_kind, const Runner &run)
             EXPECT_EQ(1U, sim().counter(CUDASIM_CONTEXTS_CREATED));
         }
     });
-    job.run();
 }
 
 void on_a_bare_thread(const std::function<void()> &action)
@@ -142,7 +139,7 @@ void work_during_a_capture(Context::Kind context_kind, Memory kind)
     Job job;
 
     job.no_context();
-    job.add(2, [&](Rank &r) {
+    job.run(2, [&](Rank &r) {
         const Context context(0, context_kind);
         Buffer own(SIZE, kind);
         const Buffer local(SIZE);
@@ -153,16 +150,14 @@ void work_during_a_capture(Context::Kind context_kind, Memory kind)
         local.fill(r.peer() + 2);
         Capture capture;
         {
-            Uct uct(r);
+            Actor me(r);
             const Route route;
+            const Offer theirs = me.trade(me.share(own));
+            const Window window(me.ep(theirs), local, me.keep(theirs), 8);
 
-            r.send(r.peer(), uct.md.share(own));
-            const Rkey rkey(r.recv<Key>(r.peer()));
-            const Window window(uct.ep, local, rkey, 8);
-
-            EXPECT_FALSE(uct.iface.signalled(0));
-            EXPECT_NE(UCS_ERR_IO_ERROR, uct.iface.arm());
-            window.wait(uct.iface);
+            EXPECT_FALSE(me.iface.signalled(0));
+            EXPECT_NE(UCS_ERR_IO_ERROR, me.iface.arm());
+            window.wait(me.iface);
             window.model(pattern(r.id() + 2, SIZE), model);
             EXPECT_TRUE(route.carried(8 * Window::PIECE));
             r.barrier();
@@ -173,7 +168,6 @@ void work_during_a_capture(Context::Kind context_kind, Memory kind)
         EXPECT_EQ(CUDA_SUCCESS, capture.end());
         EXPECT_TRUE(own.equals(model));
     });
-    job.run();
 }
 
 } // namespace
@@ -195,30 +189,29 @@ TEST(Environment, BareThreadWithAUserContextElsewhere)
 
 TEST(Environment, BareThreadUnpacksForAUserContextThatExportsNothing)
 {
-    Job job;
+    Stage stage;
 
-    add_client(job, [](Exporter &exporter) {
+    stage.rank(0).no_context();
+    stage.play([](const Remote &exporter) {
         const Context context(0, Context::USER);
-        const Key key = exporter.share(SIZE, 1);
+        const Offer offer = exporter.offer(Memory::PLAIN, SIZE);
         const Buffer local(SIZE);
-        const Link link(exporter.address);
+        Actor me(exporter.rank);
+        const Ep &ep = me.ep(offer);
         const Route route;
 
         on_a_bare_thread([&] {
-            const Rkey rkey(key);
-
-            EXPECT_EQ(UCS_OK, link.ep.get_sync(local, rkey));
+            EXPECT_EQ(UCS_OK, ep.get_sync(local, Rkey(offer.key)));
             EXPECT_EQ(nullptr, current_context());
         });
-        EXPECT_TRUE(local.holds(1));
+        EXPECT_TRUE(local.holds(offer.seed));
         EXPECT_TRUE(route.carried(SIZE));
-    }).no_context();
-    job.run();
+    });
 }
 
 TEST(Environment, BuffersOfOtherContextsThanTheCurrentOne)
 {
-    run_ranks(2, [](Rank &r) {
+    Job().run(2, [](Rank &r) {
         const Buffer in_primary(SIZE);
         const Context first(0, Context::USER);
         const Buffer in_first(SIZE);
@@ -232,40 +225,41 @@ TEST(Environment, BuffersOfOtherContextsThanTheCurrentOne)
 /* The driver lets only one context per device open an exporter's handles. */
 TEST(Environment, TwoContextsOnOneDeviceUseOneExporter)
 {
-    run_client([](Exporter &exporter) {
-        const Key keys[] = {exporter.share(SIZE, 0), exporter.share(SIZE, 1)};
-        const Link link(exporter.address);
+    Stage().play([](Actor &me, const Remote &exporter) {
+        const Offer first  = exporter.offer(Memory::PLAIN, SIZE);
+        const Offer second = exporter.offer(Memory::PLAIN, SIZE);
 
-        EXPECT_TRUE(link.reads(keys[0], 0));
+        EXPECT_TRUE(me.reads(first));
         {
             const Context user(0, Context::USER);
 
-            EXPECT_TRUE(link.reads(keys[0], 0));
-            EXPECT_TRUE(link.reads(keys[1], 1));
+            EXPECT_TRUE(me.reads(first));
+            EXPECT_TRUE(me.reads(second));
         }
-        EXPECT_TRUE(link.reads(keys[1], 1));
+        EXPECT_TRUE(me.reads(second));
     });
 }
 
 TEST(Environment, OneKeyAndEndpointServeSeveralGpus)
 {
-    run_client([](Exporter &exporter) {
+    Stage().play([](const Remote &exporter) {
         const Buffer on_first(SIZE);
         const Context second(1);
         const Buffer on_second(SIZE);
-        Link link(exporter.address);
+        Actor me(exporter.rank);
 
         for (const Memory kind : SHAREABLE) {
             SCOPED_TRACE(kind);
-            const Key key = exporter.share(SIZE, 1, kind, 1);
+            const Offer offer = exporter.offer_on(1, kind, SIZE);
+            const Ep &ep      = me.ep(offer);
             const Route route;
-            const Rkey rkey(key);
+            const Rkey rkey(offer.key);
 
             on_first.fill(2);
-            EXPECT_TRUE(posted(link.ep.put(on_first, rkey)));
-            EXPECT_EQ(UCS_OK, uct_ep_fence(link.ep.handle, 0));
-            EXPECT_TRUE(posted(link.ep.get(on_second, rkey)));
-            EXPECT_EQ(UCS_OK, link.ep.flush());
+            EXPECT_TRUE(posted(ep.put(on_first, rkey)));
+            EXPECT_EQ(UCS_OK, uct_ep_fence(ep.handle, 0));
+            EXPECT_TRUE(posted(ep.get(on_second, rkey)));
+            EXPECT_EQ(UCS_OK, ep.flush());
             EXPECT_TRUE(on_second.holds(2));
             EXPECT_TRUE(route.carried(2 * SIZE));
             on_second.fill(3);
@@ -281,54 +275,6 @@ TEST(Environment, DisjointVisibleDevices)
 TEST(Environment, ReorderedVisibleDevices)
 {
     swap_with_visible("2,1,0", "0,1");
-}
-
-TEST(Environment, TwoWorkersOnTwoGpusNeverOpenTheirOwnMemory)
-{
-    Job job;
-
-    job.env("UCX_RNDV_THRESH", "0").env("UCX_RNDV_SCHEME", "get_zcopy");
-    job.add([](Rank &r) {
-        const Buffer buffer(MiB);
-        Ucp ucp;
-        const UcpEp ep(ucp, r, 1);
-
-        buffer.fill(2);
-        EXPECT_EQ(UCS_OK, ucp.wait(ep.tag_send(buffer.ptr(), MiB)));
-        r.barrier(&ucp);
-    });
-    job.add([](Rank &r) {
-        const Buffer source(MiB);
-        Ucp first;
-        const Context other_gpu(1);
-        const Buffer target(MiB);
-        Ucp second(&first);
-        const UcpEp within(first, second.address());
-
-        source.fill(1);
-        ucs_status_ptr_t send = within.tag_send(source.ptr(), MiB);
-        ucs_status_ptr_t recv = second.tag_recv(target.ptr(), MiB);
-        wait_until(
-            "the message",
-            [&] {
-                second.progress();
-                return !UCS_PTR_IS_PTR(send) ||
-                       (ucp_request_check_status(send) != UCS_INPROGRESS);
-            },
-            &first);
-        EXPECT_EQ(UCS_OK, first.wait(send));
-        EXPECT_EQ(UCS_OK, second.wait(recv));
-        EXPECT_TRUE(target.holds(1));
-        EXPECT_EQ(0U, counter("opens"));
-
-        const UcpEp outward(second, r, 0);
-        const Route route;
-        EXPECT_EQ(UCS_OK, second.wait(second.tag_recv(target.ptr(), MiB)));
-        EXPECT_TRUE(target.holds(2));
-        EXPECT_TRUE(route.carried(MiB));
-        r.barrier(&second);
-    });
-    job.run();
 }
 
 TEST(Environment, GraphCaptureWithPlainMemory)
@@ -348,15 +294,13 @@ TEST(Environment, GraphCaptureWithPoolMemory)
 
 TEST(Environment, GraphCaptureSurvivesARevocationByOurThread)
 {
-    run_client([](Exporter &exporter) {
-        const Link link(exporter.address);
-
+    Stage().play([](Actor &me, const Remote &exporter) {
         for (const Memory kind : SHAREABLE) {
-            const Key key = exporter.share(SIZE, 1, kind);
+            const Offer offer = exporter.offer(kind, SIZE);
 
-            EXPECT_TRUE(link.reads(key, 1));
+            EXPECT_TRUE(me.reads(offer));
             Capture capture;
-            exporter.free(key);
+            exporter.free(offer);
             wait_until("the close", [] { return counter("mappings") == 0; });
             EXPECT_EQ(CUDA_SUCCESS, capture.end()) << kind;
         }

@@ -1,34 +1,27 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Peers on other simulated nodes, in and out of a multi-node NVLink fabric. */
 
+#include "common/fixture.h"
 #include "common/places.h"
-#include "ucp/traffic.h"
 
 using namespace cis_test;
 
 namespace
 {
 
-class Fabric : public KindTest
-{
-};
 FOR_KINDS(Fabric, Memory::VMM_FABRIC, Memory::POOL_FABRIC);
 
-Options &add_follower(Stage &stage, int node, int cluster, int clique = 0)
+/* The script's rank and one follower, on two nodes of one cluster. */
+void place_pair(Stage &stage, int cluster)
 {
-    return on_node(stage, stage.follower(), node, cluster, clique);
-}
-
-Options &add_lead(Stage &stage, int cluster,
-                  const std::function<void(Actor &)> &script)
-{
-    return on_node(stage, stage.lead(script), 0, cluster);
+    on_node(stage, 0, 0, cluster);
+    on_node(stage, 1, 1, cluster);
 }
 
 /* Both ends must agree. */
 bool reachable(Actor &me, int id)
 {
-    const Remote other(me, id);
+    const Remote other(me.rank, id);
     const UctAddress mine = me.iface.address();
     const bool there      = me.iface.can_reach(
         other.call([](Actor &it) { return it.iface.address(); }));
@@ -43,15 +36,12 @@ void run_ucp(Stage &stage, int second_cluster, const Body &body)
 {
     stage.env("UCX_TLS", "self,tcp,cuda_copy,cuda_safe");
     stage.env("UCX_NET_DEVICES", CABLE);
-    for (const int node : {0, 1}) {
-        on_node(stage, stage.add([=](Rank &r) {
-            plug_cable(r);
-            body(r);
-        }),
-                node, (node == 0) ? 1 : second_cluster);
-    }
-
-    stage.run();
+    on_node(stage, 0, 0, 1);
+    on_node(stage, 1, 1, second_cluster);
+    stage.run(2, [&](Rank &r) {
+        plug_cable(r);
+        body(r);
+    });
 }
 
 } // namespace
@@ -60,36 +50,37 @@ TEST(Nodes, AreReachableOnlyWithinOneFabric)
 {
     Stage stage;
 
-    add_lead(stage, 1, [](Actor &me) {
-        EXPECT_TRUE(reachable(me, 1));
-        EXPECT_FALSE(reachable(me, 2)) << "another cluster";
-        EXPECT_FALSE(reachable(me, 3)) << "another clique";
-        EXPECT_FALSE(reachable(me, 4)) << "no fabric";
-        EXPECT_FALSE(reachable(me, 5)) << "turned off";
-        EXPECT_TRUE(reachable(me, 6)) << "this node";
-    });
-    add_follower(stage, 1, 1);
-    add_follower(stage, 2, 2);
-    add_follower(stage, 3, 1, 1);
-    add_follower(stage, 4, 0);
-    add_follower(stage, 5, 1).setting("ENABLE_MNNVL", "n");
-    add_follower(stage, 0, 1).setting("ENABLE_MNNVL", "n");
-    stage.run();
+    place_pair(stage, 1);
+    on_node(stage, 2, 2, 2);
+    on_node(stage, 3, 3, 1, 1);
+    on_node(stage, 4, 4, 0);
+    on_node(stage, 5, 5, 1).setting("ENABLE_MNNVL", "n");
+    on_node(stage, 6, 0, 1).setting("ENABLE_MNNVL", "n");
+    stage.play(
+        [](Actor &me) {
+            EXPECT_TRUE(reachable(me, 1));
+            EXPECT_FALSE(reachable(me, 2)) << "another cluster";
+            EXPECT_FALSE(reachable(me, 3)) << "another clique";
+            EXPECT_FALSE(reachable(me, 4)) << "no fabric";
+            EXPECT_FALSE(reachable(me, 5)) << "turned off";
+            EXPECT_TRUE(reachable(me, 6)) << "this node";
+        },
+        6);
 }
 
 TEST(Nodes, WithNoFabricAtAllAreUnreachable)
 {
     Stage stage;
 
-    add_lead(stage, 0, [](Actor &me) {
-        const Offer offer = Remote(me, 1).offer();
+    place_pair(stage, 0);
+    stage.rank(0).allow_log("no_fabric");
+    stage.play([](Actor &me, const Remote &exporter) {
+        const Offer offer = exporter.offer();
 
         EXPECT_FALSE(reachable(me, 1));
         EXPECT_EQ(UCS_ERR_UNREACHABLE, Rkey(offer.key, std::nothrow).status);
         EXPECT_EQ(0U, sim().calls("cuIpcOpenMemHandle"));
-    }).allow_log("no_fabric");
-    add_follower(stage, 1, 0);
-    stage.run();
+    });
 }
 
 TEST_P(Fabric, CarriesUcpTrafficBetweenNodes)
@@ -97,8 +88,7 @@ TEST_P(Fabric, CarriesUcpTrafficBetweenNodes)
     const Memory kind = GetParam();
     Stage stage(kind);
 
-    run_ucp(stage, 1,
-            [=](Rank &r) { Traffic(r, Traffic::DIRECT, kind, 1).all(); });
+    run_ucp(stage, 1, [=](Rank &r) { Traffic(r, {kind, 1}).all(); });
 }
 
 TEST_P(Fabric, MemoryComesBackWhenTheMappingExpires)
@@ -107,8 +97,8 @@ TEST_P(Fabric, MemoryComesBackWhenTheMappingExpires)
     Stage stage(kind);
 
     stage.setting("CACHE_IDLE_TIME", "50ms");
-    add_lead(stage, 1, [=](Actor &me) {
-        const Remote importer(me, 1);
+    place_pair(stage, 1);
+    stage.play([=](Actor &me, const Remote &importer) {
         const Offer offer = me.offer(kind);
 
         importer.read(offer);
@@ -117,16 +107,14 @@ TEST_P(Fabric, MemoryComesBackWhenTheMappingExpires)
         EXPECT_EQ(1U, importer.counter("expiries"));
         importer.read(me.offer(kind));
     });
-    add_follower(stage, 1, 1);
-    stage.run();
 }
 
 TEST(Nodes, InOneFabricExplainWhatNeedsAFabricHandle)
 {
     Stage stage;
 
-    add_lead(stage, 1, [](Actor &me) {
-        const Remote exporter(me, 1);
+    place_pair(stage, 1);
+    stage.play([](Actor &me, const Remote &exporter) {
         LogCapture log;
 
         for (const Memory kind : {Memory::PLAIN, Memory::VMM_FD,
@@ -139,8 +127,6 @@ TEST(Nodes, InOneFabricExplainWhatNeedsAFabricHandle)
         EXPECT_EQ(1U, log.take("no_fabric").size());
         EXPECT_TRUE(me.reads(exporter.offer(Memory::VMM_FABRIC)));
     });
-    add_follower(stage, 1, 1);
-    stage.run();
 }
 
 TEST(Nodes, InOneFabricStillDeliverPlainMemory)
@@ -149,7 +135,7 @@ TEST(Nodes, InOneFabricStillDeliverPlainMemory)
 
     stage.allow_log("no_fabric");
     run_ucp(stage, 1, [](Rank &r) {
-        Traffic(r, Traffic::ANY, Memory::PLAIN, 1).all();
+        Traffic(r, {Memory::PLAIN, 1}).all(Path::ANY);
         EXPECT_EQ(counter("fallbacks"), counter("fallback_no_fabric"));
     });
 }
@@ -159,10 +145,7 @@ TEST(Nodes, OfDifferentFabricsAreLeftToOtherTransports)
     Stage stage;
 
     run_ucp(stage, 2, [](Rank &r) {
-        const Route route;
-
-        Traffic(r, Traffic::ANY, Memory::VMM_FABRIC, 1).all();
-        EXPECT_TRUE(route.bypassed());
+        Traffic(r, {Memory::VMM_FABRIC, 1}).all(Path::INDIRECT);
         EXPECT_EQ(0U, counter("fallbacks"));
     });
 }
@@ -171,13 +154,13 @@ TEST(Nodes, AnImporterWithoutAnImexChannelIsToldSo)
 {
     Stage stage;
 
-    add_lead(stage, 1, [](Actor &me) {
+    place_pair(stage, 1);
+    stage.rank(0).sim("IMEX", "0");
+    stage.play([](Actor &, const Remote &exporter) {
         LogCapture log;
 
-        EXPECT_TRUE(falls_back(Remote(me, 1).offer(Memory::VMM_FABRIC).key,
-                               "no_fabric"));
+        EXPECT_TRUE(
+            falls_back(exporter.offer(Memory::VMM_FABRIC).key, "no_fabric"));
         EXPECT_EQ(1U, log.take("IMEX").size());
-    }).sim("IMEX", "0");
-    add_follower(stage, 1, 1);
-    stage.run();
+    });
 }

@@ -1,16 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Stream-ordered pools: one import of the pool, then one of each pointer. */
 
-#include "common/stage.h"
+#include "common/fixture.h"
 
 using namespace cis_test;
 
 namespace
 {
 
-class Pools : public KindTest
-{
-};
 FOR_KINDS(Pools, Memory::POOL_FD, Memory::POOL_FABRIC);
 
 constexpr const char *EXPORT_POOL = "cuMemPoolExportToShareableHandle";
@@ -34,6 +31,7 @@ Offer offer_from(Actor &me, const Pool &pool)
  */
 TEST_P(Pools, AreImportedOnceEach)
 {
+    NEEDS_SIM();
     const Memory kind = GetParam();
     Stage stage(kind);
 
@@ -64,6 +62,7 @@ TEST_P(Pools, AreImportedOnceEach)
 /* Its handle, and the addresses of its allocations, may be the old one's. */
 TEST_P(Pools, ThatReplacesADestroyedOneIsImportedAnew)
 {
+    NEEDS_SIM();
     const Memory kind = GetParam();
     Stage stage(kind);
 
@@ -82,6 +81,7 @@ TEST_P(Pools, ThatReplacesADestroyedOneIsImportedAnew)
 
 TEST(PoolImport, ServesTwoDevices)
 {
+    NEEDS_SIM();
     Stage stage(Memory::POOL_FD);
 
     stage.play([](Actor &me, const Remote &exporter) {
@@ -101,12 +101,11 @@ TEST(PoolImport, ServesTwoDevices)
 /* Importing one peer's pool waits for that peer, and must hold up nobody. */
 TEST(PoolImport, FromASlowPeerDelaysNoCloseOnAnotherThread)
 {
+    NEEDS_SIM();
     Stage stage(Memory::POOL_FD);
 
     stage.setting("REVOKE_TIMEOUT", "5s");
-    stage.lead([](Actor &me) {
-        const Remote slow(me, 1);
-        const Remote other(me, 2);
+    stage.play([](Actor &me, const Remote &slow, const Remote &other) {
         const Offer wanted = slow.offer(Memory::POOL_FD);
         const Offer freed  = other.offer(Memory::POOL_FD);
 
@@ -127,7 +126,4 @@ TEST(PoolImport, FromASlowPeerDelaysNoCloseOnAnotherThread)
         });
         EXPECT_EQ(0U, other.counter("revoke_timeouts"));
     });
-    stage.follower();
-    stage.follower();
-    stage.run();
 }

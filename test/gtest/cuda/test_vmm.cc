@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Ranges of many physical chunks, as PyTorch's expandable segments make. */
 
-#include "common/stage.h"
+#include "common/fixture.h"
 
 #include <sys/resource.h>
 #include <unistd.h>
@@ -11,9 +11,6 @@ using namespace cis_test;
 namespace
 {
 
-class Vmm : public KindTest
-{
-};
 FOR_KINDS(Vmm, Memory::VMM_FD, Memory::VMM_FABRIC);
 
 void limit_descriptors(rlim_t count)
@@ -120,8 +117,8 @@ TEST_P(Vmm, IsOneMappingWithRightBytesAcrossEveryBoundary)
     constexpr size_t CHUNKS = 3;
     Stage stage(GetParam());
 
-    run_importer(
-        stage, CHUNKS * UNIT,
+    stage.play(
+        CHUNKS * UNIT,
         [](Importer &i) {
             size_t total = 0;
 
@@ -141,14 +138,12 @@ TEST_P(Vmm, IsOneMappingWithRightBytesAcrossEveryBoundary)
             EXPECT_EQ(UCS_ERR_INVALID_ADDR,
                       i.ep.get({i.local, 0, 2}, i.rkey, (CHUNKS * UNIT) - 1));
         },
-        GetParam(), CHUNKS);
+        CHUNKS);
 }
 
 TEST(VmmRange, CoversWhatIsPackedThoughOneChunkIsRegistered)
 {
-    Stage stage;
-
-    stage.play([](Actor &me, const Remote &importer) {
+    Stage().play([](Actor &me, const Remote &importer) {
         const Offer whole = me.offer(Memory::VMM_FD, 4 * UNIT, 4);
         Offer offer       = me.slice(whole, UNIT, UNIT);
 
@@ -193,9 +188,7 @@ TEST(VmmRange, WithOnePrivateChunkIsRefused)
 
 TEST(VmmRange, WithAHoleIsRefusedUntilItIsFilled)
 {
-    Stage stage;
-
-    stage.play([](Actor &me, const Remote &importer) {
+    Stage().play([](Actor &me, const Remote &importer) {
         const Offer whole = me.offer(Memory::VMM_FD, 3 * UNIT, 3);
         Buffer &buffer    = me.buffer(whole);
 
@@ -215,9 +208,7 @@ TEST(VmmRange, WithAHoleIsRefusedUntilItIsFilled)
 
 TEST(VmmRange, GrowsUnderAKeyThatStaysGood)
 {
-    Stage stage;
-
-    stage.play([](Actor &me, const Remote &exporter) {
+    Stage().play([](Actor &me, const Remote &exporter) {
         const Offer small = exporter.call([](Actor &it) {
             const Offer whole = it.offer(Memory::VMM_FD, 2 * UNIT, 2);
 
@@ -282,9 +273,8 @@ TEST(VmmRange, NoticesAReplacedChunkWithAndWithoutHooks)
 /* NIXL issue 1754. A descriptor that is kept would also pin its chunk. */
 TEST(VmmRange, LeavesNoDescriptorOrHandleBehind)
 {
-    Stage stage;
-
-    stage.play([](Actor &me, const Remote &importer) {
+    NEEDS_SIM();
+    Stage().play([](Actor &me, const Remote &importer) {
         const auto held = [](Actor &) {
             return open_descriptors() + sim().counter(CUDASIM_VMM_HANDLES) +
                    sim().counter(CUDASIM_VMM_RESERVATIONS);
@@ -305,32 +295,25 @@ TEST(VmmRange, LeavesNoDescriptorOrHandleBehind)
 
 TEST(VmmRange, OfFourThousandChunksCostsLinearlyAndFewDescriptors)
 {
-    const auto prelude = [] { limit_descriptors(1024); };
     Stage stage;
 
     stage.sim("CAPACITY", "16G").setting("CHECK_INTERVAL", "1000s");
-    stage.lead(
-        [](Actor &me) {
-            const Remote importer(me, 1);
-            const Cost small = share_long_range(me, importer, 500);
-            const Cost large = share_long_range(me, importer, 4000);
+    stage.prelude = [] { limit_descriptors(1024); };
+    stage.play([](Actor &me, const Remote &importer) {
+        const Cost small = share_long_range(me, importer, 500);
+        const Cost large = share_long_range(me, importer, 4000);
 
-            EXPECT_LE(large.driver_calls, small.driver_calls * 8);
-            EXPECT_LE(large.messages, small.messages * 8);
-            importer.expect_no_imports();
-        },
-        prelude);
-    stage.follower(prelude);
-    stage.run();
+        EXPECT_LE(large.driver_calls, small.driver_calls * 8);
+        EXPECT_LE(large.messages, small.messages * 8);
+        importer.expect_no_imports();
+    });
 }
 
 /* A busy application may have very few left, in either process. */
 TEST(VmmRange, SurvivesRunningOutOfDescriptors)
 {
     for (const int starved : {0, 1}) {
-        Stage stage;
-
-        stage.play([=](Actor &me, const Remote &importer) {
+        Stage().play([=](Actor &me, const Remote &importer) {
             const auto leave = [&](size_t spare) {
                 const auto action = [=](Actor &) {
                     const int lowest_free = dup(STDOUT_FILENO);

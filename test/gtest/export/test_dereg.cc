@@ -1,17 +1,14 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Deregistration, with and without the invalidate flag. */
 
-#include "common/stage.h"
+#include "common/fixture.h"
 
 using namespace cis_test;
 
 namespace
 {
 
-class Invalidate : public KindTest
-{
-};
-FOR_KINDS(Invalidate, Memory::PLAIN, Memory::VMM_FD, Memory::POOL_FD);
+FOR_NODE_KINDS(Invalidate);
 
 Offer second_registration(const Remote &exporter, const Offer &offer)
 {
@@ -19,19 +16,13 @@ Offer second_registration(const Remote &exporter, const Offer &offer)
         [=](Actor &it) { return it.slice(offer, 0, offer.key.length); });
 }
 
-void invalidate(const Remote &exporter, const Offer &offer)
-{
-    exporter.call([=](Actor &it) { it.invalidate(offer); });
-}
-
 } // namespace
 
 TEST_P(Invalidate, StopsItsOwnKeysOnly)
 {
     const Memory kind = GetParam();
-    Stage stage(kind);
 
-    stage.play([=](Actor &me, const Remote &exporter) {
+    Stage(kind).play([=](Actor &me, const Remote &exporter) {
         const Buffer local(UNIT);
         const Offer doomed = exporter.offer(kind);
         const Offer other  = second_registration(exporter, doomed);
@@ -41,7 +32,7 @@ TEST_P(Invalidate, StopsItsOwnKeysOnly)
 
         EXPECT_TRUE(me.reads(doomed, rkey));
         local.fill(1);
-        invalidate(exporter, doomed);
+        exporter.invalidate(doomed);
 
         EXPECT_EQ(UCS_ERR_UNREACHABLE, me.ep(doomed).put(local, rkey));
         EXPECT_EQ(UCS_ERR_UNREACHABLE, me.ep(doomed).get(local, rkey));
@@ -62,18 +53,16 @@ TEST_P(Invalidate, StopsItsOwnKeysOnly)
  * later through another key, and mapped before. */
 TEST(Invalidation, StopsAKeyThatWasNotYetUnpacked)
 {
-    Stage stage;
-
-    stage.play([](Actor &me, const Remote &exporter) {
+    Stage().play([](Actor &me, const Remote &exporter) {
         const Offer early = exporter.offer();
         const Offer other = second_registration(exporter, early);
         const Offer late  = second_registration(exporter, early);
 
-        invalidate(exporter, early);
+        exporter.invalidate(early);
         EXPECT_TRUE(falls_back(early.key, "stale_key"));
         EXPECT_TRUE(me.reads(other));
         EXPECT_TRUE(falls_back(early.key, "stale_key"));
-        invalidate(exporter, late);
+        exporter.invalidate(late);
         EXPECT_TRUE(falls_back(late.key, "stale_key"));
         EXPECT_TRUE(me.reads(other));
     });
@@ -81,14 +70,12 @@ TEST(Invalidation, StopsAKeyThatWasNotYetUnpacked)
 
 TEST(Invalidation, IsRememberedThroughManyMore)
 {
-    Stage stage;
-
-    stage.play([](Actor &me, const Remote &exporter) {
+    Stage().play([](Actor &me, const Remote &exporter) {
         const Offer first = exporter.offer();
         const Offer other = second_registration(exporter, first);
         const Rkey rkey(other.key);
 
-        invalidate(exporter, first);
+        exporter.invalidate(first);
         exporter.call([=](Actor &it) {
             for (int i = 0; i < 1000; ++i) {
                 it.invalidate(it.slice(first, 0, KiB));
@@ -103,9 +90,7 @@ TEST(Invalidation, IsRememberedThroughManyMore)
 /* UCP packs a different range of one registration for each message. */
 TEST(Invalidation, CoversEveryRangeThatWasPacked)
 {
-    Stage stage;
-
-    stage.play([](Actor &me, const Remote &importer) {
+    Stage().play([](Actor &me, const Remote &importer) {
         const Offer whole = me.offer(Memory::VMM_FD, 3 * UNIT, 3);
         const Key part =
             me.md.pack(whole.memh, me.buffer(whole).ptr(UNIT), UNIT);
@@ -124,9 +109,7 @@ TEST(Invalidation, CoversEveryRangeThatWasPacked)
 
 TEST(Invalidation, CompletesOnlyAfterAPutInFlight)
 {
-    Stage stage;
-
-    stage.play([](Actor &me, const Remote &exporter) {
+    Stage().play([](Actor &me, const Remote &exporter) {
         const Buffer local(UNIT);
         const Offer offer = exporter.offer();
         const Rkey rkey(offer.key);
@@ -161,7 +144,7 @@ TEST(Invalidation, DoesNotWaitForAnotherRegistrationsPointer)
         const void *pointer = me.keep(other).ptr();
 
         me.keep(doomed);
-        invalidate(exporter, doomed);
+        exporter.invalidate(doomed);
         EXPECT_EQ(0U, exporter.counter("revoke_timeouts"));
         EXPECT_TRUE(
             same_bytes(pattern(other.seed, UNIT), read_memory(pointer, UNIT)));
@@ -191,9 +174,7 @@ TEST(Invalidation, GivesUpOnAStoppedImporterWhichThenObeys)
 
 TEST(Deregistration, KeepsTheMappingAndTheDutyToRevoke)
 {
-    Stage stage;
-
-    stage.play([](Actor &me, const Remote &importer) {
+    Stage().play([](Actor &me, const Remote &importer) {
         const Offer first = me.offer();
 
         importer.read(first);
@@ -218,7 +199,7 @@ TEST(Deregistration, ForEachOfAThousandMessagesMakesOneOpen)
     Stage stage;
 
     stage.env("UCX_RCACHE_ENABLE", "n").env("UCX_RNDV_THRESH", "0");
-    stage.add(2, [](Rank &r) {
+    stage.run(2, [](Rank &r) {
         const Buffer buffer(MESSAGES * SIZE);
         Ucp ucp;
         const UcpEp ep(ucp, r, r.peer());
@@ -239,5 +220,4 @@ TEST(Deregistration, ForEachOfAThousandMessagesMakesOneOpen)
         EXPECT_EQ(1U, r.sum(counter("opens"), &ucp));
         EXPECT_LE(counter("messages_sent"), 2U);
     });
-    stage.run();
 }

@@ -1,29 +1,20 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Freeing memory takes it back from its importers. */
 
-#include "common/stage.h"
+#include "common/fixture.h"
 
 using namespace cis_test;
 
 namespace
 {
 
-class Free : public KindTest
-{
-};
 FOR_SHAREABLE_KINDS(Free);
-
-class FreeInUse : public KindTest
-{
-};
-FOR_KINDS(FreeInUse, Memory::PLAIN, Memory::VMM_FD, Memory::POOL_FD);
-
-/* The driver calls with which an importer lets go of memory. */
-constexpr const char *CLOSE = "cuIpcCloseMemHandle,cuMemUnmap,cuMemFree";
+FOR_NODE_KINDS(FreeInUse);
 
 void await_blocked_close()
 {
-    wait_until("a close to block", [] { return sim().waiting(CLOSE) != 0; });
+    wait_until("a close to block",
+               [] { return sim().waiting(CLOSE_CALLS) != 0; });
 }
 
 /* Starts a free in the exporter, and returns once this process has been told
@@ -47,33 +38,31 @@ TEST_P(Free, LeavesRoomOnAFullDeviceAtOnce)
     Stage stage(kind);
 
     stage.sim("CAPACITY", "4M");
-    stage.lead([=](Actor &me) {
-        const Remote with_key(me, 1);
-        const Remote without_key(me, 2);
-        Offer offer = me.offer(kind, 2 * UNIT, 2);
+    stage.rank(1).device(1);
+    stage.rank(2).device(1);
+    stage.play(
+        [=](Actor &me, const Remote &with_key, const Remote &without_key) {
+            Offer offer = me.offer(kind, 2 * UNIT, 2);
 
-        for (int round = 0; round < 3; ++round) {
-            CUdeviceptr more = 0;
+            for (int round = 0; round < 3; ++round) {
+                CUdeviceptr more = 0;
 
-            with_key.keep(offer);
-            without_key.read(offer);
-            ASSERT_EQ(CUDA_ERROR_OUT_OF_MEMORY, cuMemAlloc(&more, UNIT));
+                with_key.keep(offer);
+                without_key.read(offer);
+                ASSERT_EQ(CUDA_ERROR_OUT_OF_MEMORY, cuMemAlloc(&more, UNIT));
 
-            const double start = now();
-            me.free(offer);
-            note("free with two importers", (now() - start) * 1e3, "ms");
-            EXPECT_EQ(0U, sim().device_used(0));
-            offer = me.offer(kind, 2 * UNIT, 2);
-            with_key.expect_no_imports();
-            without_key.expect_no_imports();
-        }
+                const double start = now();
+                me.free(offer);
+                note("free with two importers", (now() - start) * 1e3, "ms");
+                EXPECT_EQ(0U, sim().device_used(0));
+                offer = me.offer(kind, 2 * UNIT, 2);
+                with_key.expect_no_imports();
+                without_key.expect_no_imports();
+            }
 
-        EXPECT_EQ(3U, with_key.counter("revocations"));
-        EXPECT_EQ(0U, counter("revoke_timeouts"));
-    });
-    stage.follower().device(1);
-    stage.follower().device(1);
-    stage.run();
+            EXPECT_EQ(3U, with_key.counter("revocations"));
+            EXPECT_EQ(0U, counter("revoke_timeouts"));
+        });
     EXPECT_EQ("", stage.hazards());
 }
 
@@ -158,6 +147,7 @@ TEST_P(FreeInUse, WaitsForAPointer)
 
 TEST_P(FreeInUse, LeavesAPointerMappedPastTheLimit)
 {
+    NEEDS_SIM();
     const Memory kind = GetParam();
     Stage stage(kind);
 
@@ -177,19 +167,19 @@ TEST_P(FreeInUse, LeavesAPointerMappedPastTheLimit)
 /* Each close is held back until both processes are inside their free. */
 TEST_P(FreeInUse, DoesNotDeadlockWhenBothFreeAtOnce)
 {
+    NEEDS_SIM();
     const Memory kind = GetParam();
     Stage stage(kind);
 
-    stage.add(2, [=](Rank &r) {
+    stage.run(2, [=](Rank &r) {
         Actor me(r);
 
         for (int round = 0; round < 10; ++round) {
-            const Offer mine = me.offer(kind, 64 * KiB);
+            const Offer mine   = me.offer(kind, 64 * KiB);
+            const Offer theirs = me.trade(mine);
 
-            r.send(r.peer(), mine);
-            const auto theirs = r.recv<Offer>(r.peer());
             EXPECT_TRUE(me.reads(theirs, me.keep(theirs)));
-            sim().block(CLOSE);
+            sim().block(CLOSE_CALLS);
             r.barrier();
             in_threads(2, [&](int thread) {
                 if (thread == 0) {
@@ -197,7 +187,7 @@ TEST_P(FreeInUse, DoesNotDeadlockWhenBothFreeAtOnce)
                 } else {
                     await_blocked_close();
                     r.barrier();
-                    sim().unblock(CLOSE);
+                    sim().unblock(CLOSE_CALLS);
                 }
             });
             r.barrier();
@@ -206,7 +196,6 @@ TEST_P(FreeInUse, DoesNotDeadlockWhenBothFreeAtOnce)
 
         EXPECT_EQ(0U, counter("revoke_timeouts"));
     });
-    stage.run();
     EXPECT_EQ("", stage.hazards());
 }
 
@@ -235,9 +224,7 @@ TEST(FreeCall, CudaFreeRevokesToo)
 
 TEST(FreeCall, OneUnmapOfManyChunksOnABareThread)
 {
-    Stage stage;
-
-    stage.play([](Actor &me, const Remote &importer) {
+    Stage().play([](Actor &me, const Remote &importer) {
         const Offer whole = me.offer(Memory::VMM_FD, 3 * UNIT, 3);
         Buffer &buffer    = me.buffer(whole);
 
@@ -253,9 +240,7 @@ TEST(FreeCall, OneUnmapOfManyChunksOnABareThread)
 
 TEST(FreeCall, SparesNeighboursInOneBlock)
 {
-    Stage stage;
-
-    stage.play([](Actor &me, const Remote &exporter) {
+    Stage().play([](Actor &me, const Remote &exporter) {
         const Offer before = exporter.offer(Memory::PLAIN, 512);
         const Offer middle = exporter.offer(Memory::PLAIN, 512);
         const Offer after  = exporter.offer(Memory::PLAIN, 512);
@@ -272,9 +257,7 @@ TEST(FreeCall, SparesNeighboursInOneBlock)
 
 TEST(FreeCall, CostsNoMessageIfNobodyImported)
 {
-    Stage stage;
-
-    stage.play([](Actor &me, const Remote &importer) {
+    Stage().play([](Actor &me, const Remote &importer) {
         const Offer imported = me.offer();
         const Offer packed   = me.offer();
 
@@ -290,11 +273,7 @@ TEST(FreeCall, CostsNoMessageIfNobodyImported)
 
 TEST(FreeCall, TellsOnlyThoseWhoImported)
 {
-    Stage stage;
-
-    stage.lead([](Actor &me) {
-        const Remote importer(me, 1);
-        const Remote other(me, 2);
+    Stage().play([](Actor &me, const Remote &importer, const Remote &other) {
         const Offer offer = me.offer();
 
         importer.read(offer);
@@ -305,13 +284,11 @@ TEST(FreeCall, TellsOnlyThoseWhoImported)
         EXPECT_EQ(0U, counter("revoke_timeouts"));
         EXPECT_EQ(1U, other.counter("mappings"));
     });
-    stage.follower();
-    stage.follower();
-    stage.run();
 }
 
 TEST(FreeCall, WaitsForACloseBehindAKernel)
 {
+    NEEDS_SIM();
     Stage stage;
 
     stage.play([](Actor &me, const Remote &exporter) {
@@ -331,11 +308,8 @@ TEST(FreeCall, WaitsForACloseBehindAKernel)
 /* Serving peers must not wait behind a close. */
 TEST(FreeCall, AProcessWithAStuckCloseStillExports)
 {
-    Stage stage;
-
-    stage.lead([](Actor &me) {
-        const Remote exporter(me, 1);
-        const Remote importer(me, 2);
+    NEEDS_SIM();
+    Stage().play([](Actor &me, const Remote &exporter, const Remote &importer) {
         const Offer theirs = exporter.offer();
         const Offer mine   = me.offer(Memory::VMM_FD);
 
@@ -347,14 +321,12 @@ TEST(FreeCall, AProcessWithAStuckCloseStillExports)
         sim().kernel_end();
         exporter.finish();
     });
-    stage.follower();
-    stage.follower();
-    stage.run();
 }
 
 /* The exporter has answered, but the driver has yet to open the handle. */
 TEST(FreeCall, CatchesAnOpenInProgressOnAnotherThread)
 {
+    NEEDS_SIM();
     Stage stage;
 
     stage.play([](Actor &, const Remote &exporter) {

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * The limit on a free's wait, and importers that reach it. */
 
-#include "common/stage.h"
+#include "common/fixture.h"
 
 using namespace cis_test;
 
@@ -55,6 +55,7 @@ TEST(FreeLimit, AStoppedImporterCostsItOnce)
 
 TEST(FreeLimit, AnImporterInALongKernelCostsItOnce)
 {
+    NEEDS_SIM();
     expect_one_timeout(
         [](Actor &, const Remote &importer) {
             importer.call([](Actor &) { sim().kernel_begin(); });
@@ -67,6 +68,7 @@ TEST(FreeLimit, AnImporterInALongKernelCostsItOnce)
 /* It answers at once for what it has evicted, which proves nothing. */
 TEST(FreeLimit, AStuckImporterIsNotExcusedByEasyAnswers)
 {
+    NEEDS_SIM();
     Stage stage;
 
     stage.setting("REVOKE_TIMEOUT", "50ms").setting("CACHE", "n");
@@ -130,6 +132,7 @@ TEST(FreeLimit, AStoppedImporterMissesNoneOfThousands)
  * other buffers of that importer. */
 TEST(FreeLimit, AnImporterThatKeepsOnePointerIsStillWaitedFor)
 {
+    NEEDS_SIM();
     Stage stage;
 
     stage.setting("REVOKE_TIMEOUT", "1s");

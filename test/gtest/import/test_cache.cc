@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * The cache of mappings: its limits, its expiry, and turning it off. */
 
-#include "common/stage.h"
+#include "common/fixture.h"
 
 #include <sched.h>
 
@@ -27,9 +27,7 @@ void expect_least_recently_used_evicted(const char *limit, const char *value)
     Stage stage;
 
     stage.setting(limit, value);
-    stage.lead([](Actor &me) {
-        const Remote left(me, 1);
-        const Remote right(me, 2);
+    stage.play([](Actor &me, const Remote &left, const Remote &right) {
         const Offer held   = left.offer();
         const Offer reused = right.offer();
         const Offer oldest = left.offer();
@@ -52,26 +50,25 @@ void expect_least_recently_used_evicted(const char *limit, const char *value)
         EXPECT_EQ(4U, counter("opens"));
         EXPECT_FALSE(is_cached(me, oldest));
     });
-    stage.follower();
-    stage.follower();
-    stage.run();
 }
 
-/* The script for two ranks that have no channel between them. */
-void idle_mapping_expires(Actor &me)
+/* For two ranks that have no channel between them. */
+void expect_idle_mapping_expires(Stage &stage)
 {
-    const Remote exporter(me, 1);
-    const Offer held = exporter.offer();
-    const Offer idle = exporter.offer();
-    const Rkey rkey(held.key);
+    stage.setting("CACHE_IDLE_TIME", "50ms");
+    stage.play([](Actor &me, const Remote &exporter) {
+        const Offer held = exporter.offer();
+        const Offer idle = exporter.offer();
+        const Rkey rkey(held.key);
 
-    EXPECT_TRUE(me.reads(idle));
-    exporter.free(idle);
-    EXPECT_TRUE(reaches("closes", 1));
-    EXPECT_EQ(1U, counter("expiries"));
-    EXPECT_TRUE(me.reads(held, rkey));
-    EXPECT_EQ(2U, counter("opens"));
-    EXPECT_EQ(0U, counter("messages_sent"));
+        EXPECT_TRUE(me.reads(idle));
+        exporter.free(idle);
+        EXPECT_TRUE(reaches("closes", 1));
+        EXPECT_EQ(1U, counter("expiries"));
+        EXPECT_TRUE(me.reads(held, rkey));
+        EXPECT_EQ(2U, counter("opens"));
+        EXPECT_EQ(0U, counter("messages_sent"));
+    });
 }
 
 } // namespace
@@ -113,6 +110,7 @@ TEST(Cache, EvictionSparesTheExporterALaterWait)
 /* MPICH issue 7947. */
 TEST(Cache, OfOneKeepsMappingsWithCopiesPending)
 {
+    NEEDS_SIM();
     constexpr size_t SLICE = UNIT / 4;
     Stage stage;
 
@@ -140,14 +138,15 @@ TEST(Cache, OfOneKeepsMappingsWithCopiesPending)
             EXPECT_TRUE(local.holds(offer.seed, offer.slot * UNIT, UNIT, 0));
         }
         EXPECT_TRUE(reaches("mappings", 1));
+        EXPECT_TRUE(eventually(
+            [] { return sim().counter(CUDASIM_IPC_MAPPINGS) == 1; }));
     });
 }
 
 TEST(Cache, MakesRoomWhenAnOpenLacksResources)
 {
-    Stage stage;
-
-    stage.play([](Actor &me, const Remote &exporter) {
+    NEEDS_SIM();
+    Stage().play([](Actor &me, const Remote &exporter) {
         const Offer held = exporter.offer();
         const Rkey rkey(held.key);
         uint64_t evictions = 0;
@@ -175,49 +174,44 @@ TEST(Cache, ClosesAnIdlePeerToReachAnother)
     Stage stage;
 
     stage.sim("DEVICES", "3").sim("PEER_LIMIT", "1");
-    stage.lead([](Actor &me) {
-        const Offer left  = Remote(me, 1).offer();
-        const Offer right = Remote(me, 2).offer();
+    stage.rank(1).device(1);
+    stage.rank(2).device(2);
+    stage.play([](Actor &me, const Remote &one, const Remote &two) {
+        const Offer left  = one.offer();
+        const Offer right = two.offer();
         LogCapture log;
 
         EXPECT_TRUE(me.reads(left));
         EXPECT_TRUE(me.reads(right, me.keep(right)));
         EXPECT_TRUE(falls_back(left.key, "too_many_peers"));
         EXPECT_EQ(1U, log.take("too_many_peers").size());
+        me.release();
+        EXPECT_TRUE(me.reads(left));
     });
-    stage.follower().device(1);
-    stage.follower().device(2);
-    stage.run();
 }
 
 TEST(Cache, ExpiresIfTheExporterHasNoChannel)
 {
     Stage stage;
 
-    stage.setting("CACHE_IDLE_TIME", "50ms");
-    stage.lead(idle_mapping_expires);
-    stage.follower().setting("CHANNEL", "n");
-    stage.run();
+    stage.rank(1).setting("CHANNEL", "n");
+    expect_idle_mapping_expires(stage);
 }
 
 TEST(Cache, ExpiresIfTheImporterHasNoChannel)
 {
     Stage stage;
 
-    stage.setting("CACHE_IDLE_TIME", "50ms");
-    stage.lead(idle_mapping_expires).setting("CHANNEL", "n");
-    stage.follower();
-    stage.run();
+    stage.rank(0).setting("CHANNEL", "n");
+    expect_idle_mapping_expires(stage);
 }
 
 TEST(Cache, ExpiresAcrossNetworkNamespaces)
 {
     Stage stage;
 
-    stage.setting("CACHE_IDLE_TIME", "50ms");
-    stage.lead(idle_mapping_expires);
-    stage.follower().namespaces(CLONE_NEWNET);
-    stage.run();
+    stage.rank(1).namespaces(CLONE_NEWNET);
+    expect_idle_mapping_expires(stage);
 }
 
 TEST(Cache, ExpiresOnlyWhatHasNoChannel)
@@ -225,17 +219,15 @@ TEST(Cache, ExpiresOnlyWhatHasNoChannel)
     Stage stage;
 
     stage.setting("CACHE_IDLE_TIME", "50ms");
-    stage.lead([](Actor &me) {
-        const Offer watched = Remote(me, 1).offer();
+    stage.rank(2).setting("CHANNEL", "n");
+    stage.play([](Actor &me, const Remote &left, const Remote &right) {
+        const Offer watched = left.offer();
 
         EXPECT_TRUE(me.reads(watched));
-        EXPECT_TRUE(me.reads(Remote(me, 2).offer()));
+        EXPECT_TRUE(me.reads(right.offer()));
         EXPECT_TRUE(reaches("expiries", 1));
         EXPECT_TRUE(is_cached(me, watched));
     });
-    stage.follower();
-    stage.follower().setting("CHANNEL", "n");
-    stage.run();
 }
 
 /* UCX pull request 10405, where no revocation can help. */
@@ -283,89 +275,27 @@ TEST(CacheOff, ClosesAfterAPointer)
 /* UCX issue 4410. The simulator reports a close under a copy, or a second. */
 TEST(CacheOff, ClosesOnceAfterOverlappingGets)
 {
-    constexpr size_t SLICE = UNIT / 64;
+    NEEDS_SIM();
     Stage stage;
 
     stage.setting("CACHE", "n");
-    stage.play([](Actor &me, const Remote &exporter) {
-        const Buffer local(UNIT);
-        const Offer offer = exporter.offer();
-        const Route route;
+    stage.play(MiB, [](Importer &i) {
+        Completion done(64);
         Hold hold;
 
-        for (size_t offset = 0; offset < UNIT; offset += SLICE) {
-            EXPECT_TRUE(posted(me.ep(offer).get({local, offset, SLICE},
-                                                Rkey(offer.key), offset)));
+        for (size_t n = 0; n < 64; ++n) {
+            EXPECT_EQ(UCS_INPROGRESS, i.ep.get({i.local, n * 2000, 1000},
+                                               Rkey(i.theirs.key), n, &done));
+            i.model_get(n * 2000, 1000, n);
         }
 
+        i.rkey.release();
+        i.iface.progress();
+        EXPECT_EQ(1U, sim().counter(CUDASIM_IPC_MAPPINGS));
         hold.release();
-        EXPECT_EQ(UCS_OK, me.iface.flush());
-        EXPECT_TRUE(local.holds(offer.seed));
-        EXPECT_TRUE(route.carried(UNIT));
+        EXPECT_EQ(UCS_OK, done.wait(i.iface));
+        EXPECT_TRUE(i.route.carried(64 * 1000));
         EXPECT_TRUE(eventually([] { return bool(imports_nothing()); }));
         EXPECT_EQ(sim().calls(OPEN), sim().calls("cuIpcCloseMemHandle"));
-    });
-}
-
-/* Open MPI issue 6565. */
-TEST(CacheOff, StaysFlatThroughManyGetsAndFailures)
-{
-    constexpr size_t GETS = 100000;
-    Stage stage;
-
-    stage.setting("CACHE", "n").sim("STEPPED", "1");
-    stage.allow_log("cuda_safe");
-    stage.play([](Actor &me, const Remote &exporter) {
-        const Offer offer = exporter.offer(Memory::PLAIN, 64);
-        const Buffer local(64);
-        const Rkey &rkey = me.keep(offer);
-        size_t heap      = 0;
-        uint64_t events  = 0;
-        size_t failures  = 0;
-
-        sim().fail("cuMemcpyAsync,cuMemcpyDtoDAsync,cuMemcpyBatchAsync", 100,
-                   100, CUDA_ERROR_INVALID_VALUE);
-        for (size_t i = 0; i < GETS; ++i) {
-            failures += (me.ep(offer).get_sync(local, rkey) != UCS_OK);
-            if (i == 1000) {
-                heap   = heap_in_use();
-                events = sim().counter(CUDASIM_EVENTS);
-            }
-        }
-
-        EXPECT_EQ(GETS / 100, failures);
-        EXPECT_LE(heap_in_use(), heap + (4 * KiB));
-        EXPECT_EQ(events, sim().counter(CUDASIM_EVENTS));
-        EXPECT_EQ((GETS - failures) * 64, counter("get_bytes"));
-        EXPECT_TRUE(local.holds(offer.seed));
-        me.release();
-        EXPECT_TRUE(reaches("mappings", 0));
-    });
-}
-
-/* UCX pull request 11744. */
-TEST(Cache, OutlivesOneOfTwoEndpoints)
-{
-    Stage stage;
-
-    stage.play([](Actor &me, const Remote &exporter) {
-        const Buffer local(UNIT);
-        const Offer offer = exporter.offer();
-        Rkey rkey(offer.key);
-        const void *pointer = rkey.ptr();
-        Ep other(me.iface, offer.address);
-        Completion done;
-
-        EXPECT_EQ(UCS_OK, other.get_sync({local, 0, 8}, rkey));
-        const Route route;
-        Hold hold;
-        ASSERT_EQ(UCS_INPROGRESS, me.ep(offer).get(local, rkey, 0, &done));
-        other.close();
-        hold.release();
-        EXPECT_EQ(UCS_OK, done.wait(me.iface));
-        EXPECT_TRUE(route.carried(UNIT));
-        EXPECT_TRUE(local.holds(offer.seed));
-        EXPECT_TRUE(local.equals(read_memory(pointer, UNIT)));
-        EXPECT_EQ(0U, counter("closes"));
     });
 }

@@ -1,10 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Guarantee 1: a key that cannot be used never fails a transfer. */
 
-#include "common/refusals.h"
+#include "common/fixture.h"
 
 using namespace cis_test;
-using namespace cis_test::safety;
 
 namespace
 {
@@ -14,16 +13,13 @@ constexpr size_t SIZE = 64 * KiB;
 /* Returns what was logged: at most one line, which is no error. */
 std::string expect_unreachable(const Key &key, const std::string &reason)
 {
-    const std::string name = "fallback_" + reason;
-    const uint64_t count   = counter(name);
     const uint64_t made =
         on_sim() ? sim().counter(CUDASIM_CONTEXTS_CREATED) : 0;
     CUcontext context = current_context();
     LogCapture log;
 
     SCOPED_TRACE(reason);
-    EXPECT_EQ(UCS_ERR_UNREACHABLE, Rkey(key, std::nothrow).status);
-    EXPECT_EQ(count + 1, counter(name));
+    EXPECT_TRUE(falls_back(key, reason));
     EXPECT_EQ(context, current_context());
     EXPECT_EQ(made, on_sim() ? sim().counter(CUDASIM_CONTEXTS_CREATED) : 0);
 
@@ -41,150 +37,104 @@ std::string expect_unreachable(const Key &key, const std::string &reason)
 
 TEST(Fallback, NoContextIsQuietAndCreatesNone)
 {
-    Job job;
+    Stage stage;
 
-    add_client(job, [](Exporter &exporter) {
-        const Link link(exporter.address);
-
+    stage.rank(0).no_context();
+    stage.play([](Actor &me, const Remote &exporter) {
         for (const Memory kind : SHAREABLE) {
-            const Key key = exporter.share(SIZE, 1, kind);
+            const Offer offer = exporter.offer(kind, SIZE);
 
-            EXPECT_EQ("", expect_unreachable(key, "no_context"));
+            EXPECT_EQ("", expect_unreachable(offer.key, "no_context"));
             const Context context;
-            EXPECT_TRUE(link.reads(key, 1));
+            EXPECT_TRUE(me.reads(offer));
         }
-    }).no_context();
-    job.run();
+    });
+    EXPECT_FALSE(contains(stage.output(0), " UCX "));
 }
 
 /* UCP unpacks with every component that the peer has, open here or not. */
 TEST(Fallback, NoDeviceOrNoDomain)
 {
     for (const bool device : {false, true}) {
-        Job job;
-        Options &client = add_client(job, [](Exporter &exporter) {
-            EXPECT_EQ(UCS_ERR_UNREACHABLE,
-                      Rkey(exporter.share(SIZE, 1), std::nothrow).status);
-        });
+        Stage stage;
 
         if (!device) {
-            client.no_context().env("CUDA_VISIBLE_DEVICES", "-1");
+            stage.rank(0).no_context().env("CUDA_VISIBLE_DEVICES", "-1");
         }
-        job.run();
+        stage.play([](const Remote &exporter) {
+            EXPECT_EQ(UCS_ERR_UNREACHABLE,
+                      Rkey(exporter.offer().key, std::nothrow).status);
+        });
     }
 }
 
 TEST(Fallback, EveryRefusalSparesTheNextKey)
 {
-    run_client([](Exporter &exporter) {
-        const Link link(exporter.address);
-
+    NEEDS_SIM();
+    Stage().play([](Actor &me, const Remote &exporter) {
         for (const Memory kind : SHAREABLE) {
             for (const Refusal &refusal : REFUSALS) {
                 SCOPED_TRACE(refusal.error);
-                const Key key = exporter.share(SIZE, 1, kind);
+                const Offer offer = exporter.offer(kind, SIZE);
 
                 sim().fail(OPEN_CALLS, 1, 1, refusal.error);
-                expect_unreachable(key, refusal.reason);
-                EXPECT_EQ("", expect_unreachable(key, refusal.reason));
+                expect_unreachable(offer.key, refusal.reason);
+                EXPECT_EQ("", expect_unreachable(offer.key, refusal.reason));
                 sim().fail_clear();
-                EXPECT_TRUE(link.reads(exporter.share(SIZE, 2, kind), 2));
-                EXPECT_TRUE(link.reads(key, 1));
+                EXPECT_TRUE(me.reads(exporter.offer(kind, SIZE)));
+                EXPECT_TRUE(me.reads(offer));
             }
         }
-    });
-}
-
-TEST(Fallback, OutOfMemoryNamesTheSetting)
-{
-    run_client([](Exporter &exporter) {
-        const Md md;
-
-        sim().fail(OPEN_CALLS, 1, 1, CUDA_ERROR_OUT_OF_MEMORY);
-        EXPECT_PRED2(
-            contains,
-            expect_unreachable(exporter.share(SIZE, 1), "out_of_memory"),
-            "UCX_RNDV_FRAG_MEM_TYPES=host");
     });
 }
 
 TEST(Fallback, NoPeerAccessSparesThePeersOtherGpu)
 {
-    Job job;
+    Stage stage;
 
-    job.sim("NO_PEERS", "0-1");
-    add_client(job, [](Exporter &exporter) {
-        const Link link(exporter.address);
-
+    stage.sim("NO_PEERS", "0-1");
+    stage.play([](Actor &me, const Remote &exporter) {
         for (const Memory kind : SHAREABLE) {
             SCOPED_TRACE(kind);
-            expect_unreachable(exporter.share(SIZE, 1, kind, 1),
+            expect_unreachable(exporter.offer_on(1, kind, SIZE).key,
                                "no_peer_access");
-            EXPECT_TRUE(link.reads(exporter.share(SIZE, 2, kind, 0), 2));
+            EXPECT_TRUE(me.reads(exporter.offer(kind, SIZE)));
         }
     });
-    job.run();
-}
-
-TEST(Fallback, TooManyPeersLastsWhileTheOtherIsInUse)
-{
-    Job job;
-
-    job.sim("DEVICES", "3").sim("PEER_LIMIT", "1");
-    add_client(job, [](Exporter &exporter) {
-        const Link link(exporter.address);
-        Rkey first(exporter.share(SIZE, 1, Memory::PLAIN, 1));
-        const Key second = exporter.share(SIZE, 2, Memory::PLAIN, 2);
-
-        expect_unreachable(second, "too_many_peers");
-        first.release();
-        EXPECT_TRUE(link.reads(second, 2));
-    });
-    job.run();
 }
 
 TEST(Fallback, ARefusedPeerSparesAnotherOnTheSameGpu)
 {
     for (const bool refused_first : {true, false}) {
-        Job job;
+        Stage stage;
 
-        job.add([](Rank &r) { serve(r, 2); });
-        job.add([](Rank &r) { serve(r, 2); }).sim("PID_NS", "77");
-        job.add([&](Rank &r) {
-            Exporter good(r, 0);
-            Exporter refused(r, 1);
-            const Link link(good.address);
-
-            if (!refused_first) {
-                EXPECT_TRUE(link.reads(good.share(SIZE, 1), 1));
-            }
-
+        stage.rank(2).sim("PID_NS", "77");
+        stage.play([&](Actor &me, const Remote &good, const Remote &refused) {
+            EXPECT_TRUE(refused_first || me.reads(good.offer()));
             EXPECT_PRED2(
                 contains,
-                expect_unreachable(refused.share(SIZE, 2), "open_refused"),
+                expect_unreachable(refused.offer().key, "open_refused"),
                 "PID namespace");
-            EXPECT_TRUE(link.reads(good.share(SIZE, 3), 3));
+            EXPECT_TRUE(me.reads(good.offer()));
         });
-        job.run();
     }
 }
 
 TEST(Fallback, StaleKeys)
 {
-    run_client([](Exporter &exporter) {
-        const Link link(exporter.address);
-
+    Stage().play([](Actor &me, const Remote &exporter) {
         for (const Memory kind : SHAREABLE) {
             for (const bool was_mapped : {false, true}) {
-                const Key key = exporter.share(SIZE, 1, kind);
+                const Offer old = exporter.offer(kind, SIZE);
 
-                EXPECT_TRUE(!was_mapped || link.reads(key, 1));
-                exporter.free(key);
-                const Key successor = exporter.share(SIZE, 2, kind);
+                EXPECT_TRUE(!was_mapped || me.reads(old));
+                exporter.call([=](Actor &it) { it.dereg(old); });
+                exporter.free(old);
+                const Offer successor = exporter.offer(kind, SIZE);
 
-                EXPECT_EQ("", expect_unreachable(key, "stale_key"));
-                EXPECT_TRUE(link.reads(successor, 2));
-                expect_unreachable(key, "stale_key");
+                EXPECT_EQ("", expect_unreachable(old.key, "stale_key"));
+                EXPECT_TRUE(me.reads(successor));
+                expect_unreachable(old.key, "stale_key");
             }
         }
     });
@@ -192,40 +142,36 @@ TEST(Fallback, StaleKeys)
 
 TEST(Fallback, EveryFlippedBitIsNoticed)
 {
-    Job job;
+    Stage stage;
 
-    job.allow_log("newer_key");
-    add_client(job, [](Exporter &exporter) {
-        const Link link(exporter.address);
-
+    stage.allow_log("newer_key");
+    stage.play([](Actor &me, const Remote &exporter) {
         for (const Memory kind : SHAREABLE) {
-            const Key key = exporter.share(SIZE, 1, kind);
+            const Offer offer = exporter.offer(kind, SIZE);
 
             /* First with nothing cached, then with the mapping open. */
             for (int pass = 0; pass < 2; ++pass) {
-                for (size_t bit = 0; bit < 8 * key.packed_size; ++bit) {
-                    Key damaged = key;
+                for (size_t bit = 0; bit < 8 * offer.key.packed_size; ++bit) {
+                    Key damaged = offer.key;
 
                     damaged.packed[bit / 8] ^= 1U << (bit % 8);
                     ASSERT_EQ(UCS_ERR_UNREACHABLE,
                               Rkey(damaged, std::nothrow).status)
                         << "bit " << bit;
                 }
-                EXPECT_TRUE(link.reads(key, 1));
+                EXPECT_TRUE(me.reads(offer));
             }
         }
         EXPECT_EQ(counter("fallbacks"), counter("fallback_damaged_key") +
                                             counter("fallback_newer_key"));
     });
-    job.run();
 }
 
 TEST(Fallback, BlankAndNewerKeys)
 {
-    run_client([](Exporter &exporter) {
-        const Link link(exporter.address);
-        const Key key = exporter.share(SIZE, 1);
-        Key other     = key;
+    Stage().play([](Actor &me, const Remote &exporter) {
+        const Offer offer = exporter.offer();
+        Key other         = offer.key;
 
         ++other.packed[VERSION_OFFSET];
         EXPECT_PRED2(contains, expect_unreachable(other, "newer_key"),
@@ -234,23 +180,22 @@ TEST(Fallback, BlankAndNewerKeys)
             std::fill_n(other.packed, sizeof(other.packed), byte);
             EXPECT_EQ("", expect_unreachable(other, "damaged_key"));
         }
-        EXPECT_TRUE(link.reads(key, 1));
+        EXPECT_TRUE(me.reads(offer));
     });
 }
 
 TEST(Fallback, KeysForNothingAndOwnKeys)
 {
-    run_ranks(2, [](Rank &r) {
-        const Buffer buffer(SIZE);
-        char byte = 0;
-        Md md;
-        uct_mem_h memh = md.reg(&byte, 1);
+    Stage().play([](Actor &me, const Remote &exporter) {
+        const Key empty = exporter.call([](Actor &it) {
+            const Offer byte = it.offer(Memory::HOST, 1);
 
-        r.send(r.peer(), md.pack(memh, &byte, 0));
-        expect_unreachable(r.recv<Key>(r.peer()), "not_device_memory");
-        EXPECT_EQ("", expect_unreachable(md.share(buffer), "own_process"));
+            return it.md.pack(byte.memh, it.buffer(byte).ptr(), 0);
+        });
+
+        expect_unreachable(empty, "not_device_memory");
+        EXPECT_EQ("", expect_unreachable(me.offer().key, "own_process"));
         EXPECT_EQ(0U, counter("opens"));
-        md.dereg(memh);
     });
 }
 
@@ -276,33 +221,23 @@ TEST(Fallback, OnlyTheImpossibleIsLoggedAsAnError)
 /* The new key may arrive before the old connection's end has been noticed. */
 TEST(Fallback, IsNotNeededAfterThePeerReopensItsDomain)
 {
-    constexpr uint64_t rounds = 30;
-    Job job;
+    Stage stage;
 
-    job.setting("REVOKE_TIMEOUT", "1ms");
-    job.add([](Rank &r) {
+    stage.setting("REVOKE_TIMEOUT", "1ms");
+    stage.play([](const Remote &importer) {
         const Buffer buffer(SIZE);
-        std::optional<Md> md;
+        std::optional<Actor> me;
 
-        for (uint64_t i = 0; i < rounds; ++i) {
-            r.stop(1);
-            md.reset();
-            buffer.fill(i);
-            r.send(1, Iface(md.emplace()).address());
-            r.send(1, md->share(buffer));
-            r.resume(1);
-            r.await(1);
+        for (uint64_t round = 0; round < 30; ++round) {
+            importer.rank.stop(importer.id);
+            me.reset();
+            buffer.fill(round);
+            const Offer offer = me.emplace(importer.rank).share(buffer, round);
+            importer.start([=](Actor &it) {
+                EXPECT_TRUE(Actor(it.rank).reads(offer)) << round;
+            });
+            importer.rank.resume(importer.id);
+            importer.finish();
         }
     });
-    job.add([](Rank &r) {
-        const Md md;
-
-        for (uint64_t i = 0; i < rounds; ++i) {
-            const Link link(r.recv<UctAddress>(0));
-
-            EXPECT_TRUE(link.reads(r.recv<Key>(0), i)) << i;
-            r.notify(0);
-        }
-    });
-    job.run();
 }

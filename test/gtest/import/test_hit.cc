@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * A cache hit sends no message and makes no system call. */
 
-#include "common/stage.h"
+#include "common/fixture.h"
 
 #include <algorithm>
 #include <atomic>
@@ -48,9 +48,6 @@ using namespace cis_test;
 namespace
 {
 
-class CacheHit : public KindTest
-{
-};
 FOR_SHAREABLE_KINDS(CacheHit);
 
 constexpr int NOT_YET = -2;

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * The handle cache: open once, never serve a stale mapping, never unmap one
- * that is in use. The simulator reports the last as misuse of the driver. */
+ * A mapping is opened once, and never serves a key to other memory. */
 
 #include "common/fixture.h"
 
@@ -8,37 +7,6 @@ using namespace cis_test;
 
 namespace
 {
-
-/* Gets all that the key names, and expects the pattern. */
-void fetch(Uct &uct, const Key &key, uint64_t seed)
-{
-    const Buffer local(key.length);
-    const Rkey rkey(key);
-    const Route route;
-
-    EXPECT_EQ(UCS_OK, uct.ep.get_sync(local, rkey));
-    EXPECT_TRUE(local.holds(seed));
-    EXPECT_TRUE(route.carried(key.length));
-}
-
-/* Lets rank 1 fetch the buffer, with a registration for this time only. */
-void offer(Rank &r, const Md &md, const Buffer &buffer, uint64_t seed)
-{
-    uct_mem_h memh = md.reg(buffer);
-
-    buffer.fill(seed);
-    r.send(1, md.pack(memh, buffer.ptr(), buffer.size()));
-    r.await(1);
-    md.dereg(memh);
-}
-
-void fetch_offers(Rank &r, Uct &uct, int count)
-{
-    for (int seed = 0; seed < count; ++seed) {
-        fetch(uct, r.recv<Key>(0), seed);
-        r.notify(0);
-    }
-}
 
 /* Who tells the importer that memory was freed. */
 enum class Notice {
@@ -57,48 +25,43 @@ std::ostream &operator<<(std::ostream &os, Notice notice)
 class AddressReuse : public testing::TestWithParam<Notice>
 {
 protected:
-    /* Rank 0 frees buffers of the old sizes, and allocates the new size. */
+    /* The exporter frees buffers of the old sizes, and allocates the new. */
     static void run(const std::vector<size_t> &old_sizes, size_t new_size)
     {
-        const int old_count = int(old_sizes.size());
-        Job job;
+        Stage stage;
 
         if (GetParam() == Notice::NO_HOOKS) {
-            job.env("UCX_MEM_CUDA_HOOK_MODE", "none");
+            stage.env("UCX_MEM_CUDA_HOOK_MODE", "none");
         } else if (GetParam() == Notice::NO_CHANNEL) {
-            job.setting("CHANNEL", "n");
+            stage.setting("CHANNEL", "n");
         }
 
-        job.add([&](Rank &r) {
-            std::deque<Buffer> old;
-            const Uct uct(r);
+        stage.play([&](Actor &me, const Remote &exporter) {
+            std::vector<Offer> old;
 
-            for (int n = 0; n < old_count; ++n) {
-                offer(r, uct.md, old.emplace_back(old_sizes[n]), n);
+            for (const size_t size : old_sizes) {
+                EXPECT_TRUE(me.reads(
+                    old.emplace_back(exporter.offer(Memory::PLAIN, size))));
             }
 
-            const uint64_t last = old.back().address();
-            old.clear();
-            const Buffer buffer(new_size);
-            if (last - buffer.address() >= new_size) {
+            for (const Offer &offer : old) {
+                exporter.call([=](Actor &it) { it.dereg(offer); });
+                exporter.free(offer);
+            }
+
+            const Offer next = exporter.offer(Memory::PLAIN, new_size);
+            if (old.back().key.address - next.key.address >= new_size) {
                 ASSERT_FALSE(on_sim()) << "the address was not reused";
                 throw Skip("the driver did not reuse the address");
             }
-            offer(r, uct.md, buffer, old_count);
-            r.barrier();
-        });
-        job.add([&](Rank &r) {
-            Uct uct(r);
 
-            fetch_offers(r, uct, old_count + 1);
+            EXPECT_TRUE(me.reads(next));
             if (on_sim()) {
                 EXPECT_EQ(0U, sim().counter(CUDASIM_STALE_COPIES));
                 EXPECT_TRUE(eventually(
                     [] { return sim().counter(CUDASIM_IPC_MAPPINGS) == 1; }));
             }
-            r.barrier();
         });
-        job.run();
     }
 };
 
@@ -136,42 +99,37 @@ TEST_P(AddressReuse, SpanningTwo)
 
 TEST(HandleCache, OpensOnceForAnyNumberOfKeysAndRegistrations)
 {
-    run_pair(
-        [](Rank &r) {
-            const Buffer buffer(64 * KiB);
-            const Uct uct(r);
+    Stage().play([](Actor &me, const Remote &exporter) {
+        Offer offer = exporter.offer(Memory::PLAIN, 64 * KiB);
 
-            for (int seed = 0; seed < 100; ++seed) {
-                offer(r, uct.md, buffer, seed);
-            }
-            r.barrier();
-        },
-        [](Rank &r) {
-            Uct uct(r);
+        for (int round = 0; round < 100; ++round) {
+            EXPECT_TRUE(me.reads(offer));
+            offer = exporter.call([=](Actor &it) {
+                it.dereg(offer);
+                return it.refill(it.slice(offer, 0, offer.key.length));
+            });
+        }
 
-            fetch_offers(r, uct, 100);
-            if (on_sim()) {
-                EXPECT_EQ(1U, sim().calls("cuIpcOpenMemHandle"));
-                EXPECT_EQ(0U, sim().calls("cuIpcCloseMemHandle"));
-            }
-            if (!is_stock()) {
-                EXPECT_EQ(1U, counter("opens"));
-                EXPECT_EQ(99U, counter("cache_hits"));
-            }
-            r.barrier();
-        });
+        if (on_sim()) {
+            EXPECT_EQ(1U, sim().calls("cuIpcOpenMemHandle"));
+            EXPECT_EQ(0U, sim().calls("cuIpcCloseMemHandle"));
+        }
+        if (!is_stock()) {
+            EXPECT_EQ(1U, counter("opens"));
+            EXPECT_EQ(99U, counter("cache_hits"));
+        }
+    });
 }
 
 TEST(HandleCache, IsSharedByDomainsWorkersAndEndpoints)
 {
-    run_importer(MiB, [](Importer &i) {
+    Stage().play(MiB, [](Importer &i) {
         for (size_t n = 0; n < 3; ++n) {
-            const Md md;
-            Iface iface(md);
-            const Ep ep(iface, i.remote);
-            const Rkey rkey(i.key);
+            Actor other(i.rank);
 
-            EXPECT_EQ(UCS_OK, ep.put_sync({i.local, n, 1000}, rkey, n * 2000));
+            EXPECT_EQ(UCS_OK, other.ep(i.theirs).put_sync({i.local, n, 1000},
+                                                          other.keep(i.theirs),
+                                                          n * 2000));
             i.model_put(n, 1000, n * 2000);
         }
 
@@ -182,131 +140,36 @@ TEST(HandleCache, IsSharedByDomainsWorkersAndEndpoints)
 
 TEST(HandleCache, KeepsEqualAddressesOfTwoPeersApart)
 {
-    run_ranks(3, [](Rank &r) {
-        const Buffer buffer(MiB);
+    Stage().play([](Actor &me, const Remote &left, const Remote &right) {
+        const Offer one = left.offer();
+        const Offer two = right.offer();
 
-        if (r.id() != 0) {
-            Uct uct(r, 0);
-
-            buffer.fill(r.id());
-            r.send(0, uct.md.share(buffer));
-            r.barrier();
-            return;
-        }
-
-        Uct first(r, 1);
-        Uct second(r, 2);
-        const Key keys[] = {r.recv<Key>(1), r.recv<Key>(2)};
-        for (int round = 0; round < 2; ++round) {
-            fetch(first, keys[0], 1);
-            fetch(second, keys[1], 2);
+        for (const Offer &offer : {one, two, one, two}) {
+            EXPECT_TRUE(me.reads(offer));
         }
         EXPECT_EQ(2U, counter("opens"));
-        r.barrier();
     });
-}
-
-TEST(HandleCache, SwitchedOffItClosesAfterTheLastUse)
-{
-    Job job;
-
-    job.setting("CACHE", "n");
-    run_importer(job, MiB, [](Importer &i) {
-        Completion done(64);
-        Hold hold;
-
-        for (size_t n = 0; n < 64; ++n) {
-            const Rkey rkey(i.key);
-
-            EXPECT_EQ(UCS_INPROGRESS,
-                      i.ep.get({i.local, n * 2000, 1000}, rkey, n, &done));
-            i.model_get(n * 2000, 1000, n);
-        }
-
-        i.rkey.release();
-        i.iface.progress();
-        EXPECT_EQ(1U, sim().counter(CUDASIM_IPC_MAPPINGS));
-
-        hold.release();
-        EXPECT_EQ(UCS_OK, done.wait(i.iface));
-        EXPECT_TRUE(i.route.carried(64 * 1000));
-        EXPECT_TRUE(eventually(
-            [] { return sim().counter(CUDASIM_IPC_MAPPINGS) == 0; }));
-        EXPECT_EQ(sim().calls("cuIpcOpenMemHandle"),
-                  sim().calls("cuIpcCloseMemHandle"));
-    });
-}
-
-TEST(HandleCache, ItsLimitYieldsToCopiesInFlight)
-{
-    constexpr int count = 3;
-    Job job;
-
-    job.setting("CACHE_MAX_REGIONS", "1");
-    job.add([](Rank &r) {
-        std::deque<Buffer> buffers;
-        Uct uct(r);
-
-        for (int n = 0; n < count; ++n) {
-            buffers.emplace_back(2 * MiB).fill(n);
-            r.send(1, uct.md.share(buffers.back()));
-        }
-        r.barrier();
-    });
-    job.add([](Rank &r) {
-        const Buffer local(count * MiB);
-        Uct uct(r);
-        const Route route;
-        Hold hold;
-
-        for (int n = 0; n < count; ++n) {
-            const Rkey rkey(r.recv<Key>(0));
-
-            EXPECT_TRUE(posted(uct.ep.get({local, n * MiB, MiB}, rkey)));
-        }
-
-        EXPECT_EQ(uint64_t(count), sim().counter(CUDASIM_IPC_MAPPINGS));
-        hold.release();
-        EXPECT_EQ(UCS_OK, uct.ep.flush());
-        for (int n = 0; n < count; ++n) {
-            EXPECT_TRUE(local.holds(n, n * MiB, MiB, 0));
-        }
-        EXPECT_TRUE(route.carried(count * MiB));
-        EXPECT_TRUE(eventually(
-            [] { return sim().counter(CUDASIM_IPC_MAPPINGS) <= 1; }));
-        r.barrier();
-    });
-    job.run();
 }
 
 TEST(HandleCache, ThreadsThatMissTogetherEndWithOneMapping)
 {
-    run_pair(
-        [](Rank &r) {
-            const Buffer buffer(256 * KiB);
-            const Uct uct(r);
+    Stage().play([](Actor &me, const Remote &exporter) {
+        const Offer offer = exporter.offer(Memory::PLAIN, 256 * KiB);
+        CUcontext context = current_context();
+        const Route route;
 
-            offer(r, uct.md, buffer, 1);
-        },
-        [](Rank &r) {
-            const Uct uct(r);
-            const auto key    = r.recv<Key>(0);
-            CUcontext context = current_context();
-            const Route route;
+        in_threads(5, [&](int) {
+            const PushContext scope(context);
+            const Buffer local(offer.key.length);
+            Iface iface(me.md);
+            const Ep ep(iface, offer.address);
 
-            in_threads(5, [&](int) {
-                const PushContext scope(context);
-                const Buffer local(key.length);
-                Iface iface(uct.md);
-                const Ep ep(iface, uct.remote);
-
-                for (int round = 0; round < 20; ++round) {
-                    EXPECT_EQ(UCS_OK, ep.get_sync(local, Rkey(key)));
-                }
-                EXPECT_TRUE(local.holds(1));
-            });
-            EXPECT_TRUE(route.carried(100 * key.length));
-            EXPECT_EQ(1U, counter("mappings"));
-            r.notify(0);
+            for (int round = 0; round < 20; ++round) {
+                EXPECT_EQ(UCS_OK, ep.get_sync(local, Rkey(offer.key)));
+            }
+            EXPECT_TRUE(local.holds(offer.seed));
         });
+        EXPECT_TRUE(route.carried(100 * offer.key.length));
+        EXPECT_EQ(1U, counter("mappings"));
+    });
 }

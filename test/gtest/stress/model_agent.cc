@@ -5,7 +5,7 @@
 
 #include <list>
 
-namespace cis_test::safety
+namespace cis_test
 {
 namespace
 {
@@ -53,7 +53,6 @@ private:
     std::map<uint64_t, uct_mem_h> m_registrations;
     std::map<uint64_t, Rkey> m_rkeys;
     std::optional<Hold> m_hold;
-    std::optional<LateRelease> m_release;
 };
 
 void Agent::share(const Order &order, Answer &answer)
@@ -83,7 +82,7 @@ void Agent::post(const Order &order)
 
     /* Keeps the copies in flight while the next order is carried out. */
     if (on_sim()) {
-        m_release.emplace(m_hold.emplace(), 0.001);
+        m_hold.emplace().release_soon(0.001);
     }
 
     for (size_t i = 0; i < order.count; ++i) {
@@ -104,7 +103,6 @@ void Agent::post(const Order &order)
 
 void Agent::settle(Answer &answer)
 {
-    m_release.reset();
     m_hold.reset();
     m_iface->flush();
     for (size_t i = 0; i < m_done.size(); ++i) {
@@ -238,4 +236,4 @@ void run_agent(Rank &rank, int director)
     EXPECT_TRUE(before.restored({"primary_refs"}));
 }
 
-} // namespace cis_test::safety
+} // namespace cis_test

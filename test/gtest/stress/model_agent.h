@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * A process of the model test: it carries out orders and judges nothing. */
 
-#ifndef CIS_TEST_SAFETY_MODEL_AGENT_H
-#define CIS_TEST_SAFETY_MODEL_AGENT_H
+#ifndef CIS_TEST_MODEL_AGENT_H
+#define CIS_TEST_MODEL_AGENT_H
 
-#include "common/support.h"
+#include "common/fixture.h"
 
-namespace cis_test::safety
+namespace cis_test
 {
 
 /* The bytes of each buffer that are used. In VMM they straddle two chunks. */
@@ -61,6 +61,6 @@ struct Answer {
 
 void run_agent(Rank &rank, int director);
 
-} // namespace cis_test::safety
+} // namespace cis_test
 
 #endif

@@ -4,10 +4,9 @@
  * They use only UCX's public calls and the driver. Each prints its title, and
  * each check names the symptom that goes into the table if it fails. */
 
-#include "common/support.h"
+#include "common/fixture.h"
 
 using namespace cis_test;
-using namespace cis_test::safety;
 
 namespace
 {
@@ -24,39 +23,25 @@ void require(bool good, const std::string &symptom)
 }
 
 /* Log lines are not judged: stock is free to complain. */
-void compare(Job &job, const char *title)
+Stage scenario(const char *title)
 {
+    Stage stage;
+
     printf("scenario: %s\n", title);
-    job.time_limit(30).allow_log("");
-    job.run();
+    stage.time_limit(30).allow_log("");
+    return stage;
 }
 
-void compare(const char *title, const ClientBody &body)
+void close_under_copies(const char *title, void (*close)(Importer &))
 {
-    Job job;
-
-    add_client(job, body);
-    compare(job, title);
-}
-
-void require_read(const Link &link, const Key &key, uint64_t seed,
-                  const char *symptom)
-{
-    require(link.reads(key, seed), symptom);
-}
-
-void close_under_copies(const char *title, void (*close)(Link &))
-{
-    compare(title, [&](Exporter &exporter) {
-        const Buffer local(SIZE);
-        Link link(exporter.address);
-        Rkey rkey(exporter.share(SIZE, 1));
+    scenario(title).play([&](const Remote &exporter) {
+        Importer i(exporter, SIZE);
         Hold hold;
-        const Window window(link.ep, local, rkey, PUTS);
-        const LateRelease release(hold, 0.2);
+        const Window window(i.ep, i.local, i.rkey, PUTS);
 
-        close(link);
-        require(pending_copies() == 0, "returns with copies still running");
+        hold.release_soon(0.2);
+        close(i);
+        require(!copies_pending(), "returns with copies still running");
     });
 }
 
@@ -64,32 +49,33 @@ void close_under_copies(const char *title, void (*close)(Link &))
 
 TEST(Comparison, Control)
 {
-    compare("An ordinary transfer (control)", [](Exporter &exporter) {
-        require_read(Link(exporter.address), exporter.share(SIZE, 1), 1,
-                     "fails");
-    });
+    scenario("An ordinary transfer (control)")
+        .play([](Actor &me, const Remote &exporter) {
+            require(me.reads(exporter.offer()), "fails");
+        });
 }
 
 TEST(Comparison, FirstOpenFails)
 {
-    compare("The first open fails once", [](Exporter &exporter) {
-        const Link link(exporter.address);
-
-        sim().fail("cuIpcOpenMemHandle", 1, 1, CUDA_ERROR_OUT_OF_MEMORY);
-        require(Rkey(exporter.share(SIZE, 1), std::nothrow).status ==
-                    UCS_ERR_UNREACHABLE,
-                "no fallback");
-        sim().fail_clear();
-        require_read(link, exporter.share(SIZE, 2), 2, "IPC stays off");
-    });
+    NEEDS_SIM();
+    scenario("The first open fails once")
+        .play([](Actor &me, const Remote &exporter) {
+            sim().fail("cuIpcOpenMemHandle", 1, 1, CUDA_ERROR_OUT_OF_MEMORY);
+            require(Rkey(exporter.offer().key, std::nothrow).status ==
+                        UCS_ERR_UNREACHABLE,
+                    "no fallback");
+            sim().fail_clear();
+            require(me.reads(exporter.offer()), "IPC stays off");
+        });
 }
 
 TEST(Comparison, LaterOpenFails)
 {
-    Job job;
+    NEEDS_SIM();
+    Stage stage = scenario("A later open fails");
 
-    job.env("UCX_RNDV_THRESH", "0").env("UCX_RNDV_SCHEME", "get_zcopy");
-    job.add(2, [](Rank &r) {
+    stage.env("UCX_RNDV_THRESH", "0").env("UCX_RNDV_SCHEME", "get_zcopy");
+    stage.run(2, [](Rank &r) {
         const Buffer buffers[] = {Buffer(4 * MiB), Buffer(4 * MiB)};
         Ucp ucp;
         const UcpEp ep(ucp, r, r.peer());
@@ -115,109 +101,108 @@ TEST(Comparison, LaterOpenFails)
         }
         r.barrier(&ucp);
     });
-    compare(job, "A later open fails");
 }
 
 TEST(Comparison, DamagedKey)
 {
-    compare("One bit of a key is flipped", [](Exporter &exporter) {
-        const Key key = exporter.share(SIZE, 1);
-        const Buffer local(8);
-        const Link link(exporter.address);
+    scenario("One bit of a key is flipped")
+        .play([](Actor &me, const Remote &exporter) {
+            const Offer offer = exporter.offer(Memory::PLAIN, SIZE);
+            const Buffer local(8);
 
-        require_read(link, key, 1, "fails");
-        for (size_t byte = 0; byte < key.packed_size; ++byte) {
-            Key damaged = key;
+            require(me.reads(offer), "fails");
+            for (size_t byte = 0; byte < offer.key.packed_size; ++byte) {
+                Key damaged = offer.key;
 
-            damaged.packed[byte] ^= 0x10;
-            const Rkey rkey(damaged, std::nothrow);
+                damaged.packed[byte] ^= 0x10;
+                const Rkey rkey(damaged, std::nothrow);
 
-            require((rkey.status != UCS_OK) ||
-                        (link.ep.get_sync(local, rkey, SIZE / 2) != UCS_OK) ||
-                        local.holds(1, 0, 8, SIZE / 2),
-                    "reads wrong data");
-        }
-    });
+                require((rkey.status != UCS_OK) ||
+                            (me.ep(offer).get_sync(local, rkey, SIZE / 2) !=
+                             UCS_OK) ||
+                            local.holds(offer.seed, 0, 8, SIZE / 2),
+                        "reads wrong data");
+            }
+        });
 }
 
 TEST(Comparison, PutPastTheEnd)
 {
-    compare("A put runs past the allocation", [](Exporter &exporter) {
-        const Key key       = exporter.share(512, 1);
-        const Key neighbour = exporter.share(512, 2);
-        const Buffer local(1024);
-        const Link link(exporter.address);
+    scenario("A put runs past the allocation")
+        .play([](Actor &me, const Remote &exporter) {
+            const Offer offer     = exporter.offer(Memory::PLAIN, 512);
+            const Offer neighbour = exporter.offer(Memory::PLAIN, 512);
+            const Buffer local(1024);
 
-        local.fill(3);
-        const ucs_status_t status = link.ep.put_sync(local, Rkey(key));
-        require(exporter.read(neighbour) == pattern(2, 512),
-                "overwrites the neighbour");
-        require(status != UCS_OK, "is accepted");
-    });
+            local.fill(3);
+            const ucs_status_t status =
+                me.ep(offer).put_sync(local, Rkey(offer.key));
+            require(exporter.contents(neighbour) ==
+                        pattern(neighbour.seed, 512),
+                    "overwrites the neighbour");
+            require(status != UCS_OK, "is accepted");
+        });
 }
 
 TEST(Comparison, ExporterFrees)
 {
-    compare("The exporter frees 20 buffers of 2 MiB", [](Exporter &exporter) {
-        const Link link(exporter.address);
-        const Buffer local(8);
-        std::vector<Key> keys(20);
+    NEEDS_SIM();
+    scenario("The exporter frees 20 buffers of 2 MiB")
+        .play([](Actor &me, const Remote &exporter) {
+            std::vector<Offer> offers(20);
 
-        for (Key &key : keys) {
-            key = exporter.share(2 * MiB, 1);
-            CHECK_UCS(link.ep.get_sync(local, Rkey(key)));
-        }
+            for (Offer &offer : offers) {
+                offer = exporter.offer();
+                require(me.reads(offer), "fails");
+            }
 
-        for (const Key &key : keys) {
-            exporter.free(key);
-        }
+            for (const Offer &offer : offers) {
+                exporter.call([=](Actor &it) { it.dereg(offer); });
+                exporter.free(offer);
+            }
 
-        const uint64_t kept = sim().counter(CUDASIM_IMPORTED_BYTES);
-        require(kept == 0, std::to_string(kept / MiB) + " MiB stay mapped");
-    });
+            const uint64_t kept = sim().counter(CUDASIM_IMPORTED_BYTES);
+            require(kept == 0, std::to_string(kept / MiB) + " MiB stay mapped");
+        });
 }
 
 TEST(Comparison, OneOfTwoEndpointsCloses)
 {
-    compare("One of two endpoints to a peer closes", [](Exporter &exporter) {
-        const Buffer local(SIZE);
-        Link link(exporter.address);
-        Ep other(link.iface, exporter.address);
-        const Rkey rkey(exporter.share(SIZE, 1));
-        Completion done;
+    NEEDS_SIM();
+    scenario("One of two endpoints to a peer closes")
+        .play([](const Remote &exporter) {
+            Importer i(exporter, SIZE);
+            Ep other(i.iface, i.theirs.address);
+            Completion done;
 
-        CHECK_UCS(other.get_sync({local, 0, 8}, rkey));
-        Hold hold;
-        require(posted(link.ep.get(local, rkey, 0, &done)), "fails");
-        {
-            const LateRelease release(hold, 0.2);
-
+            CHECK_UCS(other.get_sync({i.local, 0, 8}, i.rkey));
+            Hold hold;
+            require(posted(i.ep.get(i.local, i.rkey, 0, &done)), "fails");
+            hold.release_soon(0.2);
             other.close();
             require(sim().counter(CUDASIM_IPC_MAPPINGS) == 1,
                     "unmaps under the other's copy");
-        }
-        require((done.wait(link.iface) == UCS_OK) && local.holds(1),
-                "wrong data");
-    });
+            require((done.wait(i.iface) == UCS_OK) &&
+                        i.local.holds(i.theirs.seed),
+                    "wrong data");
+        });
 }
 
 TEST(Comparison, EndpointClosesUnderCopies)
 {
     close_under_copies("An endpoint closes with copies queued",
-                       [](Link &link) { link.ep.close(); });
+                       [](Importer &i) { i.ep.close(); });
 }
 
 TEST(Comparison, InterfaceClosesUnderCopies)
 {
     close_under_copies("An interface closes with copies queued",
-                       [](Link &link) { link.iface.close(); });
+                       [](Importer &i) { i.iface.close(); });
 }
 
 TEST(Comparison, DomainClosesWithRegistrations)
 {
-    Job job;
-
-    job.add([](Rank &) {
+    scenario("A domain closes with live registrations").run(1, [](Rank &) {
         constexpr size_t count = 1000;
         const Buffer buffer(SIZE);
         size_t heap = 0;
@@ -228,52 +213,48 @@ TEST(Comparison, DomainClosesWithRegistrations)
             Md md;
 
             for (size_t i = 0; i < count; ++i) {
-                md.share(buffer);
+                md.pack(md.reg(buffer), buffer.ptr(), SIZE);
             }
             md.close();
         }
         require(heap_in_use() < heap + (8 * count), "leaks them");
     });
-    compare(job, "A domain closes with live registrations");
 }
 
 TEST(Comparison, ContextReset)
 {
-    compare("The importer resets its context", [](Exporter &exporter) {
-        const Key key = exporter.share(SIZE, 1);
-        const Link link(exporter.address);
+    scenario("The importer resets its context")
+        .play([](Actor &me, const Remote &exporter) {
+            const Offer offer = exporter.offer();
 
-        require_read(link, key, 1, "fails");
-        reset_primary_context();
-        require_read(link, key, 1, "the next transfer fails");
-    });
+            require(me.reads(offer), "fails");
+            reset_primary_context();
+            require(me.reads(offer), "the next transfer fails");
+        });
 }
 
 TEST(Comparison, OnlyAUserContext)
 {
-    Job job;
+    Stage stage = scenario("The only context is from `cuCtxCreate`");
 
-    add_client(job, [](Exporter &exporter) {
+    stage.rank(0).no_context();
+    stage.play([](const Remote &exporter) {
         const Context context(0, Context::USER);
 
-        require_read(Link(exporter.address), exporter.share(SIZE, 1), 1,
-                     "no IPC");
-    }).no_context();
-    compare(job, "The only context is from `cuCtxCreate`");
+        require(Actor(exporter.rank).reads(exporter.offer()), "no IPC");
+    });
 }
 
 TEST(Comparison, GpuFault)
 {
-    compare("The GPU faults during a copy", [](Exporter &exporter) {
-        const Buffer local(SIZE);
-        Link link(exporter.address);
-        const Rkey rkey(exporter.share(SIZE, 1));
+    scenario("The GPU faults during a copy").play([](const Remote &exporter) {
+        Importer i(exporter, SIZE);
         Completion done;
-        Hold hold;
+        Hold hold(Hold::FAULT);
 
-        require(posted(link.ep.get(local, rkey, 0, &done)), "fails");
-        sim().fault(0, CUDA_ERROR_ILLEGAL_ADDRESS);
-        require(eventually([&] { return done.calls != 0; }, &link.iface, 3),
+        require(posted(i.ep.get(i.local, i.rkey, 0, &done)), "fails");
+        hold.release();
+        require(eventually([&] { return done.calls != 0; }, &i.iface, 3),
                 "never completes");
         require(done.status != UCS_OK, "reports success");
     });

@@ -1,36 +1,16 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Many workers in many threads, and fork after initialisation. */
 
-#include "common/support.h"
+#include "common/fixture.h"
 
 #include <atomic>
-#include <sys/wait.h>
-#include <unistd.h>
 
 using namespace cis_test;
-using namespace cis_test::safety;
 
 namespace
 {
 
 constexpr size_t SIZE = 64 * KiB;
-
-/* Runs the action in a child, which must then exit without having failed. */
-void in_a_child(const std::function<void()> &action)
-{
-    int status      = -1;
-    const pid_t pid = fork();
-
-    ASSERT_GE(pid, 0);
-    if (pid == 0) {
-        alarm(unsigned(scaled(WAIT_LIMIT)));
-        action();
-        _exit(testing::Test::HasFailure() ? EXIT_FAILURE : EXIT_SUCCESS);
-    }
-
-    ASSERT_EQ(pid, waitpid(pid, &status, 0));
-    EXPECT_EQ(0, status);
-}
 
 } // namespace
 
@@ -40,41 +20,38 @@ TEST(Concurrency, ThreadsShareKeysAndMappings)
     constexpr int rounds  = 60;
 
     for (const char *cache : {"y", "n"}) {
-        Job job;
+        Stage stage;
 
-        job.setting("CACHE", cache);
-        add_client(job, [](Exporter &exporter) {
-            std::vector<Key> keys;
-            const Md md;
-            const Route route;
+        stage.setting("CACHE", cache);
+        stage.play([](Actor &me, const Remote &exporter) {
+            std::vector<Offer> offers;
             CUcontext context = current_context();
 
             for (const Memory kind : SHAREABLE) {
-                keys.push_back(exporter.share(SIZE, keys.size(), kind));
+                offers.push_back(exporter.offer(kind, SIZE));
             }
 
-            const Rkey shared(keys[0]);
+            const Rkey shared(offers[0].key);
             in_threads(threads, [&](int thread) {
                 const PushContext scope(context);
                 const Buffer local(SIZE);
-                Iface iface(md);
-                const Ep ep(iface, exporter.address);
+                Iface iface(me.md);
+                const Ep ep(iface, offers[0].address);
 
                 for (int i = 0; i < rounds; ++i) {
-                    const size_t pick = (thread + i) % keys.size();
-                    const Rkey own(keys[pick]);
+                    const Offer &offer = offers[(thread + i) % offers.size()];
+                    const Rkey own(offer.key);
                     const Rkey zeroed(Key{}, std::nothrow);
 
                     EXPECT_EQ(UCS_ERR_UNREACHABLE, zeroed.status);
                     ASSERT_EQ(UCS_OK, ep.get_sync(local, own));
-                    ASSERT_TRUE(local.holds(pick));
+                    ASSERT_TRUE(local.holds(offer.seed));
                     ASSERT_EQ(UCS_OK, ep.get_sync(local, shared));
-                    ASSERT_TRUE(local.holds(0));
+                    ASSERT_TRUE(local.holds(offers[0].seed));
                 }
             });
             EXPECT_EQ(2 * SIZE * threads * rounds, counter("get_bytes"));
         });
-        job.run();
     }
 }
 
@@ -84,8 +61,8 @@ TEST(Concurrency, ThreadsOpenAndCloseDomainsAtOnce)
     constexpr int threads = 4;
     constexpr int rounds  = 40;
 
-    run_client([](Exporter &exporter) {
-        const Key key     = exporter.share(SIZE, 1, Memory::VMM_FD);
+    Stage().play([](const Remote &exporter) {
+        const Offer offer = exporter.offer(Memory::VMM_FD, SIZE);
         CUcontext context = current_context();
         const Footprint before;
 
@@ -94,12 +71,11 @@ TEST(Concurrency, ThreadsOpenAndCloseDomainsAtOnce)
 
             for (int i = 0; i < rounds; ++i) {
                 const Buffer local(SIZE);
-                Link link(exporter.address);
-                const Rkey rkey(key);
+                Actor me(exporter.rank);
 
-                link.md.share(local);
-                ASSERT_EQ(UCS_OK, link.ep.get_sync(local, rkey));
-                ASSERT_TRUE(local.holds(1));
+                me.share(local);
+                ASSERT_EQ(UCS_OK, me.ep(offer).get_sync(local, me.keep(offer)));
+                ASSERT_TRUE(local.holds(offer.seed));
             }
         });
         EXPECT_EQ(SIZE * threads * rounds, counter("get_bytes"));
@@ -114,7 +90,7 @@ TEST(Concurrency, UcpWorkersInThreads)
     Job job;
 
     job.env("UCX_RNDV_THRESH", "0");
-    job.add(2, [](Rank &r) {
+    job.run(2, [](Rank &r) {
         CUcontext context = current_context();
         Ucp owner;
         std::deque<Ucp> workers;
@@ -143,63 +119,52 @@ TEST(Concurrency, UcpWorkersInThreads)
         EXPECT_TRUE(
             route.carried_overall(r, 2 * SIZE * threads * rounds, &owner));
     });
-    job.run();
 }
 
 TEST(Concurrency, AForkedChildReleasesAllAndHarmsNothing)
 {
-    Job job;
+    Stage stage(Memory::VMM_FD);
 
-    job.allow_log("cuda_safe: ");
-    job.add(2, [](Rank &r) {
-        const Buffer own(SIZE, Memory::VMM_FD);
-        const Buffer local(SIZE);
-        Uct uct(r);
-
-        own.fill(r.id());
-        r.send(r.peer(), uct.md.share(own));
-        const Key key = r.recv<Key>(r.peer());
-        const Route route;
-        Rkey rkey(key);
+    stage.allow_log("cuda_safe: ");
+    stage.play(SIZE, [](Importer &i) {
+        const Offer mine = i.offer(Memory::VMM_FD);
         Completion done;
-        Hold hold;
 
-        ASSERT_EQ(UCS_INPROGRESS, uct.ep.get(local, rkey, 0, &done));
+        i.exporter.keep(mine);
+        Hold hold;
+        i.get(0, SIZE, 0, &done);
         in_a_child([&] {
-            EXPECT_EQ(UCS_ERR_UNREACHABLE, Rkey(key, std::nothrow).status);
-            EXPECT_FALSE(posted(uct.ep.put_sync(local, rkey)));
-            rkey.release();
-            uct.ep.close();
-            uct.iface.close();
-            uct.md.close();
+            EXPECT_EQ(UCS_ERR_UNREACHABLE,
+                      Rkey(i.theirs.key, std::nothrow).status);
+            EXPECT_FALSE(posted(i.ep.put_sync(i.local, i.rkey)));
+            i.rkey.release();
+            i.ep.close();
+            i.iface.close();
+            i.md.close();
         });
         hold.release();
-        EXPECT_EQ(UCS_OK, done.wait(uct.iface));
-        EXPECT_TRUE(local.holds(r.peer()));
-        r.barrier();
+        EXPECT_EQ(UCS_OK, done.wait(i.iface));
+        EXPECT_TRUE(i.route.carried(SIZE));
 
-        /* This takes the channel, which the child must have left alone. */
-        const Buffer later(SIZE, Memory::VMM_FD);
-        later.fill(r.id() + 2);
-        r.send(r.peer(), uct.md.share(later));
-        EXPECT_EQ(UCS_OK, uct.ep.get_sync(local, Rkey(r.recv<Key>(r.peer()))));
-        EXPECT_TRUE(local.holds(r.peer() + 2));
-        EXPECT_TRUE(route.carried(2 * SIZE));
-        r.barrier();
+        /* These take the channel, which the child must have left alone. */
+        EXPECT_TRUE(i.reads(i.theirs, i.rkey));
+        EXPECT_TRUE(i.reads(i.exporter.offer(Memory::VMM_FD)));
+        i.exporter.read(i.offer(Memory::VMM_FD));
+        EXPECT_EQ(0U, i.exporter.counter("revocations"));
+        i.free(mine);
+        EXPECT_EQ(1U, i.exporter.counter("closes"));
     });
-    job.run();
 }
 
 TEST(Concurrency, ForkWhileAnotherThreadTransfers)
 {
-    Job job;
+    Stage stage;
 
-    job.setting("CACHE", "n");
-    add_client(job, [](Exporter &exporter) {
-        const Key key     = exporter.share(SIZE, 1, Memory::POOL_FD);
+    stage.setting("CACHE", "n");
+    stage.play([](Actor &me, const Remote &exporter) {
+        const Offer offer = exporter.offer(Memory::POOL_FD, SIZE);
         CUcontext context = current_context();
-        const Link link(exporter.address);
-        Rkey rkey(exporter.share(SIZE, 2, Memory::POOL_FD));
+        Rkey rkey(exporter.offer(Memory::POOL_FD, SIZE).key);
         std::atomic<bool> forking = true;
 
         in_threads(2, [&](int thread) {
@@ -214,9 +179,8 @@ TEST(Concurrency, ForkWhileAnotherThreadTransfers)
             }
 
             while (forking) {
-                ASSERT_TRUE(link.reads(key, 1));
+                ASSERT_TRUE(me.reads(offer));
             }
         });
     });
-    job.run();
 }

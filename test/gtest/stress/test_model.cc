@@ -10,7 +10,6 @@
 #include <random>
 
 using namespace cis_test;
-using namespace cis_test::safety;
 
 namespace
 {

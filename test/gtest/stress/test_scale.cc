@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Whole jobs: long loops of allocation, many peers, and racing threads. */
 
-#include "common/stage.h"
+#include "common/fixture.h"
 
 #include <atomic>
 
@@ -10,15 +10,8 @@ using namespace cis_test;
 namespace
 {
 
-class Churn : public KindTest
-{
-};
 FOR_SHAREABLE_KINDS(Churn);
-
-class ChurnThreads : public KindTest
-{
-};
-FOR_KINDS(ChurnThreads, Memory::PLAIN, Memory::VMM_FD, Memory::POOL_FD);
+FOR_NODE_KINDS(ChurnThreads);
 
 } // namespace
 
@@ -64,46 +57,13 @@ TEST_P(Churn, TenTimesTheCapacityUnderUcp)
     EXPECT_EQ("", stage.hazards());
 }
 
-/* UCX issue 11753. */
-TEST(Teardown, OfUcpClosesEveryImport)
-{
-    Stage stage;
-
-    stage.add([](Rank &r) {
-        const Buffer buffer(UNIT);
-        Ucp ucp;
-        const UcpEp ep(ucp, r, 1);
-        const UcpMemory memory(ucp, buffer);
-
-        buffer.fill(1);
-        r.send_bytes(1, memory.pack());
-        r.barrier(&ucp);
-    });
-    stage.add([](Rank &r) {
-        const Buffer buffer(UNIT);
-        Ucp ucp;
-        const UcpEp ep(ucp, r, 0);
-        UcpRkey rkey(ep, r.recv_bytes(0, &ucp));
-        const Route route;
-
-        EXPECT_EQ(UCS_OK, ucp.wait(ep.get(buffer.ptr(), UNIT, rkey)));
-        EXPECT_TRUE(route.carried(UNIT));
-        EXPECT_TRUE(buffer.holds(1));
-        rkey.destroy();
-        ucp.close();
-        EXPECT_TRUE(imports_nothing());
-        r.barrier();
-    });
-    stage.run();
-}
-
 /* Nobody waits for anybody at the end, so frees, closes and exits all race. */
 TEST(Scale, ThirtyTwoProcessesImportFromEachOther)
 {
     constexpr size_t RANKS = 32;
     Stage stage;
 
-    stage.time_limit(200).add(RANKS, [](Rank &r) {
+    stage.time_limit(200).run(RANKS, [](Rank &r) {
         const size_t sockets = open_sockets();
         const size_t threads = running_threads();
         Actor me(r);
@@ -136,7 +96,6 @@ TEST(Scale, ThirtyTwoProcessesImportFromEachOther)
         EXPECT_TRUE(imports_nothing());
         EXPECT_EQ(sockets, open_sockets());
     });
-    stage.run();
     EXPECT_EQ("", stage.hazards());
 }
 

@@ -3,10 +3,9 @@
  *
  * CIS_SOAK_TRANSFERS sets each test's length; contrib/soak makes it long. */
 
-#include "common/support.h"
+#include "common/fixture.h"
 
 using namespace cis_test;
-using namespace cis_test::safety;
 
 namespace
 {
@@ -54,13 +53,13 @@ void stay_flat(const char *name, uint64_t count, uint64_t per_step,
            Footprint().text().c_str());
 }
 
-void run_soak(const char *cache, const ClientBody &body)
+void run_soak(const char *cache,
+              const std::function<void(Actor &, const Remote &)> &script)
 {
-    Job job;
+    Stage stage;
 
-    with_time(job).setting("CACHE", cache);
-    add_client(job, body).allow_log("cuda_safe: ");
-    job.run();
+    with_time(stage).setting("CACHE", cache).allow_log("cuda_safe: ");
+    stage.play(script);
 }
 
 void soak_messages(const char *name, const char *rcache, bool fall_back)
@@ -69,7 +68,7 @@ void soak_messages(const char *name, const char *rcache, bool fall_back)
 
     with_time(job).env("UCX_RNDV_THRESH", "0").env("UCX_RCACHE_ENABLE", rcache);
     job.allow_log("open_refused");
-    job.add(2, [&](Rank &r) {
+    job.run(2, [&](Rank &r) {
         const Buffer buffer(SIZE);
         Ucp ucp;
         const UcpEp ep(ucp, r, r.peer());
@@ -104,77 +103,81 @@ void soak_messages(const char *name, const char *rcache, bool fall_back)
                               : route.carried_overall(r, moved, &ucp));
         r.barrier(&ucp);
     });
-    job.run();
 }
 
 } // namespace
 
 TEST(Soak, Successes)
 {
-    run_soak("y", [](Exporter &exporter) {
+    run_soak("y", [](Actor &me, const Remote &exporter) {
         const Buffer source(SIZE);
         const Buffer copy(SIZE);
-        Link link(exporter.address);
         const Route route;
-        std::vector<Key> keys;
+        std::vector<Offer> offers;
         uint64_t moved = 0;
 
         for (const Memory kind : SHAREABLE) {
-            keys.push_back(exporter.share(SIZE, 0, kind));
+            offers.push_back(exporter.offer(kind, SIZE));
         }
 
         stay_flat("successes", transfers(), PUTS, [&](uint64_t i) {
-            const Rkey rkey(keys[i % keys.size()]);
-            Bytes model = pattern(0, SIZE);
+            const Offer &offer = offers[i % offers.size()];
+            const Rkey rkey(offer.key);
+            Bytes model = pattern(offer.seed, SIZE);
 
             source.fill(i);
-            const Window window(link.ep, source, rkey, PUTS);
-            window.wait(link.iface);
+            const Window window(me.ep(offer), source, rkey, PUTS);
+            window.wait(me.iface);
             window.model(pattern(i, SIZE), model);
-            EXPECT_EQ(UCS_OK, link.ep.get_sync(copy, rkey));
+            EXPECT_EQ(UCS_OK, me.ep(offer).get_sync(copy, rkey));
             EXPECT_TRUE(copy.equals(model));
             moved += (PUTS * Window::PIECE) + SIZE;
         });
         EXPECT_TRUE(route.carried(moved));
-        EXPECT_EQ(keys.size(), counter("opens"));
+        EXPECT_EQ(offers.size(), counter("opens"));
     });
 }
 
+/* Open MPI issue 6565. */
 TEST(Soak, EveryHundredthCopyRefusedWithoutACache)
 {
-    run_soak("n", [](Exporter &exporter) {
+    const uint64_t gets = std::max<uint64_t>(transfers(), 100000);
+    Stage stage;
+
+    with_time(stage).setting("CACHE", "n").sim("STEPPED", "1");
+    stage.allow_log("cuda_safe: ");
+    stage.play([&](Actor &me, const Remote &exporter) {
         const Buffer local(8);
-        const Link link(exporter.address);
-        Rkey rkey(exporter.share(SIZE, 1));
-        uint64_t failed = 0;
+        const Offer offer = exporter.offer(Memory::PLAIN, SIZE);
+        const Rkey &rkey  = me.keep(offer);
+        uint64_t failed   = 0;
 
         sim().fail(COPY_CALLS, 100, 100, CUDA_ERROR_INVALID_VALUE);
-        stay_flat("errors", transfers(), 1, [&](uint64_t i) {
+        stay_flat("errors", gets, 1, [&](uint64_t i) {
             const size_t offset = i % (SIZE - 8);
 
-            if (link.ep.get_sync(local, rkey, offset) == UCS_OK) {
-                EXPECT_TRUE(local.holds(1, 0, 8, offset));
+            if (me.ep(offer).get_sync(local, rkey, offset) == UCS_OK) {
+                EXPECT_TRUE(local.holds(offer.seed, 0, 8, offset));
             } else {
                 ++failed;
             }
         });
-        EXPECT_EQ(transfers() / 100, failed);
-        rkey.release();
-        EXPECT_TRUE(eventually(
-            [] { return sim().counter(CUDASIM_IPC_MAPPINGS) == 0; }));
+        EXPECT_EQ(gets / 100, failed);
+        EXPECT_EQ((gets - failed) * 8, counter("get_bytes"));
+        me.release();
+        EXPECT_TRUE(eventually([] { return bool(imports_nothing()); }));
     });
 }
 
 TEST(Soak, CancelledEndpoints)
 {
-    run_soak("y", [](Exporter &exporter) {
-        const Key key = exporter.share(SIZE, 1);
+    run_soak("y", [](Actor &me, const Remote &exporter) {
+        const Offer offer = exporter.offer(Memory::PLAIN, SIZE);
         const Buffer local(SIZE);
-        Link link(exporter.address);
 
         stay_flat("cancels", transfers(), PUTS, [&](uint64_t) {
-            Ep ep(link.iface, exporter.address);
-            Rkey rkey(key);
+            Ep ep(me.iface, offer.address);
+            Rkey rkey(offer.key);
             const Window window(ep, local, rkey, PUTS);
             Completion flushed;
 
@@ -182,33 +185,35 @@ TEST(Soak, CancelledEndpoints)
                       uct_ep_flush(ep.handle, UCT_FLUSH_FLAG_CANCEL, &flushed));
             rkey.release();
             ep.close();
-            window.wait(link.iface);
-            flushed.wait(link.iface);
+            window.wait(me.iface);
+            flushed.wait(me.iface);
         });
     });
 }
 
 TEST(Soak, RefusedKeysAndRanges)
 {
-    run_soak("y", [](Exporter &exporter) {
+    NEEDS_SIM();
+    run_soak("y", [](Actor &me, const Remote &exporter) {
         const Buffer local(SIZE);
-        const Link link(exporter.address);
-        const Rkey good(exporter.share(SIZE, 1));
-        const Key bad[] = {{},
-                           exporter.share(SIZE, 1),
-                           exporter.share(SIZE, 1, Memory::VMM_FD),
-                           exporter.share(SIZE, 1, Memory::POOL_FD),
-                           exporter.share(SIZE, 1, Memory::POOL_DEFAULT),
-                           exporter.share(SIZE, 1)};
+        const Offer offer = exporter.offer(Memory::PLAIN, SIZE);
+        const Rkey good(offer.key);
+        const Offer freed = exporter.offer(Memory::PLAIN, SIZE);
+        const Key bad[]   = {{},
+                             freed.key,
+                             exporter.offer(Memory::PLAIN, SIZE).key,
+                             exporter.offer(Memory::VMM_FD, SIZE).key,
+                             exporter.offer(Memory::POOL_FD, SIZE).key,
+                             exporter.offer(Memory::POOL_DEFAULT, SIZE).key};
 
-        exporter.free(bad[std::size(bad) - 1]);
+        exporter.free(freed);
         sim().fail("cuIpcOpenMemHandle,cuMemSetAccess,cuMemPoolImportPointer",
                    1, 1, CUDA_ERROR_OUT_OF_MEMORY);
         stay_flat("refusals", transfers() / 4, std::size(bad), [&](uint64_t) {
             for (const Key &key : bad) {
                 EXPECT_EQ(UCS_ERR_UNREACHABLE, Rkey(key, std::nothrow).status);
             }
-            EXPECT_EQ(UCS_ERR_INVALID_ADDR, link.ep.put(local, good, 1));
+            EXPECT_EQ(UCS_ERR_INVALID_ADDR, me.ep(offer).put(local, good, 1));
         });
     });
 }
@@ -217,28 +222,23 @@ TEST(Soak, FreshMemoryOnBothSides)
 {
     Job job;
 
-    with_time(job).add(2, [](Rank &r) {
-        const Buffer local(SIZE);
-        const Uct uct(r);
+    with_time(job).run(2, [](Rank &r) {
+        Actor me(r);
 
         stay_flat("fresh memory", transfers() / 20, 1, [&](uint64_t i) {
             {
                 const Buffer own(SIZE, SHAREABLE[i % std::size(SHAREABLE)]);
-                uct_mem_h memh = uct.md.reg(own);
+                const Offer mine = me.share(own, i + r.id());
 
-                own.fill(i + r.id());
-                r.send(r.peer(), uct.md.pack(memh, own.ptr(), SIZE));
-                EXPECT_EQ(UCS_OK,
-                          uct.ep.get_sync(local, Rkey(r.recv<Key>(r.peer()))));
-                EXPECT_TRUE(local.holds(i + r.peer()));
+                own.fill(mine.seed);
+                EXPECT_TRUE(me.reads(me.trade(mine)));
                 r.barrier();
-                uct.md.dereg(memh);
+                me.dereg(mine);
             }
             r.barrier();
         });
         r.barrier();
     });
-    job.run();
 }
 
 TEST(Soak, UcpMessages)
@@ -253,5 +253,6 @@ TEST(Soak, UcpMessagesEachRegistered)
 
 TEST(Soak, UcpMessagesThatFallBack)
 {
+    NEEDS_SIM();
     soak_messages("UCP fallbacks", "try", true);
 }

@@ -3,14 +3,13 @@
  * for every n, on one side and then the other: the data is right or there is a
  * clean error, and nothing is left over. */
 
+#include "common/fixture.h"
 #include "common/interpose.h"
-#include "common/support.h"
 
 #include <sys/wait.h>
 #include <unistd.h>
 
 using namespace cis_test;
-using namespace cis_test::safety;
 
 namespace
 {
@@ -86,25 +85,15 @@ bool attempt(const std::function<void()> &step)
     }
 }
 
-struct Offer {
-    bool made;
-    UctAddress address;
-    Key key;
-};
-
 /* These two return whether every step succeeded. */
 bool export_once(Rank &r, Memory kind)
 {
     Buffer buffer(SIZE, kind, 2);
-    std::optional<Md> md;
-    std::optional<Iface> iface;
-    Offer offer = {};
+    std::optional<Actor> me;
+    std::optional<Offer> offer;
 
     buffer.fill(1);
-    offer.made = attempt([&] {
-        offer.address = iface.emplace(md.emplace()).address();
-        offer.key     = md->share(buffer);
-    });
+    attempt([&] { offer = me.emplace(r).share(buffer, 1); });
     r.send(1, offer);
 
     /* A put that failed may have run, or not; nothing else may change. */
@@ -120,13 +109,14 @@ bool export_once(Rank &r, Memory kind)
 
     buffer.free();
     r.barrier();
-    return offer.made;
+    return offer.has_value();
 }
 
-bool transfer(Link &link, const Key &key, const Buffer &local, Bytes &without,
-              Bytes &with)
+bool transfer(Actor &me, const Offer &offer, const Buffer &local,
+              Bytes &without, Bytes &with)
 {
-    Rkey rkey(key, std::nothrow);
+    const Ep &ep = me.ep(offer);
+    Rkey rkey(offer.key, std::nothrow);
     Completion got;
 
     if (rkey.status != UCS_OK) {
@@ -134,19 +124,19 @@ bool transfer(Link &link, const Key &key, const Buffer &local, Bytes &without,
         return false;
     }
 
-    ucs_status_t status = link.ep.getv(
-        {{local, 0, 100}, {local, 100, SIZE - 100}}, rkey, 0, &got);
-    const ucs_status_t armed = link.iface.arm();
+    ucs_status_t status =
+        ep.getv({{local, 0, 100}, {local, 100, SIZE - 100}}, rkey, 0, &got);
+    const ucs_status_t armed = me.iface.arm();
     EXPECT_TRUE((armed == UCS_OK) || (armed == UCS_ERR_BUSY)) << armed;
     if (status == UCS_INPROGRESS) {
-        status = got.wait(link.iface);
+        status = got.wait(me.iface);
     }
     EXPECT_TRUE((status != UCS_OK) || local.holds(1));
 
     local.fill(2);
-    const Window window(link.ep, local, rkey, PUTS);
-    const ucs_status_t flushed = link.ep.flush();
-    window.wait(link.iface);
+    const Window window(ep, local, rkey, PUTS);
+    const ucs_status_t flushed = ep.flush();
+    window.wait(me.iface);
     window.model(pattern(2, SIZE), without);
     for (size_t at = 0; at < SIZE; at += Window::span(1)) {
         with.replace(at, Window::PIECE, pattern(2, Window::PIECE, at));
@@ -163,15 +153,14 @@ bool transfer(Link &link, const Key &key, const Buffer &local, Bytes &without,
 bool import_once(Rank &r, const Fault &fault)
 {
     const Buffer local(SIZE);
-    const auto offer = r.recv<Offer>(0);
+    const auto offer = r.recv<std::optional<Offer>>(0);
     Bytes without    = pattern(1, SIZE);
     Bytes with       = without;
-    std::optional<Link> link;
+    std::optional<Actor> me;
 
     local.fill(3);
-    const bool whole = offer.made &&
-                       attempt([&] { link.emplace(offer.address); }) &&
-                       transfer(*link, offer.key, local, without, with);
+    const bool whole = offer && attempt([&] { me.emplace(r).ep(*offer); }) &&
+                       transfer(*me, *offer, local, without, with);
     if (!fault.passing) {
         CHECK_CU(cuCtxSynchronize()); /* A driver that is gone has no work. */
     }
@@ -272,19 +261,18 @@ bool fails_first_open(const Fault &fault, uint64_t nth)
     return (pid > 0) && (status == 0);
 }
 
-class Sweep : public testing::TestWithParam<Memory>
-{
-};
+FOR_NODE_KINDS(Sweep);
 
 } // namespace
 
 /* The driver is loaded once in a process, so here each n needs its own. */
 TEST(FirstOpen, SurvivesEachFailure)
 {
+    NEEDS_SIM();
     Job job;
 
     job.no_context().allow_log("cannot count its devices");
-    job.add([](Rank &) {
+    job.run(1, [](Rank &) {
         for (const Fault &fault : {driver_fault(CUDA_ERROR_UNKNOWN, false),
                                    request_fault(Request::SYSTEM, false)}) {
             uint64_t nth = 1;
@@ -296,7 +284,6 @@ TEST(FirstOpen, SurvivesEachFailure)
             printf("swept %zu calls\n", size_t(nth - 1));
         }
     });
-    job.run();
 }
 
 TEST_P(Sweep, OneDriverCallFails)
@@ -323,6 +310,3 @@ TEST_P(Sweep, OneSystemCallFails)
 {
     sweep(GetParam(), request_fault(Request::SYSTEM, false));
 }
-
-INSTANTIATE_TEST_SUITE_P(Kind, Sweep, testing::ValuesIn(SHAREABLE),
-                         testing::PrintToStringParamName());

@@ -1,10 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Guarantee 1 as an application sees it: UCP delivers by another route. */
 
-#include "common/refusals.h"
+#include "common/fixture.h"
 
 using namespace cis_test;
-using namespace cis_test::safety;
 
 namespace
 {
@@ -42,7 +41,7 @@ void refuse_messages(const char *scheme)
 
     job.env("UCX_RNDV_THRESH", "0").env("UCX_RNDV_SCHEME", scheme);
     job.allow_log("falling back");
-    job.add(2, [](Rank &r) {
+    job.run(2, [](Rank &r) {
         Ucp ucp;
         const UcpEp ep(ucp, r, r.peer());
 
@@ -61,7 +60,6 @@ void refuse_messages(const char *scheme)
             expect_message_by_ipc(r, ucp, ep, buffer);
         }
     });
-    job.run();
 }
 
 /* Rank 1 puts and gets through a UCP key that `spoil` made unusable. */
@@ -76,8 +74,8 @@ void spoil_ucp_key(const std::string &reason,
         Ucp ucp;
         const UcpEp ep(ucp, r, 1);
         std::optional<Buffer> buffer(SIZE);
-        Md md;
-        const Key sample   = md.share(*buffer);
+        Actor other(r);
+        const Key sample   = other.share(*buffer).key;
         std::string packed = UcpMemory(ucp, *buffer).pack();
         const size_t start = packed.find(
             reinterpret_cast<const char *>(sample.packed), 0, VERSION_OFFSET);
@@ -119,16 +117,19 @@ void spoil_ucp_key(const std::string &reason,
 
 TEST(Fallback, UcpDeliversWhenTheReceiverIsRefused)
 {
+    NEEDS_SIM();
     refuse_messages("get_zcopy");
 }
 
 TEST(Fallback, UcpDeliversWhenTheSenderIsRefused)
 {
+    NEEDS_SIM();
     refuse_messages("put_zcopy");
 }
 
 TEST(Fallback, UcpDeliversToAProcessWithNoContext)
 {
+    NEEDS_SIM();
     Job job;
 
     job.env("UCX_RNDV_THRESH", "0");
@@ -159,21 +160,17 @@ TEST(Fallback, UcpDeliversOnAFullDevice)
 
     job.sim("CAPACITY", "16M").env("UCX_RNDV_FRAG_MEM_TYPES", "host");
     job.allow_log("UCX_RNDV_FRAG_MEM_TYPES=host");
-    job.add(2, [](Rank &r) {
-        const Buffer buffer(8 * MiB);
-        Ucp ucp;
-        const UcpEp ep(ucp, r, r.peer());
+    job.run(2, [](Rank &r) {
+        Traffic traffic(r, {Memory::PLAIN, 4});
         CUdeviceptr more = 0;
 
         ASSERT_EQ(CUDA_ERROR_OUT_OF_MEMORY, cuMemAlloc(&more, 2 * MiB));
         sim().fail(OPEN_CALLS, 1, 1, CUDA_ERROR_OUT_OF_MEMORY);
-        r.barrier(&ucp);
-        pass_message(r, ucp, ep, buffer, 1);
-        EXPECT_NE(0U, r.sum(counter("fallback_out_of_memory"), &ucp));
+        traffic.transfer(Api::TAG, Traffic::MOST, Path::INDIRECT);
+        EXPECT_NE(0U, r.sum(counter("fallback_out_of_memory"), &traffic.ucp));
         sim().fail_clear();
-        expect_message_by_ipc(r, ucp, ep, buffer);
+        traffic.transfer(Api::TAG, Traffic::MOST);
     });
-    job.run();
 }
 
 TEST(Fallback, UcpDeliversWithADamagedKey)
@@ -200,35 +197,4 @@ TEST(Fallback, UcpDeliversWithAStaleKeyToAReusedAddress)
             throw Skip("the driver did not reuse the address");
         }
     });
-}
-
-TEST(Fallback, IsNotNeededWithoutNvlink)
-{
-    Job job;
-
-    job.sim("NVLINKS", "0");
-    job.add([](Rank &r) {
-        const Buffer buffer(MiB);
-        Ucp ucp;
-        const UcpEp ep(ucp, r, 1);
-        const UcpMemory memory(ucp, buffer);
-
-        buffer.fill(1);
-        r.send_bytes(1, memory.pack());
-        r.barrier(&ucp);
-    });
-    job.add([](Rank &r) {
-           const Buffer local(MiB);
-           Ucp ucp;
-           const UcpEp ep(ucp, r, 0);
-           const Route route;
-           const UcpRkey rkey(ep, r.recv_bytes(0, &ucp));
-
-           EXPECT_EQ(UCS_OK, ucp.wait(ep.get(local.ptr(), MiB, rkey)));
-           EXPECT_TRUE(local.holds(1));
-           EXPECT_TRUE(route.carried(MiB));
-           r.barrier(&ucp);
-       })
-        .device(1);
-    job.run();
 }

@@ -4,12 +4,11 @@
  * UCP tells the peer nothing when a copy fails. These tests hold the table in
  * docs/guarantees.md: what must happen before the peer's request ends. */
 
-#include "common/support.h"
+#include "common/fixture.h"
 
 #include <netinet/in.h>
 
 using namespace cis_test;
-using namespace cis_test::safety;
 
 namespace
 {
@@ -21,15 +20,15 @@ enum Connection {
 };
 
 /* What the side whose copy failed goes on to do. */
-enum Stage {
+enum Moment {
     NOTHING,
     CLOSE_ENDPOINT,
     EXIT,
     NEVER
 };
 
-constexpr const char *STAGES[] = {"by itself", "when the endpoint closes",
-                                  "when the process exits", "never"};
+constexpr const char *MOMENTS[] = {"by itself", "when the endpoint closes",
+                                   "when the process exits", "never"};
 
 /* Rank 0 listens on loopback, and rank 1 calls. */
 ucp_ep_h connect_by_sockaddr(Rank &r, Ucp &ucp, ucp_ep_params_t params)
@@ -119,39 +118,39 @@ void fail_and_leave(Rank &r, Ucp &ucp, ucp_ep_h ep, ucs_status_ptr_t request,
     r.await(r.peer(), &ucp);
 }
 
-void watch_request(Rank &r, Ucp &ucp, ucs_status_ptr_t request, Stage promised)
+void watch_request(Rank &r, Ucp &ucp, ucs_status_ptr_t request, Moment promised)
 {
     const auto ended = [&] {
         return ucp_request_check_status(request) != UCS_INPROGRESS;
     };
     int found = NEVER;
 
-    for (int stage = NOTHING; stage < NEVER; ++stage) {
-        if (stage == EXIT) {
+    for (int moment = NOTHING; moment < NEVER; ++moment) {
+        if (moment == EXIT) {
             r.await_exit(r.peer(), &ucp);
         } else {
             r.await(r.peer(), &ucp);
         }
 
         if ((found == NEVER) &&
-            eventually(ended, &ucp, (stage == promised) ? 10 : 0.1)) {
-            found = stage;
+            eventually(ended, &ucp, (moment == promised) ? 10 : 0.1)) {
+            found = moment;
         }
 
-        if (stage != EXIT) {
+        if (moment != EXIT) {
             r.notify(r.peer());
         }
     }
 
-    printf("the peer's request ends %s\n", STAGES[found]);
-    EXPECT_LE(found, promised) << STAGES[found];
+    printf("the peer's request ends %s\n", MOMENTS[found]);
+    EXPECT_LE(found, promised) << MOMENTS[found];
     EXPECT_NE(UCS_OK, ucp_request_check_status(request));
     ucp_request_free(request);
 }
 
 /* With get the receiver copies, and with put the sender. */
 void fail_rendezvous(Connection connection, ucp_err_handling_mode_t mode,
-                     Stage promised)
+                     Moment promised)
 {
     for (const int copier : {1, 0}) {
         Job job;
@@ -171,7 +170,7 @@ void fail_rendezvous(Connection connection, ucp_err_handling_mode_t mode,
             job.allow_leftovers();
         }
 
-        job.add(2, [&](Rank &r) {
+        job.run(2, [&](Rank &r) {
             const Buffer buffer(MiB);
             Ucp ucp(UCP_FEATURE_TAG);
             ucp_ep_h ep = connect(r, ucp, connection, mode);
@@ -194,7 +193,6 @@ void fail_rendezvous(Connection connection, ucp_err_handling_mode_t mode,
                 watch_request(r, ucp, request, promised);
             }
         });
-        job.run();
     }
 }
 
@@ -202,30 +200,36 @@ void fail_rendezvous(Connection connection, ucp_err_handling_mode_t mode,
 
 TEST(Rendezvous, SockaddrInPeerErrorMode)
 {
+    NEEDS_SIM();
     fail_rendezvous(SOCKADDR, UCP_ERR_HANDLING_MODE_PEER, NOTHING);
 }
 
 TEST(Rendezvous, SockaddrWithoutErrorHandling)
 {
+    NEEDS_SIM();
     fail_rendezvous(SOCKADDR, UCP_ERR_HANDLING_MODE_NONE, NEVER);
 }
 
 TEST(Rendezvous, AddressOverTcpInPeerErrorMode)
 {
+    NEEDS_SIM();
     fail_rendezvous(ADDRESS_OVER_TCP, UCP_ERR_HANDLING_MODE_PEER, NOTHING);
 }
 
 TEST(Rendezvous, AddressOverTcpWithoutErrorHandling)
 {
+    NEEDS_SIM();
     fail_rendezvous(ADDRESS_OVER_TCP, UCP_ERR_HANDLING_MODE_NONE, NEVER);
 }
 
 TEST(Rendezvous, AddressOverPosixInPeerErrorMode)
 {
+    NEEDS_SIM();
     fail_rendezvous(ADDRESS_OVER_POSIX, UCP_ERR_HANDLING_MODE_PEER, NOTHING);
 }
 
 TEST(Rendezvous, AddressOverPosixWithoutErrorHandling)
 {
+    NEEDS_SIM();
     fail_rendezvous(ADDRESS_OVER_POSIX, UCP_ERR_HANDLING_MODE_NONE, NEVER);
 }

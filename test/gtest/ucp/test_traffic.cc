@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * UCP chooses the transport, and gets by without it. */
 
-#include "common/traffic.h"
+#include "common/fixture.h"
 
 #include <uct/api/version.h>
 
@@ -14,25 +14,27 @@ namespace
  * transport, stock's included. */
 constexpr bool OLDER_UCP = UCT_VERNO_MINOR < 22;
 
+bool has_ended(ucs_status_ptr_t request)
+{
+    return !UCS_PTR_IS_PTR(request) || ucp_request_is_completed(request);
+}
+
 class UcpTraffic : public testing::TestWithParam<Api>
 {
 protected:
     /* With no threshold, UCP has no reason to stage even one byte. */
-    static void run_all_sizes(Job &job, const UcpPair::Setup &setup)
+    static void run_all_sizes(Job &job, const Traffic::Setup &setup)
     {
         job.env("UCX_RNDV_THRESH", "0");
-        job.add(2, [&](Rank &r) {
-            UcpPair traffic(r, setup);
+        job.run(2, [&](Rank &r) {
+            Traffic traffic(r, setup);
 
             for (const size_t length : {1, 8, 1001, 8192, 65537, 3000001}) {
-                if (OLDER_UCP && (length < 1000)) {
-                    traffic.transfer(GetParam(), length);
-                } else {
-                    traffic.transfer_directly(GetParam(), length);
-                }
+                traffic.transfer(GetParam(), length,
+                                 (OLDER_UCP && (length < 1000)) ? Path::ANY
+                                                                : Path::DIRECT);
             }
         });
-        job.run();
     }
 };
 
@@ -50,7 +52,7 @@ TEST_P(UcpTraffic, IsDirectAtEverySize)
 
 TEST_P(UcpTraffic, IsDirectInPeerErrorMode)
 {
-    UcpPair::Setup setup;
+    Traffic::Setup setup;
     Job job;
 
     if (OLDER_UCP && (GetParam() == Api::GET)) {
@@ -64,7 +66,7 @@ TEST_P(UcpTraffic, IsDirectInPeerErrorMode)
 
 TEST_P(UcpTraffic, IsDirectWithWakeup)
 {
-    UcpPair::Setup setup;
+    Traffic::Setup setup;
     Job job;
 
     setup.features |= UCP_FEATURE_WAKEUP;
@@ -81,37 +83,37 @@ TEST_P(UcpTraffic, IsDirectWithoutNvlink)
 
 TEST_P(UcpTraffic, IsDirectByDefaultWhenLarge)
 {
-    run_ranks(2, [](Rank &r) {
-        UcpPair traffic(r, {16 * MiB});
+    Job().run(2, [](Rank &r) {
+        Traffic traffic(r, {Memory::PLAIN, 9});
 
-        traffic.transfer_directly(GetParam(), 256 * KiB);
-        traffic.transfer_directly(GetParam(), 16 * MiB);
+        traffic.transfer(GetParam(), 256 * KiB);
+        traffic.transfer(GetParam(), 16 * MiB);
     });
 }
 
 TEST_P(UcpTraffic, TakesAnotherRouteWhenOpeningFails)
 {
+    NEEDS_SIM();
     Job job;
 
     job.allow_log("cuda_safe");
-    job.add(2, [](Rank &r) {
-        UcpPair traffic(r, {});
+    job.run(2, [](Rank &r) {
+        Traffic traffic(r, {});
 
         sim().fail("cuIpcOpenMemHandle", 1, 1, CUDA_ERROR_INVALID_VALUE);
-        traffic.transfer_indirectly(GetParam(), MiB + 1);
+        traffic.transfer(GetParam(), MiB + 1, Path::INDIRECT);
         if (!is_stock()) {
             EXPECT_GT(r.sum(counter("fallbacks"), &traffic.ucp), 0U);
         }
     });
-    job.run();
 }
 
 TEST_P(UcpTraffic, LeavesHostMemoryToOthers)
 {
-    run_ranks(2, [](Rank &r) {
-        UcpPair traffic(r, {MiB, Memory::HOST});
+    Job().run(2, [](Rank &r) {
+        Traffic traffic(r, {Memory::HOST});
 
-        traffic.transfer_indirectly(GetParam(), MiB);
+        traffic.transfer(GetParam(), MiB, Path::INDIRECT);
         EXPECT_EQ(0U, counter("fallbacks"));
     });
 }
@@ -119,13 +121,13 @@ TEST_P(UcpTraffic, LeavesHostMemoryToOthers)
 TEST_P(UcpTraffic, ArrivesBetweenHostAndDevice)
 {
     for (const int host_rank : {0, 1}) {
-        run_ranks(2, [host_rank](Rank &r) {
-            UcpPair traffic(
-                r, {MiB, (r.id() == host_rank) ? Memory::HOST : Memory::PLAIN});
+        Job().run(2, [host_rank](Rank &r) {
+            Traffic traffic(
+                r, {(r.id() == host_rank) ? Memory::HOST : Memory::PLAIN});
 
             /* UCP may stage it through the device, or not: both are right. */
-            traffic.transfer(GetParam(), 100);
-            traffic.transfer(GetParam(), MiB);
+            traffic.transfer(GetParam(), 100, Path::ANY);
+            traffic.transfer(GetParam(), MiB, Path::ANY);
         });
     }
 }
@@ -136,13 +138,12 @@ TEST(UcpRendezvous, FollowsTheScheme)
         Job job;
 
         job.env("UCX_RNDV_SCHEME", operation + "_zcopy");
-        job.add(2, [&](Rank &r) {
-            UcpPair traffic(r, {});
+        job.run(2, [&](Rank &r) {
+            Traffic traffic(r, {});
 
-            traffic.transfer_directly(Api::TAG, MiB);
+            traffic.transfer(Api::TAG, MiB);
             EXPECT_EQ(MiB, r.sum(counter(operation + "_bytes"), &traffic.ucp));
         });
-        job.run();
     }
 }
 
@@ -151,13 +152,12 @@ TEST(UcpRendezvous, PutsWhenGetIsSwitchedOff)
     Job job;
 
     job.setting("ENABLE_GET_ZCOPY", "off");
-    job.add(2, [](Rank &r) {
-        UcpPair traffic(r, {});
+    job.run(2, [](Rank &r) {
+        Traffic traffic(r, {});
 
-        traffic.transfer_directly(Api::TAG, MiB);
+        traffic.transfer(Api::TAG, MiB);
         EXPECT_EQ(0U, counter("get_bytes"));
     });
-    job.run();
 }
 
 TEST(UcpRendezvous, WorksWithTheOldProtocols)
@@ -165,9 +165,7 @@ TEST(UcpRendezvous, WorksWithTheOldProtocols)
     Job job;
 
     job.env("UCX_PROTO_ENABLE", "n");
-    job.add(2,
-            [](Rank &r) { UcpPair(r, {}).transfer_directly(Api::TAG, MiB); });
-    job.run();
+    job.run(2, [](Rank &r) { Traffic(r, {}).transfer(Api::TAG, MiB); });
 }
 
 TEST(UcpRendezvous, AWindowInBothDirectionsOpensEachBufferOnce)
@@ -175,7 +173,7 @@ TEST(UcpRendezvous, AWindowInBothDirectionsOpensEachBufferOnce)
     Job job;
 
     job.env("UCX_RNDV_THRESH", "0");
-    job.add(2, [](Rank &r) {
+    job.run(2, [](Rank &r) {
         constexpr size_t piece = 8 * KiB;
         const Buffer source(2 * MiB);
         const Buffer target(2 * MiB);
@@ -202,42 +200,59 @@ TEST(UcpRendezvous, AWindowInBothDirectionsOpensEachBufferOnce)
         EXPECT_TRUE(route.carried_overall(r, 2 * source.size(), &ucp));
         EXPECT_LE(counter("opens"), 2U) << "the peer has two buffers";
     });
-    job.run();
 }
 
-TEST(UcpRendezvous, WithinOneProcessGoesAnotherWay)
+/* UCX pull request 11600. */
+TEST(UcpRendezvous, TwoWorkersOfOneProcessOpenNothingOfTheirOwn)
 {
-    run_ranks(1, [](Rank &) {
-        const Buffer source(MiB);
-        const Buffer target(MiB);
-        Ucp sender;
-        Ucp receiver(&sender);
-        const UcpEp ep(sender, receiver.address());
-        const Route route;
+    for (const auto &[device, scheme] :
+         {std::pair(0, "auto"), {1, "auto"}, {1, "get_zcopy"}}) {
+        Job job;
 
-        source.fill(1);
-        ucs_status_ptr_t send = ep.tag_send(source.ptr(), MiB);
-        ucs_status_ptr_t recv = receiver.tag_recv(target.ptr(), MiB);
-        ASSERT_TRUE(UCS_PTR_IS_PTR(send) && UCS_PTR_IS_PTR(recv));
-        wait_until(
-            "both requests",
-            [&] {
-                sender.progress();
-                return ucp_request_is_completed(send) &&
-                       ucp_request_is_completed(recv);
-            },
-            &receiver);
-        EXPECT_EQ(UCS_OK, sender.wait(send));
-        EXPECT_EQ(UCS_OK, receiver.wait(recv));
-        EXPECT_TRUE(target.holds(1));
-        EXPECT_TRUE(route.bypassed());
-    });
+        job.env("UCX_RNDV_SCHEME", scheme).env("UCX_RNDV_THRESH", "0");
+        job.run(2, [device = device](Rank &r) {
+            Traffic traffic(r, {});
+            const Context context(device);
+            const Buffer target(MiB);
+            Ucp second(&traffic.ucp);
+            const UcpEp within(traffic.ucp, second.address());
+            const Route route;
+
+            traffic.buffer.fill(r.id());
+            ucs_status_ptr_t send = within.tag_send(traffic.buffer.ptr(), MiB);
+            ucs_status_ptr_t recv = second.tag_recv(target.ptr(), MiB);
+            wait_until(
+                "both requests",
+                [&] {
+                    second.progress();
+                    return has_ended(send) && has_ended(recv);
+                },
+                &traffic.ucp);
+            EXPECT_EQ(UCS_OK, second.wait_all({send, recv}));
+            EXPECT_TRUE(target.holds(r.id()));
+            EXPECT_TRUE(route.bypassed());
+            EXPECT_EQ(0U,
+                      on_sim() ? sim().calls(OPEN_CALLS) : counter("opens"));
+
+            /* Both workers still reach another process directly. */
+            traffic.all();
+            const UcpEp outward(second, r, r.peer());
+            const Route later;
+            target.fill(r.id());
+            EXPECT_EQ(UCS_OK,
+                      second.wait((r.id() == 0)
+                                      ? outward.tag_send(target.ptr(), MiB)
+                                      : second.tag_recv(target.ptr(), MiB)));
+            EXPECT_TRUE(target.holds(0));
+            EXPECT_TRUE(later.carried_overall(r, MiB, &second));
+        });
+    }
 }
 
 TEST(UcpKeys, CompareAndGiveAPointer)
 {
     SKIP_ON_STOCK();
-    run_ranks(2, [](Rank &r) {
+    Job().run(2, [](Rank &r) {
         const Buffer first(MiB);
         const Buffer second(MiB);
         Ucp ucp;

@@ -1,12 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Guarantee 4: close always succeeds, and says once what was left behind. */
 
-#include "common/support.h"
+#include "common/fixture.h"
 
 #include <algorithm>
 
 using namespace cis_test;
-using namespace cis_test::safety;
 
 namespace
 {
@@ -15,12 +14,11 @@ constexpr size_t PUTS = 8;
 constexpr size_t SIZE = Window::span(PUTS);
 
 /* A key, a registration and unfinished puts, all live. */
-struct Busy : Link {
-    Busy(const UctAddress &remote, const Key &key, const Buffer &local)
-        : Link(remote), memh(md.reg(local)), rkey(key),
-          window(ep, local, rkey, PUTS)
+struct Busy : Actor {
+    Busy(Rank &rank, const Offer &theirs, const Buffer &local)
+        : Actor(rank), mine(share(local)), ep(Actor::ep(theirs)),
+          rkey(theirs.key), window(ep, local, rkey, PUTS)
     {
-        md.pack(memh, local.ptr(), local.size());
     }
 
     /* key, registration, endpoint, interface or domain */
@@ -32,7 +30,7 @@ struct Busy : Link {
             break;
         case 'r':
             if (md.handle != nullptr) {
-                md.dereg(memh);
+                dereg(mine);
             }
             break;
         case 'e':
@@ -46,18 +44,25 @@ struct Busy : Link {
         }
     }
 
-    uct_mem_h memh;
+    const Offer mine;
+    Ep &ep;
     Rkey rkey;
     Window window;
 };
 
-void close_in_every_order(Memory kind)
+FOR_NODE_KINDS(CloseOrder);
+
+} // namespace
+
+TEST_P(CloseOrder, IsFree)
 {
-    run_client([&](Exporter &exporter) {
-        const Key key = exporter.share(SIZE, 1, kind);
+    const Memory kind = GetParam();
+
+    Stage().play([&](const Remote &exporter) {
+        const Offer offer = exporter.offer(kind, SIZE);
         const Buffer local(SIZE, kind);
         const Footprint before;
-        Bytes model       = pattern(1, SIZE);
+        Bytes model       = pattern(offer.seed, SIZE);
         std::string order = "deikr";
         uint64_t seed     = 2;
 
@@ -67,7 +72,7 @@ void close_in_every_order(Memory kind)
 
             local.fill(seed++);
             {
-                Busy busy(exporter.address, key, local);
+                Busy busy(exporter.rank, offer, local);
 
                 for (const char what : order) {
                     busy.close(what);
@@ -81,38 +86,21 @@ void close_in_every_order(Memory kind)
                 busy.window.model(local.read(), model);
             }
             ASSERT_TRUE(before.restored());
-            ASSERT_TRUE(same_bytes(model, exporter.read(key)));
+            ASSERT_TRUE(same_bytes(model, exporter.contents(offer)));
         } while (std::next_permutation(order.begin(), order.end()));
     });
 }
 
-} // namespace
-
-TEST(Close, InEveryOrderWithPlainMemory)
-{
-    close_in_every_order(Memory::PLAIN);
-}
-
-TEST(Close, InEveryOrderWithVirtualMemory)
-{
-    close_in_every_order(Memory::VMM_FD);
-}
-
-TEST(Close, InEveryOrderWithPoolMemory)
-{
-    close_in_every_order(Memory::POOL_FD);
-}
-
 TEST(Close, SaysOnceWhatWasLeft)
 {
-    run_client([](Exporter &exporter) {
-        const Key key = exporter.share(SIZE, 1);
+    Stage().play([](const Remote &exporter) {
+        const Offer offer = exporter.offer(Memory::PLAIN, SIZE);
         const Buffer local(SIZE);
         LogCapture log;
-        Busy busy(exporter.address, key, local);
-        const Rkey more[] = {Rkey(key), Rkey(key)};
+        Busy busy(exporter.rank, offer, local);
+        const Rkey more[] = {Rkey(offer.key), Rkey(offer.key)};
 
-        busy.md.share(local);
+        busy.share(local);
         busy.close('i');
         std::vector<LogCapture::Line> lines = log.take();
         ASSERT_EQ(1U, lines.size());
@@ -132,11 +120,11 @@ TEST(Close, SaysOnceWhatWasLeft)
 
 TEST(Close, SaysNothingWhenNothingWasLeft)
 {
-    run_client([](Exporter &exporter) {
-        const Key key = exporter.share(SIZE, 1);
+    Stage().play([](const Remote &exporter) {
+        const Offer offer = exporter.offer(Memory::PLAIN, SIZE);
         const Buffer local(SIZE);
         LogCapture log;
-        Busy busy(exporter.address, key, local);
+        Busy busy(exporter.rank, offer, local);
 
         busy.window.wait(busy.iface);
         EXPECT_EQ(1U, counter("mappings"));
@@ -150,9 +138,9 @@ TEST(Close, SaysNothingWhenNothingWasLeft)
 
 TEST(Close, AForgottenKeyStaysVisibleInTheCounters)
 {
-    run_client([](Exporter &exporter) {
+    Stage().play([](const Remote &exporter) {
         std::optional<Md> md(std::in_place);
-        Rkey rkey(exporter.share(SIZE, 1));
+        Rkey rkey(exporter.offer().key);
         LogCapture log;
 
         md.reset();
@@ -165,18 +153,16 @@ TEST(Close, AForgottenKeyStaysVisibleInTheCounters)
 
 TEST(Close, WhileThePeerIsStopped)
 {
-    Job job;
+    Stage stage;
 
-    job.setting("REVOKE_TIMEOUT", "50ms").allow_log("cuda_safe: ");
-    job.add(2, [](Rank &r) {
+    stage.setting("REVOKE_TIMEOUT", "50ms").allow_log("cuda_safe: ");
+    stage.run(2, [](Rank &r) {
         const Buffer buffer(SIZE);
         const Footprint before;
         {
-            Uct uct(r);
+            Actor me(r);
 
-            r.send(r.peer(), uct.md.share(buffer));
-            const Rkey rkey(r.recv<Key>(r.peer()));
-
+            me.keep(me.trade(me.share(buffer)));
             r.barrier();
             if (r.id() == 0) {
                 r.stop(1);
@@ -190,5 +176,4 @@ TEST(Close, WhileThePeerIsStopped)
             r.notify(1);
         }
     });
-    job.run();
 }

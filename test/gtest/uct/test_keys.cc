@@ -7,110 +7,53 @@
 
 using namespace cis_test;
 
-namespace
-{
-
-/* Rank 0's part: shares `count` buffers, the nth filled with seed n. */
-Body export_buffers(int count, size_t size)
-{
-    return [=](Rank &r) {
-        std::deque<Buffer> buffers;
-        Uct uct(r);
-
-        for (int i = 0; i < count; ++i) {
-            buffers.emplace_back(size).fill(i);
-            r.send(1, uct.md.share(buffers.back()));
-        }
-        r.barrier();
-    };
-}
-
-void expect_get(Uct &uct, const Key &key, const Bytes &expected)
-{
-    const Buffer local(expected.size());
-    const Rkey rkey(key);
-    const Route route;
-
-    EXPECT_EQ(UCS_OK, uct.ep.get_sync(local, rkey));
-    EXPECT_TRUE(local.equals(expected));
-    EXPECT_TRUE(route.carried(expected.size()));
-}
-
-} // namespace
-
 TEST(Keys, MayCoverPartOfAnAllocation)
 {
-    run_pair(
-        [](Rank &r) {
-            const Buffer buffer(4 * MiB);
-            const Uct uct(r);
-            uct_mem_h whole = uct.md.reg(buffer);
-            uct_mem_h part  = uct.md.reg(buffer.ptr(3 * MiB), 5000);
+    Stage().play([](Actor &me, const Remote &importer) {
+        Offer offer = me.offer(Memory::PLAIN, 4 * MiB);
 
-            buffer.fill(1);
-            r.send(1, uct.md.pack(whole, buffer.ptr(MiB + 7), 999));
-            r.send(1, uct.md.pack(part, buffer.ptr(3 * MiB), 5000));
-            r.barrier();
-            uct.md.dereg(whole);
-            uct.md.dereg(part);
-        },
-        [](Rank &r) {
-            Uct uct(r);
-
-            expect_get(uct, r.recv<Key>(0), pattern(1, 999, MiB + 7));
-            expect_get(uct, r.recv<Key>(0), pattern(1, 5000, 3 * MiB));
-            r.barrier();
-        });
+        offer.start = MiB + 7;
+        offer.key =
+            me.md.pack(offer.memh, me.buffer(offer).ptr(offer.start), 999);
+        importer.read(offer);
+        importer.read(me.slice(offer, 3 * MiB, 5000));
+    });
 }
 
 TEST(Keys, TheOldPackCallTakesTheRangeFromTheRegistration)
 {
-    run_pair(
-        [](Rank &r) {
-            const Buffer buffer(MiB);
-            const Uct uct(r);
-            uct_mem_h memh = uct.md.reg(buffer);
-            Key key = {buffer.address(), MiB, uct.md.attr.rkey_packed_size, {}};
+    Stage().play([](Actor &me, const Remote &importer) {
+        Offer offer = me.offer();
 
-            buffer.fill(1);
-            CHECK_UCS(uct_md_mkey_pack(uct.md.handle, memh, key.packed));
-            r.send(1, key);
-            r.barrier();
-            uct.md.dereg(memh);
-        },
-        [](Rank &r) {
-            Uct uct(r);
-
-            expect_get(uct, r.recv<Key>(0), pattern(1, MiB));
-            r.barrier();
-        });
+        memset(offer.key.packed, 0, sizeof(offer.key.packed));
+        CHECK_UCS(uct_md_mkey_pack(me.md.handle, offer.memh, offer.key.packed));
+        importer.read(offer);
+    });
 }
 
 /* The driver cuts these from one block. */
 TEST(Keys, SmallNeighboursStayApart)
 {
-    run_pair(export_buffers(8, 123), [](Rank &r) {
-        Uct uct(r);
-
+    Stage().play([](Actor &me, const Remote &exporter) {
         for (int i = 0; i < 8; ++i) {
-            expect_get(uct, r.recv<Key>(0), pattern(i, 123));
+            EXPECT_TRUE(me.reads(exporter.offer(Memory::PLAIN, 123)));
         }
-        r.barrier();
     });
 }
 
 TEST(Keys, NeedNoAlignment)
 {
-    run_importer(MiB, [](Importer &i) {
+    Stage().play(MiB, [](Importer &i) {
         /* UCP puts a length byte in front. The exact size shows an overread. */
-        std::vector<uint8_t> packed(1 + i.key.packed_size);
+        std::vector<uint8_t> packed(1 + i.theirs.key.packed_size);
         uct_rkey_bundle_t bundle = {};
         const Span span(i.local);
 
-        memcpy(&packed[1], i.key.packed, i.key.packed_size);
+        memcpy(&packed[1], i.theirs.key.packed, i.theirs.key.packed_size);
         CHECK_UCS(uct_rkey_unpack(component(), &packed[1], &bundle));
-        EXPECT_TRUE(posted(uct_ep_get_zcopy(
-            i.ep.handle, &span, 1, i.key.address, bundle.rkey, nullptr)));
+        EXPECT_TRUE(
+            posted(uct_ep_get_zcopy(i.ep.handle, &span, 1, i.theirs.key.address,
+                                    bundle.rkey, nullptr)));
         i.model_get(0, MiB, 0);
         EXPECT_EQ(UCS_OK, i.ep.flush());
         EXPECT_EQ(UCS_OK, uct_rkey_release(component(), &bundle));
@@ -121,14 +64,13 @@ TEST(Keys, NeedNoAlignment)
 TEST(Keys, CompareAsATotalOrder)
 {
     SKIP_ON_STOCK();
-    run_pair(export_buffers(3, MiB), [](Rank &r) {
-        const Uct uct(r);
+    Stage().play([](Actor &, const Remote &exporter) {
         std::vector<Key> keys;
         std::deque<Rkey> rkeys;
         int ranks_taken = 0;
 
         for (int i = 0; i < 3; ++i) {
-            rkeys.emplace_back(keys.emplace_back(r.recv<Key>(0)));
+            rkeys.emplace_back(keys.emplace_back(exporter.offer().key));
         }
 
         for (int i = 0; i < 3; ++i) {
@@ -144,65 +86,15 @@ TEST(Keys, CompareAsATotalOrder)
         }
 
         EXPECT_EQ(0b111, ranks_taken);
-        r.barrier();
     });
 }
 
 TEST(Keys, GiveAPointerIntoThePeersMemory)
 {
-    run_importer(MiB, [](Importer &i) {
+    Stage().play(MiB, [](Importer &i) {
         EXPECT_TRUE(same_bytes(i.remote_model, read_memory(i.rkey.ptr(), MiB)));
         write_memory(i.rkey.ptr(777), i.local_model.substr(5, 1000));
         i.model_put(5, 1000, 777);
         EXPECT_TRUE(i.route.bypassed() || is_stock());
-    });
-}
-
-TEST(Keys, GiveNoPointerOutsideTheAllocation)
-{
-    SKIP_ON_STOCK();
-    run_importer(2 * MiB, [](Importer &i) {
-        LogCapture log;
-
-        EXPECT_THROW(i.rkey.ptr(size_t(-1)), Error);
-        EXPECT_THROW(i.rkey.ptr((2 * MiB) + 1), Error);
-        log.take();
-    });
-}
-
-TEST(Keys, UnpackAnswersUnreachableWhateverTheDriverSays)
-{
-    for (const CUresult error :
-         {CUDA_ERROR_INVALID_VALUE, CUDA_ERROR_OUT_OF_MEMORY,
-          CUDA_ERROR_INVALID_CONTEXT, CUDA_ERROR_INVALID_HANDLE,
-          CUDA_ERROR_PEER_ACCESS_UNSUPPORTED, CUDA_ERROR_TOO_MANY_PEERS,
-          CUDA_ERROR_ALREADY_MAPPED, CUDA_ERROR_UNKNOWN}) {
-        run_pair(export_buffers(1, MiB), [error](Rank &r) {
-            const Uct uct(r);
-            LogCapture log;
-
-            sim().fail("cuIpcOpenMemHandle", 1, 1, error);
-            EXPECT_EQ(UCS_ERR_UNREACHABLE,
-                      Rkey(r.recv<Key>(0), std::nothrow).status)
-                << "CUresult " << error;
-            EXPECT_GT(sim().counter(CUDASIM_INJECTED), 0U);
-            for (const LogCapture::Line &line : log.take()) {
-                EXPECT_GT(line.level, UCS_LOG_LEVEL_ERROR) << line.text;
-            }
-            r.barrier();
-        });
-    }
-}
-
-TEST(Keys, OfTheOwnProcessAreUnreachable)
-{
-    SKIP_ON_STOCK();
-    run_ranks(1, [](Rank &) {
-        const Buffer buffer(MiB);
-        Md md;
-
-        EXPECT_EQ(UCS_ERR_UNREACHABLE,
-                  Rkey(md.share(buffer), std::nothrow).status);
-        EXPECT_EQ(1U, counter("fallback_own_process"));
     });
 }

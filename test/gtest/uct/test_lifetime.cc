@@ -1,10 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Guarantee 2: everything ends with its UCX context or its CUDA context. */
 
-#include "common/support.h"
+#include "common/fixture.h"
 
 using namespace cis_test;
-using namespace cis_test::safety;
 
 namespace
 {
@@ -30,7 +29,7 @@ void expect_ucp_cleanup_releases(const char *rcache)
     /* UCP's own handles do leak, and it may say so. */
     job.env("UCX_RCACHE_ENABLE", rcache).env("LSAN_OPTIONS", "detect_leaks=0");
     job.env("UCX_CUDA_COPY_ASYNC_MEM_TYPE", "cuda").allow_log("");
-    job.add(2, [](Rank &r) {
+    job.run(2, [](Rank &r) {
         const Buffers buffers;
         const Buffer local(SIZE);
         const Footprint before(Footprint::HOST);
@@ -58,7 +57,6 @@ void expect_ucp_cleanup_releases(const char *rcache)
             EXPECT_EQ(0U, sim().counter(CUDASIM_IMPORTED_BYTES));
         }
     });
-    job.run();
 }
 
 /* A context that can be ended, and replaced, behind the transport's back. */
@@ -92,32 +90,27 @@ private:
 
 void importer_goes_on(Context::Kind context_kind)
 {
-    Job job;
+    Stage stage;
 
-    add_client(job, [&](Exporter &exporter) {
+    stage.rank(0).no_context();
+    stage.play([&](const Remote &exporter) {
         Mortal context(context_kind);
         const Footprint before;
 
         for (const Memory kind : SHAREABLE) {
             SCOPED_TRACE(kind);
-            const Key key = exporter.share(SIZE, 1, kind);
-            const Link link(exporter.address);
-            const Rkey old_rkey(key);
+            const Offer offer = exporter.offer(kind, SIZE);
+            Actor me(exporter.rank);
+            const Rkey old_rkey(offer.key);
 
-            EXPECT_TRUE(link.reads(key, 1));
+            EXPECT_TRUE(me.reads(offer));
             context.replace();
-            EXPECT_TRUE(link.reads(key, 1));
+            EXPECT_TRUE(me.reads(offer));
             context.replace();
-
-            const Buffer local(SIZE);
-            const Route route;
-            EXPECT_EQ(UCS_OK, link.ep.get_sync(local, old_rkey));
-            EXPECT_TRUE(local.holds(1));
-            EXPECT_TRUE(route.carried(SIZE));
+            EXPECT_TRUE(me.reads(offer, old_rkey));
         }
         EXPECT_TRUE(before.restored());
-    }).no_context();
-    job.run();
+    });
 }
 
 /* Both ranks export and import each kind; then CUDA goes before UCX. */
@@ -126,24 +119,20 @@ void cuda_ends_first(Context::Kind context_kind, bool shut_down)
     Job job;
 
     job.no_context();
-    job.add(2, [&](Rank &r) {
+    job.run(2, [&](Rank &r) {
         Mortal context(context_kind);
         Buffers buffers;
-        Buffer local(SIZE);
         const Footprint before(Footprint::HOST);
         {
-            Uct uct(r);
-            std::deque<Rkey> rkeys;
+            Actor me(r);
 
             for (size_t i = 0; i < buffers.size(); ++i) {
-                r.send(r.peer(), uct.md.share(buffers[i]));
-                rkeys.emplace_back(r.recv<Key>(r.peer()));
-                EXPECT_EQ(UCS_OK, uct.ep.get_sync(local, rkeys.back()));
-                EXPECT_TRUE(local.holds(i));
+                const Offer theirs = me.trade(me.share(buffers[i], i));
+
+                EXPECT_TRUE(me.reads(theirs, me.keep(theirs)));
                 buffers[i].forget();
             }
 
-            local.forget();
             r.barrier();
             if (shut_down) {
                 sim().shutdown();
@@ -162,43 +151,25 @@ void cuda_ends_first(Context::Kind context_kind, bool shut_down)
             EXPECT_EQ(0U, sim().counter(CUDASIM_IMPORTED_BYTES));
         }
     });
-    job.run();
 }
 
 void exporter_goes_on(Context::Kind context_kind)
 {
-    constexpr uint64_t lives = 3;
-    Job job;
+    Stage stage;
 
-    job.env("UCX_RNDV_THRESH", "0");
-    job.add([&](Rank &r) {
-           Mortal context(context_kind);
-           Uct uct(r);
+    stage.rank(0).no_context();
+    stage.play([&](const Remote &importer) {
+        Mortal context(context_kind);
+        Actor me(importer.rank);
 
-           for (uint64_t life = 0; life < lives; ++life) {
-               Buffer buffer(SIZE);
+        for (int life = 0; life < 3; ++life) {
+            const Offer offer = me.offer(Memory::PLAIN, SIZE);
 
-               buffer.fill(life);
-               buffer.forget();
-               r.send(1, uct.md.share(buffer));
-               r.await(1);
-               context.replace();
-           }
-       })
-        .no_context();
-    job.add([](Rank &r) {
-        const Buffer local(SIZE);
-        const Uct uct(r);
-        const Route route;
-
-        for (uint64_t life = 0; life < lives; ++life) {
-            EXPECT_EQ(UCS_OK, uct.ep.get_sync(local, Rkey(r.recv<Key>(0))));
-            EXPECT_TRUE(local.holds(life));
-            r.notify(0);
+            me.buffer(offer).forget();
+            importer.read(offer);
+            context.replace();
         }
-        EXPECT_TRUE(route.carried(lives * SIZE));
     });
-    job.run();
 }
 
 std::function<void()> at_exit;
@@ -207,54 +178,39 @@ std::function<void()> at_exit;
 
 TEST(Lifetime, DomainCloseReleasesForgottenRegistrations)
 {
-    Job job;
+    Stage stage;
 
-    job.add([](Rank &r) {
+    stage.rank(1).allow_log("cuda_safe: ");
+    stage.play([](const Remote &importer) {
         const Buffers buffers;
         const Footprint before;
         LogCapture log;
-        Uct uct(r);
+        Actor me(importer.rank);
+        std::map<Rkey *, Offer> kept;
 
-        for (const Buffer &buffer : buffers) {
-            r.send(1, uct.md.share(buffer));
+        for (size_t i = 0; i < buffers.size(); ++i) {
+            const Offer offer = me.share(buffers[i], i);
+
+            importer.read(offer);
+            kept[importer.call([=](Actor &it) { return &it.keep(offer); })] =
+                offer;
         }
 
-        r.await(1);
         EXPECT_EQ(buffers.size(), counter("exports"));
-        uct.ep.close();
-        uct.iface.close();
-        uct.iface.destroy_worker();
-        uct.md.close();
+        me.iface.close();
+        me.iface.destroy_worker();
+        me.md.close();
         EXPECT_TRUE(before.restored());
         EXPECT_EQ(1U, log.take("3 registration").size());
-        r.notify(1);
-        r.await(1);
-        for (size_t i = 0; i < buffers.size(); ++i) {
-            EXPECT_TRUE(buffers[i].holds(i));
+        for (const auto &one : kept) {
+            importer.call([rkey = one.first, offer = one.second](Actor &it) {
+                EXPECT_EQ(UCS_ERR_UNREACHABLE,
+                          it.ep(offer).put_sync(Buffer(SIZE), *rkey));
+            });
+            EXPECT_TRUE(buffers[one.second.seed].holds(one.second.seed));
         }
+        EXPECT_EQ(0U, importer.counter("mappings"));
     });
-    job.add([](Rank &r) {
-           const Buffer local(SIZE);
-           const Uct uct(r);
-           std::deque<Rkey> rkeys;
-
-           for (size_t i = 0; i < std::size(SHAREABLE); ++i) {
-               rkeys.emplace_back(r.recv<Key>(0));
-               EXPECT_EQ(UCS_OK, uct.ep.get_sync(local, rkeys.back()));
-               EXPECT_TRUE(local.holds(i));
-           }
-
-           r.notify(0);
-           r.await(0);
-           local.fill(9);
-           for (const Rkey &rkey : rkeys) {
-               EXPECT_EQ(UCS_ERR_UNREACHABLE, uct.ep.put_sync(local, rkey));
-           }
-           EXPECT_EQ(0U, counter("mappings"));
-           r.notify(0);
-       })
-        .allow_log("cuda_safe: ");
-    job.run();
 }
 
 TEST(Lifetime, UcpCleanupReleasesForgottenMemory)
@@ -269,21 +225,21 @@ TEST(Lifetime, UcpCleanupReleasesForgottenMemoryWithoutItsCache)
 
 TEST(Lifetime, KeysMayBeReleasedLaterByAnyThread)
 {
-    Job job;
+    Stage stage;
 
-    job.allow_log("left");
-    add_client(job, [](Exporter &exporter) {
+    stage.allow_log("left");
+    stage.play([](const Remote &exporter) {
         const Footprint before;
         std::deque<Rkey> rkeys;
         {
-            const Link link(exporter.address);
+            Actor me(exporter.rank);
 
             for (const Memory kind : SHAREABLE) {
-                const Key key = exporter.share(SIZE, 1, kind);
+                const Offer offer = exporter.offer(kind, SIZE);
 
-                EXPECT_TRUE(link.reads(key, 1));
-                rkeys.emplace_back(key);
-                rkeys.emplace_back(key).ptr();
+                EXPECT_TRUE(me.reads(offer));
+                rkeys.emplace_back(offer.key);
+                rkeys.emplace_back(offer.key).ptr();
             }
         }
 
@@ -292,51 +248,44 @@ TEST(Lifetime, KeysMayBeReleasedLaterByAnyThread)
         in_threads(int(rkeys.size()), [&](int i) { rkeys[i].release(); });
         EXPECT_TRUE(before.restored());
     });
-    job.run();
 }
 
 TEST(Lifetime, AKeyFromAClosedDomainNeverReadsWrongData)
 {
-    Job job;
+    Stage stage;
 
-    job.allow_log("cuda_safe: ");
-    add_client(job, [](Exporter &exporter) {
-        const Key key = exporter.share(SIZE, 1);
+    stage.allow_log("cuda_safe: ");
+    stage.play([](Actor &me, const Remote &exporter) {
+        const Offer offer = exporter.offer(Memory::PLAIN, SIZE);
         const Buffer local(SIZE);
-        std::optional<Link> link(exporter.address);
-        const Rkey rkey(key);
+        const Rkey rkey(offer.key);
 
-        link.reset();
-        link.emplace(exporter.address);
-        EXPECT_TRUE(link->reads(exporter.share(SIZE, 2), 2));
+        me.close();
+        Actor again(me.rank);
+        EXPECT_TRUE(again.reads(exporter.offer(Memory::PLAIN, SIZE)));
         local.fill(3);
 
-        const ucs_status_t status = link->ep.get_sync(local, rkey);
-        EXPECT_TRUE(local.holds((status == UCS_OK) ? 1 : 3));
-        EXPECT_TRUE(link->reads(key, 1));
+        const ucs_status_t status = again.ep(offer).get_sync(local, rkey);
+        EXPECT_TRUE(local.holds((status == UCS_OK) ? offer.seed : 3));
+        EXPECT_TRUE(again.reads(offer));
     });
-    job.run();
 }
 
 TEST(Lifetime, ClosingOneDomainLeavesAnothersWorking)
 {
-    run_ranks(2, [](Rank &r) {
+    Stage().run(2, [](Rank &r) {
         const Buffer own(SIZE, Memory::VMM_FD);
-        const Buffer local(SIZE);
-        std::optional<Md> other(std::in_place);
-        Uct uct(r);
+        Actor other(r);
+        Actor me(r);
 
         own.fill(r.id());
-        other->share(own);
-        r.send(r.peer(), uct.md.share(own));
-        const Route route;
-        const Rkey rkey(r.recv<Key>(r.peer()));
+        other.share(own);
+        const Offer theirs = me.trade(me.share(own, r.id()));
+        const Rkey rkey(theirs.key);
 
-        other.reset();
+        other.close();
         r.barrier();
-        EXPECT_EQ(UCS_OK, uct.ep.get_sync(local, rkey));
-        EXPECT_TRUE(local.holds(r.peer()));
-        EXPECT_TRUE(route.carried(SIZE));
+        EXPECT_TRUE(me.reads(theirs, rkey));
         r.barrier();
     });
 }
@@ -373,6 +322,7 @@ TEST(Lifetime, ContextDestroyedBeforeCleanup)
 
 TEST(Lifetime, DriverShutDownBeforeCleanup)
 {
+    NEEDS_SIM();
     cuda_ends_first(Context::PRIMARY, true);
     cuda_ends_first(Context::USER, true);
 }
@@ -415,21 +365,22 @@ TEST(Lifetime, CleanupFromAnExitHandler)
 
 TEST(Lifetime, ExitWithEverythingOpenAndCopiesPending)
 {
-    run_ranks(2, [](Rank &r) {
+    NEEDS_SIM();
+    Job().run(2, [](Rank &r) {
         const Buffers buffers;
         const Buffer local(SIZE);
-        Uct uct(r);
-        std::deque<Rkey> rkeys;
+        Actor me(r);
         const Hold hold;
 
         for (const Buffer &buffer : buffers) {
-            r.send(r.peer(), uct.md.share(buffer));
-            rkeys.emplace_back(r.recv<Key>(r.peer()));
-            EXPECT_EQ(UCS_INPROGRESS, uct.ep.get(local, rkeys.back()));
+            const Offer theirs = me.trade(me.share(buffer));
+
+            EXPECT_EQ(UCS_INPROGRESS,
+                      me.ep(theirs).get(local, me.keep(theirs)));
         }
 
-        EXPECT_FALSE(uct.iface.signalled(0));
-        EXPECT_EQ(UCS_OK, uct.iface.arm());
+        EXPECT_FALSE(me.iface.signalled(0));
+        EXPECT_EQ(UCS_OK, me.iface.arm());
         r.barrier();
         r.exit();
     });

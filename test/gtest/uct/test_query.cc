@@ -32,7 +32,7 @@ double total(const uct_ppn_bandwidth_t &bandwidth)
 
 TEST(Query, DomainRegistersCudaMemory)
 {
-    run_ranks(1, [](Rank &) {
+    Job().run(1, [](Rank &) {
         constexpr uint64_t flags = UCT_MD_FLAG_REG | UCT_MD_FLAG_NEED_RKEY |
                                    uint64_t(UCT_MD_FLAG_INVALIDATE_RMA);
         const Md md;
@@ -50,7 +50,7 @@ TEST(Query, DomainRegistersCudaMemory)
 
 TEST(Query, DomainHasOneDeviceNamedAsStockNamesIt)
 {
-    run_ranks(1, [](Rank &) {
+    Job().run(1, [](Rank &) {
         const Md md;
         uct_tl_resource_desc_t *resources = nullptr;
         unsigned count                    = 0;
@@ -67,7 +67,7 @@ TEST(Query, DomainHasOneDeviceNamedAsStockNamesIt)
 TEST(Query, InterfaceOffersWhatUcpNeeds)
 {
     SKIP_ON_STOCK();
-    run_ranks(1, [](Rank &) {
+    Job().run(1, [](Rank &) {
         constexpr uint64_t flags =
             UCT_IFACE_FLAG_CONNECT_TO_IFACE | UCT_IFACE_FLAG_PENDING |
             UCT_IFACE_FLAG_PUT_ZCOPY | UCT_IFACE_FLAG_GET_ZCOPY |
@@ -95,10 +95,11 @@ TEST(Query, InterfaceOffersWhatUcpNeeds)
 
 TEST(Query, OpeningCreatesNoContext)
 {
+    NEEDS_SIM();
     Job job;
 
     job.no_context();
-    job.add([](Rank &) {
+    job.run(1, [](Rank &) {
         const Md md;
         Iface iface(md);
 
@@ -106,31 +107,25 @@ TEST(Query, OpeningCreatesNoContext)
         EXPECT_EQ(nullptr, current_context());
         EXPECT_EQ(0U, sim().counter(CUDASIM_CONTEXTS_CREATED));
     });
-    job.run();
 }
 
 TEST(Query, OtherProcessesAreReachableButNotTheOwn)
 {
-    run_ranks(2, [](Rank &r) {
-        const Uct uct(r);
-        const Md other_md;
-        const Iface other_iface(other_md);
+    Stage().play([](Actor &me, const Remote &other) {
+        const UctAddress remote = other.offer().address;
 
-        EXPECT_TRUE(uct.iface.can_reach(uct.remote));
-        EXPECT_TRUE(uct_iface_is_reachable(uct.iface.handle,
-                                           uct.remote.device_addr(),
-                                           uct.remote.iface_addr()));
-        EXPECT_FALSE(uct.iface.can_reach(uct.iface.address()));
-        EXPECT_FALSE(uct.iface.can_reach(other_iface.address()));
-        r.barrier();
+        EXPECT_TRUE(me.iface.can_reach(remote));
+        EXPECT_TRUE(uct_iface_is_reachable(
+            me.iface.handle, remote.device_addr(), remote.iface_addr()));
+        EXPECT_FALSE(me.iface.can_reach(me.iface.address()));
+        EXPECT_FALSE(me.iface.can_reach(Actor(me.rank).iface.address()));
     });
 }
 
 TEST(Query, AForeignAddressIsUnreachable)
 {
-    run_ranks(2, [](Rank &r) {
-        const Uct uct(r);
-        UctAddress foreign = uct.remote;
+    Stage().play([](Actor &me) {
+        UctAddress foreign = me.iface.address();
 
         pattern(1, sizeof(foreign.device))
             .copy(reinterpret_cast<char *>(foreign.device),
@@ -138,35 +133,24 @@ TEST(Query, AForeignAddressIsUnreachable)
         pattern(2, sizeof(foreign.iface))
             .copy(reinterpret_cast<char *>(foreign.iface),
                   sizeof(foreign.iface));
-        EXPECT_FALSE(uct.iface.can_reach(foreign));
-        r.barrier();
+        EXPECT_FALSE(me.iface.can_reach(foreign));
     });
 }
 
 TEST(Query, AnEndpointIsConnectedToItsPeerAlone)
 {
-    run_ranks(3, [](Rank &r) {
-        const Md md;
-        Iface iface(md);
+    Stage().play([](Actor &me, const Remote &peer, const Remote &other) {
+        const Offer offer = peer.offer();
 
-        if (r.id() != 0) {
-            r.send(0, iface.address());
-        } else {
-            const auto first  = r.recv<UctAddress>(1);
-            const auto second = r.recv<UctAddress>(2);
-            const Ep ep(iface, first);
-
-            EXPECT_TRUE(ep.is_connected_to(first));
-            EXPECT_FALSE(ep.is_connected_to(second));
-            EXPECT_FALSE(ep.is_connected_to(iface.address()));
-        }
-        r.barrier();
+        EXPECT_TRUE(me.ep(offer).is_connected_to(offer.address));
+        EXPECT_FALSE(me.ep(offer).is_connected_to(other.offer().address));
+        EXPECT_FALSE(me.ep(offer).is_connected_to(me.iface.address()));
     });
 }
 
 TEST(Query, EstimatesArePlausible)
 {
-    run_ranks(1, [](Rank &) {
+    Job().run(1, [](Rank &) {
         const Md md;
         const Iface iface(md);
 
@@ -194,7 +178,7 @@ TEST(Query, EstimatesFollowTheSettings)
     job.setting("BW", "1000MBs")
         .setting("LATENCY", "30us")
         .setting("OVERHEAD", "50us");
-    job.add([](Rank &) {
+    job.run(1, [](Rank &) {
         const Md md;
         const Iface iface(md);
         const uct_perf_attr_t perf = estimate(iface, UCT_EP_OP_PUT_ZCOPY);
@@ -207,5 +191,4 @@ TEST(Query, EstimatesFollowTheSettings)
         EXPECT_DOUBLE_EQ(50e-6,
                          perf.send_pre_overhead + perf.send_post_overhead);
     });
-    job.run();
 }

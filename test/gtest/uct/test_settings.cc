@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * What a user sees: ucx_info, messages about settings, and the report line. */
 
-#include "common/traffic.h"
+#include "common/fixture.h"
 
 #include <cstdlib>
 
@@ -169,21 +169,20 @@ TEST_F(UserView, AMisspeltSettingGetsAWarning)
     Job job;
 
     job.setting("CAHCE", "n");
-    job.add([](Rank &) {
+    job.run(1, [](Rank &) {
         LogCapture log;
         const Ucp ucp;
 
         EXPECT_EQ(1U, log.take("UCX_CUDA_IPC_SAFE_CAHCE").size());
     });
-    job.run();
 }
 
 TEST_F(UserView, TheReportIsOneLineForEachProcessThatAsks)
 {
     const Body body = [](Rank &r) {
         /* Two lives of the domain must add up in the one line. */
-        UcpPair(r, {}).transfer_directly(Api::PUT, 1000);
-        UcpPair(r, {}).transfer_directly(Api::PUT, 234);
+        Traffic(r, {}).transfer(Api::PUT, 1000);
+        Traffic(r, {}).transfer(Api::PUT, 234);
         r.publish("pid", r.pid(r.id()));
     };
     Job job;
@@ -214,12 +213,10 @@ TEST_F(UserView, TheReportGivesTheReasonsOfFallbacks)
     Job job;
 
     job.setting("REPORT", "y");
-    job.add([](Rank &) {
-        const Buffer buffer(MiB);
-        Md md;
+    job.add([](Rank &r) {
+        Actor me(r);
 
-        EXPECT_EQ(UCS_ERR_UNREACHABLE,
-                  Rkey(md.share(buffer), std::nothrow).status);
+        EXPECT_TRUE(falls_back(me.offer().key, "own_process"));
     });
     if (job.run()) {
         EXPECT_PRED2(contains, job.output(0),

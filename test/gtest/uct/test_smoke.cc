@@ -1,15 +1,15 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Transfer, fallback and teardown: the quick check of each UCX series. */
 
-#include "common/traffic.h"
+#include "common/fixture.h"
 
 using namespace cis_test;
 
 TEST(SmokeCompat, UctPutsAndGets)
 {
-    run_importer(MiB, [](Importer &i) {
-        EXPECT_TRUE(i.iface.can_reach(i.remote));
-        EXPECT_TRUE(i.ep.is_connected_to(i.remote));
+    Stage().play(MiB, [](Importer &i) {
+        EXPECT_TRUE(i.iface.can_reach(i.theirs.address));
+        EXPECT_TRUE(i.ep.is_connected_to(i.theirs.address));
         EXPECT_EQ(0, i.rkey.compare(i.rkey));
         i.put(1, 100000, 3);
         i.get(200001, 500000, 300007);
@@ -20,11 +20,11 @@ TEST(SmokeCompat, UctPutsAndGets)
 
 TEST(SmokeCompat, UcpUsesItForEveryInterface)
 {
-    run_ranks(2, [](Rank &r) {
-        UcpPair traffic(r, {});
+    Job().run(2, [](Rank &r) {
+        Traffic traffic(r, {});
 
         for (const Api api : ALL_APIS) {
-            traffic.transfer_directly(api, MiB + 1);
+            traffic.transfer(api, MiB + 1);
         }
     });
 }
@@ -34,26 +34,26 @@ TEST(SmokeCompat, UcpUsesItWithPeerErrorsAndWakeup)
     Job job;
 
     job.env("UCX_POSIX_ERROR_HANDLING", "y");
-    job.add(2, [](Rank &r) {
-        UcpPair traffic(r, {MiB, Memory::PLAIN,
+    job.run(2, [](Rank &r) {
+        Traffic traffic(r, {Memory::PLAIN, 1,
                             DEFAULT_FEATURES | UCP_FEATURE_WAKEUP,
                             UCP_ERR_HANDLING_MODE_PEER});
 
-        traffic.transfer_directly(Api::TAG, MiB);
+        traffic.transfer(Api::TAG, MiB);
     });
-    job.run();
 }
 
 TEST(SmokeCompat, UcpFallsBackAndReturns)
 {
+    NEEDS_SIM();
     Job job;
 
     job.allow_log("cuda_safe");
-    job.add(2, [](Rank &r) {
-        UcpPair traffic(r, {});
+    job.run(2, [](Rank &r) {
+        Traffic traffic(r, {});
 
         sim().fail("cuIpcOpenMemHandle", 1, 1, CUDA_ERROR_INVALID_VALUE);
-        traffic.transfer_indirectly(Api::TAG, MiB);
+        traffic.transfer(Api::TAG, MiB, Path::INDIRECT);
         EXPECT_GT(r.sum(sim().counter(CUDASIM_INJECTED), &traffic.ucp), 0U);
 
         /* A refusal may be remembered for up to a second. */
@@ -62,35 +62,40 @@ TEST(SmokeCompat, UcpFallsBackAndReturns)
         uint64_t imported     = 0;
         while ((imported == 0) &&
                (r.sum(now() > deadline, &traffic.ucp) == 0)) {
-            traffic.transfer(Api::TAG, MiB);
+            traffic.transfer(Api::TAG, MiB, Path::ANY);
             imported =
                 r.sum(sim().counter(CUDASIM_BYTES_IMPORTED), &traffic.ucp);
         }
-        traffic.transfer_directly(Api::TAG, MiB);
+        traffic.transfer(Api::TAG, MiB);
     });
-    job.run();
 }
 
 TEST(SmokeCompat, UcpCleanupReleasesEverything)
 {
-    run_ranks(2, [](Rank &r) {
-        UcpPair traffic(r, {});
+    Job().run(2, [](Rank &r) {
+        Traffic traffic(r, {});
 
-        traffic.transfer_directly(Api::TAG, MiB);
-        traffic.transfer_directly(Api::PUT, MiB);
-        traffic.ucp.close();
+        traffic.all();
+        traffic.transfer(Api::PUT, MiB);
+        for (const int closing : {1, 0}) {
+            if (r.id() == closing) {
+                traffic.ucp.close();
+                EXPECT_TRUE(imports_nothing());
+            }
+            r.barrier();
+        }
+
         if (on_sim()) {
             EXPECT_EQ(0U, sim().counter(CUDASIM_IPC_MAPPINGS));
             EXPECT_EQ(0U, sim().counter(CUDASIM_EVENTS));
             EXPECT_EQ(0U, sim().counter(CUDASIM_STREAMS));
         }
-        r.barrier();
     });
 }
 
 TEST(SmokeCompat, ClosingDrainsAndAKeyMayGoLast)
 {
-    run_importer(MiB, [](Importer &i) {
+    Stage().play(MiB, [](Importer &i) {
         for (size_t piece = 0; piece < 32; ++piece) {
             i.put(piece * 16 * KiB, 8 * KiB, (piece * 32 * KiB) + 1);
         }
