@@ -2,8 +2,8 @@
  * Channel messages, received from a real socket pair. An input's first byte is
  * how many descriptors go with the message, and the rest is the message.
  */
-#include "fuzz.h"
 #include "channel/socket.h"
+#include "fuzz.h"
 
 #include <fcntl.h>
 #include <sys/socket.h>
@@ -38,10 +38,10 @@ static void send_raw(int socket, const uint8_t *data, size_t size, int fd,
 }
 
 /* What the exporter and the importer take for granted about a message. */
-static void check_accepted(const cis_parcel_t *parcel, const uint8_t *data,
+static void check_accepted(const cis_msg_with_fds_t *msg, const uint8_t *data,
                            size_t size, unsigned fd_count)
 {
-    const cis_message_t *head = &parcel->packet.head;
+    const cis_message_t *head = &msg->packet.head;
     unsigned handles = (head->type == CIS_MESSAGE_REPLY) ? head->count : 0;
 
     REQUIRE((head->magic == CIS_MESSAGE_MAGIC) &&
@@ -53,19 +53,19 @@ static void check_accepted(const cis_parcel_t *parcel, const uint8_t *data,
             (head->handle_type == CIS_HANDLE_FABRIC));
     REQUIRE((handles == 0) || (head->reason == CIS_USABLE));
     REQUIRE(size == (sizeof(*head) + (handles * sizeof(cis_handle_t))));
-    REQUIRE(memcmp(&parcel->packet, data, size) == 0);
+    REQUIRE(memcmp(&msg->packet, data, size) == 0);
 
     REQUIRE(fd_count == ((head->handle_type == CIS_HANDLE_FD) ? handles : 0));
-    REQUIRE(parcel->fd_count == fd_count);
+    REQUIRE(msg->fd_count == fd_count);
     for (unsigned i = 0; i < fd_count; ++i) {
-        REQUIRE(fcntl(parcel->fds[i], F_GETFD) == FD_CLOEXEC);
+        REQUIRE(fcntl(msg->fds[i], F_GETFD) == FD_CLOEXEC);
     }
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     int sockets[2], witness[2];
-    cis_parcel_t parcel;
+    cis_msg_with_fds_t msg;
     unsigned fd_count;
     char byte;
 
@@ -80,14 +80,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     send_raw(sockets[0], data + 1, size - 1, witness[1], fd_count);
     close(witness[1]);
 
-    if (cis_socket_receive(sockets[1], &parcel) == CIS_IO_DONE) {
-        check_accepted(&parcel, data + 1, size - 1, fd_count);
-        cis_parcel_close_fds(&parcel);
+    if (cis_socket_receive(sockets[1], &msg) == CIS_IO_DONE) {
+        check_accepted(&msg, data + 1, size - 1, fd_count);
+        cis_msg_close_fds(&msg);
     }
 
     /* The pipe ends only when every copy of its other end has been closed. */
     REQUIRE(read(witness[0], &byte, 1) == 0);
-    REQUIRE(cis_socket_receive(sockets[1], &parcel) == CIS_IO_LATER);
+    REQUIRE(cis_socket_receive(sockets[1], &msg) == CIS_IO_LATER);
 
     close(witness[0]);
     close(sockets[0]);

@@ -8,4 +8,4 @@ AM_LDFLAGS  = -no-install $(UCX_LDFLAGS)
 LDADD       = $(top_builddir)/src/uct/cuda_ipc_safe/libcis.la $(UCX_LIBS) -ldl
 
 noinst_PROGRAMS = structures
-EXTRA_DIST      = test-structures.sh
+EXTRA_DIST      = test-layers.sh test-structures.sh

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * The module's data structures against plain models, on seeded random input.
  */
+#include "base/table.h"
 #include "copy/gather.h"
 #include "export/ranges.h"
-#include "base/table.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -13,7 +13,7 @@
 typedef struct {
     uint64_t start, end;
     bool present, visited;
-    cis_entry_t entry;
+
 } item_t;
 
 static uint64_t below(uint64_t limit)
@@ -28,8 +28,8 @@ static bool meets_its_run(const cis_gather_t *gather, unsigned first,
                           unsigned copy)
 {
     for (unsigned i = first; i < copy; ++i) {
-        if ((gather->target[i] < (gather->target[copy] + gather->size[copy])) &&
-            (gather->target[copy] < (gather->target[i] + gather->size[i]))) {
+        if ((gather->dst[i] < (gather->dst[copy] + gather->size[copy])) &&
+            (gather->dst[copy] < (gather->dst[i] + gather->size[i]))) {
             return true;
         }
     }
@@ -141,40 +141,29 @@ static bool ranges_find_what_overlaps(void)
     return right;
 }
 
-static bool holds(const cis_table_t *table, const item_t *item)
+static bool table_finds_its_keys(void)
 {
-    cis_entry_t *entry = cis_table_find(table, item->start);
-
-    while ((entry != NULL) && (entry != &item->entry)) {
-        entry = cis_entry_seek(entry->next, item->start);
-    }
-
-    return entry != NULL;
-}
-
-static bool table_finds_repeated_keys(void)
-{
-    static cis_table_t table = CIS_TABLE_INIT(table);
     static item_t items[ITEMS];
-    bool right = true;
+    cis_table_t table = {0};
+    bool right        = true;
 
     for (int round = 0; (round < 5000) && right; ++round) {
-        item_t *item = &items[below(ITEMS)];
+        uint64_t key = below(ITEMS);
 
-        if (item->present) {
-            cis_table_remove(&table, &item->entry);
+        items[key].present = below(2);
+        if (items[key].present) {
+            right = cis_table_set(&table, key << 32, &items[key]);
         } else {
-            item->start = below(ITEMS) * 16;
-            cis_table_add(&table, &item->entry, item->start);
+            cis_table_remove(&table, key << 32);
         }
 
-        item->present = !item->present;
-        for (int i = 0; i < ITEMS; ++i) {
-            right &= holds(&table, &items[i]) == items[i].present;
+        for (key = 0; key < ITEMS; ++key) {
+            right &= cis_table_get(&table, key << 32) ==
+                     (items[key].present ? &items[key] : NULL);
         }
     }
 
-    cis_table_free(&table);
+    cis_table_clear(&table);
     return right;
 }
 
@@ -191,6 +180,7 @@ int main(void)
     int failed = RUN(gather_cuts_at_overlaps);
 
     failed += RUN(ranges_find_what_overlaps);
-    failed += RUN(table_finds_repeated_keys);
+
+    failed += RUN(table_finds_its_keys);
     return failed;
 }

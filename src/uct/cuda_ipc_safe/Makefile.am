@@ -15,42 +15,50 @@ libcis_la_SOURCES  = \
 	abi/version.c \
 	base/id.h \
 	base/lock.c base/lock.h \
+	base/process.c base/process.h \
 	base/reason.c base/reason.h \
 	base/stats.c base/stats.h \
 	base/table.c base/table.h \
+	base/thread.c base/thread.h \
 	base/ticket.h \
 	base/wire.c base/wire.h \
 	channel/channel.c channel/channel.h \
 	channel/socket.c channel/socket.h \
+	copy/drain.c copy/drain.h \
 	copy/gather.c copy/gather.h \
 	copy/post.c copy/post.h \
-	copy/progress.c \
-	copy/queue.c copy/queue.h \
+	copy/progress.c copy/progress.h \
+	copy/queue.h \
 	copy/stream.c copy/stream.h \
-	copy/submit.c \
+	copy/submit.c copy/submit.h \
 	copy/wakeup.c copy/wakeup.h \
 	cuda/context.c cuda/context.h \
+	cuda/ctx_list.c cuda/ctx_list.h \
 	cuda/device.c cuda/device.h \
 	cuda/driver.c cuda/driver.h \
+	cuda/kind.h \
 	cuda/legacy.c \
 	cuda/memory.c cuda/memory.h \
 	cuda/pool.c \
 	cuda/scope.h \
 	cuda/vmm.c \
+	export/client.c export/client.h \
 	export/export.c export/export.h \
 	export/ranges.c export/ranges.h \
 	export/registration.c export/registration.h \
 	export/server.c export/server.h \
+	export/state.c export/state.h \
+	import/binding.h \
+	import/import.c import/import.h \
 	import/mapping.c import/mapping.h \
 	import/open.c import/open.h \
 	import/peer.c import/peer.h \
-	import/revoke.c import/revoke.h \
 	import/rkey.c import/rkey.h \
+	import/state.c import/state.h \
 	ep.c ep.h \
 	iface.c iface.h \
 	md.c md.h \
-	reaper.c reaper.h \
-	rkey.c rkey.h \
+	rkey.h \
 	runtime.c runtime.h \
 	settings.c settings.h
 

@@ -2,10 +2,10 @@
  * The endpoint.
  */
 #include "ep.h"
-#include "iface.h"
-#include "copy/post.h"
-#include "rkey.h"
 #include "base/wire.h"
+#include "copy/drain.h"
+#include "copy/post.h"
+#include "cuda/ctx_list.h"
 
 #include <ucs/debug/log_def.h>
 
@@ -16,9 +16,9 @@ static cis_ep_t *ep_of(uct_ep_h tl_ep)
     return ucs_derived_of(tl_ep, cis_ep_t);
 }
 
-ucs_status_t cis_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p)
+ucs_status_t cis_ep_create(const uct_ep_params_t *params,
+                           cis_iface_queue_t *parent, uct_ep_h *ep_p)
 {
-    cis_iface_t *iface = ucs_derived_of(params->iface, cis_iface_t);
     cis_id_t peer;
     cis_ep_t *ep;
 
@@ -38,14 +38,14 @@ ucs_status_t cis_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p)
     cis_ctx_note_current();
     ep->super.iface = params->iface;
     ep->peer        = peer;
-    cis_queue_init(&ep->queue, &iface->engine);
+    cis_ep_queue_init(&ep->queue, parent);
     *ep_p = &ep->super;
     return UCS_OK;
 }
 
 void cis_ep_destroy(uct_ep_h tl_ep)
 {
-    cis_queue_cleanup(&ep_of(tl_ep)->queue);
+    cis_ep_queue_cleanup(&ep_of(tl_ep)->queue);
     free(tl_ep);
 }
 
@@ -53,32 +53,32 @@ ucs_status_t cis_ep_put_zcopy(uct_ep_h tl_ep, const uct_iov_t *iov,
                               size_t iov_count, uint64_t remote,
                               uct_rkey_t rkey, uct_completion_t *comp)
 {
-    return cis_queue_put(&ep_of(tl_ep)->queue, iov, iov_count, remote,
-                         cis_rkey_lease(rkey), comp);
+    return cis_ep_queue_post(&ep_of(tl_ep)->queue, CIS_PUT, iov, iov_count,
+                             remote, cis_rkey_binding(rkey), comp);
 }
 
 ucs_status_t cis_ep_get_zcopy(uct_ep_h tl_ep, const uct_iov_t *iov,
                               size_t iov_count, uint64_t remote,
                               uct_rkey_t rkey, uct_completion_t *comp)
 {
-    return cis_queue_get(&ep_of(tl_ep)->queue, iov, iov_count, remote,
-                         cis_rkey_lease(rkey), comp);
+    return cis_ep_queue_post(&ep_of(tl_ep)->queue, CIS_GET, iov, iov_count,
+                             remote, cis_rkey_binding(rkey), comp);
 }
 
 ucs_status_t cis_ep_flush(uct_ep_h tl_ep, unsigned flags,
                           uct_completion_t *comp)
 {
-    return cis_queue_flush(&ep_of(tl_ep)->queue, flags & UCT_FLUSH_FLAG_CANCEL,
-                           comp);
+    return cis_ep_queue_flush(&ep_of(tl_ep)->queue,
+                              flags & UCT_FLUSH_FLAG_CANCEL, comp);
 }
 
 ucs_status_t cis_ep_fence(uct_ep_h tl_ep, unsigned flags)
 {
-    cis_queue_fence(&ep_of(tl_ep)->queue);
+    cis_ep_queue_fence(&ep_of(tl_ep)->queue);
     return UCS_OK;
 }
 
-/* UCP leaves keepalive to a lane that has active messages. */
+/* UCP leaves keepalive to a stream that has active messages. */
 ucs_status_t cis_ep_check(uct_ep_h tl_ep, unsigned flags,
                           uct_completion_t *comp)
 {
@@ -106,7 +106,7 @@ bool cis_ep_is_connected(uct_ep_h tl_ep, const cis_abi_address_t *address)
            cis_id_equal(&process, &ep_of(tl_ep)->peer);
 }
 
-void cis_ep_failed(cis_queue_t *queue, ucs_status_t status)
+void cis_ep_failed(cis_ep_queue_t *queue, ucs_status_t status)
 {
     cis_ep_t *ep = ucs_container_of(queue, cis_ep_t, queue);
 

@@ -12,11 +12,13 @@
 typedef struct {
     uct_ep_t super;
     cis_id_t peer;
-    cis_queue_t queue;
+    cis_ep_queue_t queue;
 } cis_ep_t;
 
+ucs_status_t cis_ep_create(const uct_ep_params_t *params,
+                           cis_iface_queue_t *parent, uct_ep_h *ep_p);
+
 /* The members of uct_iface_ops_t. */
-ucs_status_t cis_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p);
 void cis_ep_destroy(uct_ep_h tl_ep);
 ucs_status_t cis_ep_put_zcopy(uct_ep_h tl_ep, const uct_iov_t *iov,
                               size_t iov_count, uint64_t remote,
@@ -36,7 +38,7 @@ void cis_ep_pending_purge(uct_ep_h tl_ep, uct_pending_purge_callback_t callback,
 
 bool cis_ep_is_connected(uct_ep_h tl_ep, const cis_abi_address_t *address);
 
-/* A cis_queue_failed_t. The error handler may destroy the endpoint. */
-void cis_ep_failed(cis_queue_t *queue, ucs_status_t status);
+/* A cis_ep_queue_failed_t. The error handler may destroy the endpoint. */
+void cis_ep_failed(cis_ep_queue_t *queue, ucs_status_t status);
 
 #endif

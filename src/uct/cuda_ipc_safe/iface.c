@@ -3,10 +3,12 @@
  */
 #include "iface.h"
 #include "base/wire.h"
+#include "copy/drain.h"
 #include "copy/post.h"
+#include "copy/progress.h"
+#include "cuda/ctx_list.h"
 #include "cuda/device.h"
 #include "ep.h"
-#include "md.h"
 
 #include <ucs/debug/log_def.h>
 
@@ -26,8 +28,8 @@ static ucs_status_t iface_query(uct_iface_h tl_iface, uct_iface_attr_t *attr)
     attr->device_addr_len = sizeof(cis_device_address_t);
     attr->iface_addr_len  = sizeof(cis_iface_address_t);
 
-    /* UCP drops the lane without a word in peer error mode, or with wakeup, if
-     * a flag is missing. It needs GET_ZCOPY even when get is turned off. */
+    /* UCP drops the stream without a word in peer error mode, or with wakeup,
+     * if a flag is missing. It needs GET_ZCOPY even when get is turned off. */
     attr->cap.flags =
         UCT_IFACE_FLAG_CONNECT_TO_IFACE | UCT_IFACE_FLAG_PENDING |
         UCT_IFACE_FLAG_PUT_ZCOPY | UCT_IFACE_FLAG_GET_ZCOPY |
@@ -118,10 +120,10 @@ const char *cis_iface_why_unreachable(uct_iface_h tl_iface,
 
 static unsigned progress(uct_iface_h tl_iface)
 {
-    cis_engine_t *engine = &iface_of(tl_iface)->engine;
+    cis_iface_queue_t *queue = &iface_of(tl_iface)->queue;
 
-    engine->armed = false;
-    return cis_engine_is_idle(engine) ? 0 : cis_engine_progress(engine);
+    queue->armed = false;
+    return cis_iface_queue_is_idle(queue) ? 0 : cis_iface_queue_progress(queue);
 }
 
 /* UCP disables progress when the last endpoint closes, even with operations
@@ -133,34 +135,29 @@ static void keep_progressing(uct_iface_h tl_iface, unsigned flags)
 static ucs_status_t flush(uct_iface_h tl_iface, unsigned flags,
                           uct_completion_t *comp)
 {
-    return cis_engine_flush(&iface_of(tl_iface)->engine, comp);
+    return cis_iface_queue_flush(&iface_of(tl_iface)->queue, comp);
 }
 
 static ucs_status_t fence(uct_iface_h tl_iface, unsigned flags)
 {
-    cis_engine_fence(&iface_of(tl_iface)->engine);
+    cis_iface_queue_fence(&iface_of(tl_iface)->queue);
     return UCS_OK;
 }
 
 static ucs_status_t event_fd_get(uct_iface_h tl_iface, int *fd_p)
 {
-    return cis_engine_event_fd(&iface_of(tl_iface)->engine, fd_p);
+    return cis_iface_queue_event_fd(&iface_of(tl_iface)->queue, fd_p);
 }
 
 /* Whatever the events: a receive also waits for the completion of a get. */
 static ucs_status_t event_arm(uct_iface_h tl_iface, unsigned events)
 {
-    return cis_engine_arm(&iface_of(tl_iface)->engine);
+    return cis_iface_queue_arm(&iface_of(tl_iface)->queue);
 }
 
-void cis_iface_leave_md(cis_iface_t *iface)
+static ucs_status_t ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p)
 {
-    cis_engine_drain(&iface->engine);
-
-    cis_lock();
-    ucs_list_del(&iface->md_link);
-    ucs_list_head_init(&iface->md_link);
-    cis_unlock();
+    return cis_ep_create(params, &iface_of(params->iface)->queue, ep_p);
 }
 
 static void iface_close(uct_iface_h tl_iface)
@@ -171,13 +168,13 @@ static void iface_close(uct_iface_h tl_iface)
 
     uct_base_iface_progress_disable(tl_iface,
                                     UCT_PROGRESS_SEND | UCT_PROGRESS_RECV);
-    cis_iface_leave_md(iface);
-    ucs_list_for_each_safe (ep, next, &iface->engine.queues, queue.link) {
+    cis_md_leave(&iface->md_user);
+    ucs_list_for_each_safe (ep, next, &iface->queue.queues, queue.link) {
         cis_ep_destroy(&ep->super);
         ++endpoints;
     }
 
-    operations = cis_engine_cleanup(&iface->engine);
+    operations = cis_iface_queue_cleanup(&iface->queue);
     cis_abi_iface_cleanup(&iface->super);
     free(iface);
 
@@ -197,7 +194,7 @@ static const uct_iface_ops_t ops = {
     .ep_flush                 = cis_ep_flush,
     .ep_fence                 = cis_ep_fence,
     .ep_check                 = cis_ep_check,
-    .ep_create                = cis_ep_create,
+    .ep_create                = ep_create,
     .ep_destroy               = cis_ep_destroy,
     .iface_flush              = flush,
     .iface_fence              = fence,
@@ -252,7 +249,7 @@ ucs_status_t cis_iface_open(uct_md_h tl_md, uct_worker_h worker,
         return status;
     }
 
-    cis_engine_init(&iface->engine, &config->engine, cis_ep_failed);
+    cis_iface_queue_init(&iface->queue, &config->copy, cis_ep_failed);
     cis_ctx_note_current();
     iface->fabric = md->fabric;
     iface->traits = config->traits;
@@ -260,8 +257,9 @@ ucs_status_t cis_iface_open(uct_md_h tl_md, uct_worker_h worker,
         iface->traits.bandwidth = cis_device_bandwidth();
     }
 
+    iface->md_user.queue = &iface->queue;
     cis_lock();
-    ucs_list_add_tail(&md->ifaces, &iface->md_link);
+    ucs_list_add_tail(&md->ifaces, &iface->md_user.link);
     cis_unlock();
 
     *iface_p = (uct_iface_h)iface;

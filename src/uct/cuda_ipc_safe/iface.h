@@ -4,16 +4,17 @@
 #ifndef CIS_IFACE_H
 #define CIS_IFACE_H
 
+#include "md.h"
 #include "settings.h"
 
 #define CIS_DEVICE_NAME "cuda"
 
 typedef struct {
     uct_base_iface_t super;
-    cis_engine_t engine;
+    cis_iface_queue_t queue;
     cis_iface_traits_t traits;
     uint64_t fabric;
-    ucs_list_link_t md_link; /* Under the lock. */
+    cis_md_user_t md_user;
 } cis_iface_t;
 
 /* The callbacks of abi/abi.h. */
@@ -24,8 +25,5 @@ ucs_status_t cis_iface_open(uct_md_h tl_md, uct_worker_h worker,
 void cis_iface_estimate_perf(uct_iface_h tl_iface, cis_abi_perf_t *perf);
 const char *cis_iface_why_unreachable(uct_iface_h tl_iface,
                                       const cis_abi_address_t *address);
-
-/* Drains the iface, and lets its domain close without it. */
-void cis_iface_leave_md(cis_iface_t *iface);
 
 #endif

@@ -2,10 +2,11 @@
  * The memory domain.
  */
 #include "md.h"
-#include "cuda/device.h"
-#include "iface.h"
-#include "export/registration.h"
 #include "base/wire.h"
+#include "copy/drain.h"
+#include "cuda/ctx_list.h"
+#include "cuda/device.h"
+#include "settings.h"
 
 #include <ucs/debug/log_def.h>
 
@@ -53,6 +54,16 @@ ucs_status_t cis_md_open(const void *config, uct_md_h *md_p)
     return UCS_OK;
 }
 
+void cis_md_leave(cis_md_user_t *user)
+{
+    cis_iface_queue_drain(user->queue);
+
+    cis_lock();
+    ucs_list_del(&user->link);
+    ucs_list_head_init(&user->link);
+    cis_unlock();
+}
+
 void cis_md_close(uct_md_h tl_md)
 {
     cis_md_t *md    = ucs_derived_of(tl_md, cis_md_t);
@@ -60,7 +71,7 @@ void cis_md_close(uct_md_h tl_md)
     cis_leftovers_t left;
 
     while (!ucs_list_is_empty(&md->ifaces)) {
-        cis_iface_leave_md(ucs_list_head(&md->ifaces, cis_iface_t, md_link));
+        cis_md_leave(ucs_list_head(&md->ifaces, cis_md_user_t, link));
         ++ifaces;
     }
 

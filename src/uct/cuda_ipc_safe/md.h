@@ -8,6 +8,7 @@
 #define CIS_MD_H
 
 #include "abi/abi.h"
+#include "copy/queue.h"
 #include "runtime.h"
 
 typedef struct {
@@ -16,6 +17,15 @@ typedef struct {
     uint64_t fabric;        /* 0 if other nodes are out of reach. */
     ucs_list_link_t ifaces; /* Under the lock. */
 } cis_md_t;
+
+/* An iface, as its domain sees it. */
+typedef struct {
+    cis_iface_queue_t *queue;
+    ucs_list_link_t link;
+} cis_md_user_t;
+
+/* Drains the iface, and lets its domain close without it. */
+void cis_md_leave(cis_md_user_t *user);
 
 ucs_status_t cis_md_open(const void *config, uct_md_h *md_p);
 void cis_md_close(uct_md_h tl_md);

@@ -2,12 +2,14 @@
  * Starting and ending the state that all memory domains share.
  */
 #include "runtime.h"
-#include "base/stats.h"
-#include "channel/channel.h"
+#include "base/thread.h"
+#include "cuda/ctx_list.h"
 #include "export/export.h"
-#include "reaper.h"
-#include "export/registration.h"
-#include "import/revoke.h"
+#include "export/server.h"
+#include "export/state.h"
+#include "import/import.h"
+#include "import/peer.h"
+#include "import/state.h"
 
 #include <ucm/api/ucm.h>
 #include <ucs/debug/log_def.h>
@@ -15,9 +17,6 @@
 
 #include <math.h>
 #include <sys/stat.h>
-
-cis_process_t cis_process = {.domains = UCS_LIST_INITIALIZER(
-                                 &cis_process.domains, &cis_process.domains)};
 
 /* Keeps a domain from opening while the last one is half closed. Taken before
  * the process lock, and never in a forked child. */
@@ -44,6 +43,31 @@ static void before_free(ucm_event_type_t type, ucm_event_t *event, void *arg)
     errno = saved_errno;
 }
 
+static double reap_unlocking(void)
+{
+    static double next_check = INFINITY;
+    bool watch_exports       = cis_exporter.subscription_count > 0;
+
+    if (cis_cache_close_next_unlocking()) {
+        return 0;
+    }
+
+    if (!watch_exports && (cis_importer.expirable_count == 0)) {
+        next_check = INFINITY;
+    } else if (isinf(next_check)) {
+        next_check = cis_now() + cis_process.settings.check_interval;
+    } else if (cis_now() >= next_check) {
+        next_check = INFINITY;
+        cis_cache_expire();
+        if (watch_exports) {
+            cis_export_check_all_unlocking();
+        }
+        return 0;
+    }
+
+    return next_check;
+}
+
 static bool init_once(void)
 {
     static bool done;
@@ -52,7 +76,9 @@ static bool init_once(void)
         return true;
     }
 
-    if (!cis_sync_init(after_fork)) {
+    cis_reaper.work = reap_unlocking;
+    cis_channel_init(cis_server_admit);
+    if (!cis_lock_init(after_fork)) {
         return false;
     }
 
@@ -77,23 +103,10 @@ static uint64_t network_namespace(void)
     return (stat("/proc/self/ns/net", &info) == 0) ? info.st_ino : 1;
 }
 
-/* Beyond 64 domains, some share a bit, and their exports end together. */
-static uint64_t marks_in_use(void)
-{
-    cis_domain_t *domain;
-    uint64_t marks = 0;
-
-    ucs_list_for_each (domain, &cis_process.domains, link) {
-        marks |= domain->mark;
-    }
-
-    return marks;
-}
-
 ucs_status_t cis_domain_open(cis_domain_t *domain,
                              const cis_settings_t *settings)
 {
-    uint64_t marks;
+
     cis_id_t id;
 
     if (cis_forked) {
@@ -116,10 +129,7 @@ ucs_status_t cis_domain_open(cis_domain_t *domain,
         cis_process.running  = true;
     }
 
-    marks        = marks_in_use();
-    domain->mark = (marks == UINT64_MAX) ? 1 : (~marks & (marks + 1));
-    ucs_list_head_init(&domain->registrations);
-    ucs_list_add_tail(&cis_process.domains, &domain->link);
+    cis_domain_init(domain);
     cis_unlock();
 
     cis_ctx_keep_records(true);
@@ -129,18 +139,15 @@ ucs_status_t cis_domain_open(cis_domain_t *domain,
 
 /* With the lock held. Imports end first, because an exporter takes our hang-up
  * to mean that we have closed its memory. */
-static void shut_down(void)
+static void shut_down_unlocking(void)
 {
     cis_process.running = false;
     cis_wake_waiters();
-    while ((cis_process.attaching > 0) && cis_wait(INFINITY)) {
-    }
-
-    cis_revoke_all();
+    cis_imports_end_unlocking();
     cis_peer_hang_up_all();
-    cis_export_end_unmarked(0);
-    cis_reaper_stop();
-    cis_channel_stop();
+    cis_export_end_unused_unlocking(0);
+    cis_thread_stop_unlocking(&cis_reaper);
+    cis_channel_stop_unlocking();
     cis_export_free_tables();
 }
 
@@ -154,14 +161,13 @@ cis_leftovers_t cis_domain_close(cis_domain_t *domain)
     }
 
     cis_lock();
-    left.registrations = cis_registration_end_all(domain);
-    ucs_list_del(&domain->link);
-    is_last = ucs_list_is_empty(&cis_process.domains);
+    left.registrations = cis_domain_cleanup(domain);
+    is_last            = ucs_list_is_empty(&cis_exporter.domains);
     if (is_last) {
-        shut_down();
+        shut_down_unlocking();
         left.keys = cis_stats[CIS_STAT_KEYS];
     } else {
-        cis_export_end_unmarked(marks_in_use());
+        cis_export_end_unused_unlocking(cis_domains_mask());
     }
     cis_unlock();
 

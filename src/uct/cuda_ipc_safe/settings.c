@@ -75,32 +75,32 @@ ucs_config_field_t cis_iface_config_table[] = {
      IFACE(traits.overhead), UCS_CONFIG_TYPE_TIME},
 
     {"MAX_POLL", "16", "Most completion events taken in one progress call.",
-     IFACE(engine.max_poll), UCS_CONFIG_TYPE_UINT},
+     IFACE(copy.max_poll), UCS_CONFIG_TYPE_UINT},
 
     {"GATHER", "y",
      "Gather small operations behind a running one into a batch with one\n"
      "completion event. It starts by the next progress, flush or arm.",
-     IFACE(engine.gather), UCS_CONFIG_TYPE_BOOL},
+     IFACE(copy.gather), UCS_CONFIG_TYPE_BOOL},
 
     {"GATHER_MAX_SIZE", "64k", "A larger operation always starts at once.",
-     IFACE(engine.gather_max_size), UCS_CONFIG_TYPE_MEMUNITS},
+     IFACE(copy.gather_max_size), UCS_CONFIG_TYPE_MEMUNITS},
 
     {"BATCH_MAX", "64",
      "Most operations in a batch, from 1 to " UCS_PP_MAKE_STRING(
          CIS_GATHER_CAPACITY) ".",
-     IFACE(engine.batch_max), UCS_CONFIG_TYPE_UINT},
+     IFACE(copy.batch_max), UCS_CONFIG_TYPE_UINT},
 
     {"MERGE", "y", "Join gathered copies that are adjacent at both ends.",
-     IFACE(engine.merge), UCS_CONFIG_TYPE_BOOL},
+     IFACE(copy.merge), UCS_CONFIG_TYPE_BOOL},
 
     {"BATCH_COPY", "y",
      "Start gathered copies with one cuMemcpyBatchAsync, if the driver has it.",
-     IFACE(engine.batch_copy), UCS_CONFIG_TYPE_BOOL},
+     IFACE(copy.batch_copy), UCS_CONFIG_TYPE_BOOL},
 
     {"DRAIN_TIMEOUT", "10s",
      "Longest time that a close waits for running copies. After it they fail,\n"
      "and their mappings stay until the process exits.",
-     IFACE(engine.drain_timeout), UCS_CONFIG_TYPE_TIME},
+     IFACE(copy.drain_timeout), UCS_CONFIG_TYPE_TIME},
 
     {.name = NULL}};
 
@@ -137,17 +137,17 @@ bool cis_md_config_check(const cis_md_config_t *config)
 
 bool cis_iface_config_check(const cis_iface_config_t *config)
 {
-    const cis_engine_config_t *engine = &config->engine;
-    const cis_iface_traits_t *traits  = &config->traits;
+    const cis_copy_config_t *copy    = &config->copy;
+    const cis_iface_traits_t *traits = &config->traits;
 
     return (UCS_CONFIG_DBL_IS_AUTO(traits->bandwidth) ||
             positive(traits->bandwidth, "BW")) &&
            not_negative(traits->latency, "LATENCY") &&
            not_negative(traits->overhead, "OVERHEAD") &&
-           positive(engine->max_poll, "MAX_POLL") &&
-           require((engine->batch_max >= 1) &&
-                       (engine->batch_max <= CIS_GATHER_CAPACITY),
+           positive(copy->max_poll, "MAX_POLL") &&
+           require((copy->batch_max >= 1) &&
+                       (copy->batch_max <= CIS_GATHER_CAPACITY),
                    "BATCH_MAX",
                    "from 1 to " UCS_PP_MAKE_STRING(CIS_GATHER_CAPACITY)) &&
-           not_negative(engine->drain_timeout, "DRAIN_TIMEOUT");
+           not_negative(copy->drain_timeout, "DRAIN_TIMEOUT");
 }

@@ -5,8 +5,8 @@
 #define CIS_SETTINGS_H
 
 #include "abi/abi.h"
+#include "base/process.h"
 #include "copy/queue.h"
-#include "runtime.h"
 
 #define CIS_SETTINGS_PREFIX "CUDA_IPC_SAFE_"
 
@@ -27,7 +27,7 @@ typedef struct {
 typedef struct {
     uct_iface_config_t super;
     cis_iface_traits_t traits;
-    cis_engine_config_t engine;
+    cis_copy_config_t copy;
 } cis_iface_config_t;
 
 extern ucs_config_field_t cis_md_config_table[];

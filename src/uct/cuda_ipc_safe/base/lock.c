@@ -1,38 +1,42 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * The process-wide lock, bounded waits and background threads.
+ * The process-wide lock, and bounded waits under it.
  */
-#include "base/lock.h"
+#include "lock.h"
 
-#include <limits.h>
-#include <linux/futex.h>
-#include <signal.h>
-#include <sys/syscall.h>
+#include <ucs/sys/math.h>
+
+#include <assert.h>
 #include <time.h>
-#include <unistd.h>
 
-atomic_uint cis_process_lock;
 bool cis_forked;
 
-static cis_cond_t changed;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t changed;
 static void (*child_hook)(void);
 
-static void futex(atomic_uint *word, int op, unsigned value,
-                  const struct timespec *timeout)
+#ifdef CIS_ASSERTIONS
+static _Thread_local bool is_held;
+
+void cis_assert_lock(bool held)
 {
-    syscall(SYS_futex, word, op | FUTEX_PRIVATE_FLAG, value, timeout, NULL, 0);
+    assert(is_held == held);
 }
 
-void cis_lock_contended(void)
+#define CIS_NOTE_HELD(held) (cis_assert_lock(!(held)), is_held = (held))
+#else
+#define CIS_NOTE_HELD(held) ((void)0)
+#endif
+
+void cis_lock(void)
 {
-    while (atomic_exchange(&cis_process_lock, CIS_CONTENDED) != CIS_UNLOCKED) {
-        futex(&cis_process_lock, FUTEX_WAIT, CIS_CONTENDED, NULL);
-    }
+    CIS_NOTE_HELD(true);
+    pthread_mutex_lock(&lock);
 }
 
-void cis_unlock_contended(void)
+void cis_unlock(void)
 {
-    atomic_store(&cis_process_lock, CIS_UNLOCKED);
-    futex(&cis_process_lock, FUTEX_WAKE, 1, NULL);
+    CIS_NOTE_HELD(false);
+    pthread_mutex_unlock(&lock);
 }
 
 double cis_now(void)
@@ -43,35 +47,38 @@ double cis_now(void)
     return (double)now.tv_sec + ((double)now.tv_nsec * 1e-9);
 }
 
-bool cis_wait_on(cis_cond_t *cond, double deadline)
+void cis_cond_init(pthread_cond_t *cond)
 {
-    /* Sleeping in slices keeps an infinite deadline within a time_t. */
-    const double longest_sleep = 1e6;
-    unsigned signals           = cond->signals;
-    double left                = deadline - cis_now();
-    struct timespec timeout;
+    pthread_condattr_t attributes;
 
-    if (cis_forked || (left <= 0)) {
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(cond, &attributes);
+    pthread_condattr_destroy(&attributes);
+}
+
+bool cis_wait_on(pthread_cond_t *cond, double deadline)
+{
+    double now = cis_now();
+    /* Sleeping in slices keeps an infinite deadline within a time_t. */
+    double end           = ucs_min(deadline, now + 1e6);
+    struct timespec wake = {.tv_sec = (time_t)end};
+
+    cis_assert_lock(true);
+    if (cis_forked || (deadline <= now)) {
         return false;
     }
 
-    left            = (left < longest_sleep) ? left : longest_sleep;
-    timeout.tv_sec  = (time_t)left;
-    timeout.tv_nsec = (long)((left - (double)timeout.tv_sec) * 1e9);
-
-    ++cond->waiters;
-    cis_unlock();
-    futex(&cond->signals, FUTEX_WAIT, signals, &timeout);
-    cis_lock();
-    --cond->waiters;
+    wake.tv_nsec = (long)((end - (double)wake.tv_sec) * 1e9);
+    pthread_cond_timedwait(cond, &lock, &wake);
     return true;
 }
 
-void cis_signal(cis_cond_t *cond)
+void cis_signal(pthread_cond_t *cond)
 {
-    if (cond->waiters > 0) {
-        ++cond->signals;
-        futex(&cond->signals, FUTEX_WAKE, INT_MAX, NULL);
+    cis_assert_lock(true);
+    if (!cis_forked) { /* It would wait for the parent's sleepers. */
+        pthread_cond_broadcast(cond);
     }
 }
 
@@ -92,26 +99,9 @@ static void after_fork_in_child(void)
     cis_unlock();
 }
 
-bool cis_sync_init(void (*in_child)(void))
+bool cis_lock_init(void (*in_child)(void))
 {
     child_hook = in_child;
+    cis_cond_init(&changed);
     return pthread_atfork(cis_lock, cis_unlock, after_fork_in_child) == 0;
-}
-
-bool cis_thread_start(pthread_t *thread, const char *name,
-                      void *(*body)(void *))
-{
-    sigset_t all, saved;
-    bool started;
-
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &saved);
-    started = pthread_create(thread, NULL, body, NULL) == 0;
-    pthread_sigmask(SIG_SETMASK, &saved, NULL);
-
-    if (started) {
-        pthread_setname_np(*thread, name);
-    }
-
-    return started;
 }

@@ -2,7 +2,6 @@
  * Why a key cannot be used, and what the user can do about it.
  */
 #include "reason.h"
-#include "stats.h"
 
 #include <ucs/debug/log_def.h>
 
@@ -79,11 +78,9 @@ const char *cis_reason_name(cis_reason_t reason)
     return reasons[reason].name;
 }
 
-void cis_reason_report(cis_reason_t reason)
+void cis_reason_explain(cis_reason_t reason)
 {
-    if (cis_stats_count_fallback(reason) == 1) {
-        ucs_log(reasons[reason].level,
-                "cuda_safe: falling back to a slower route (%s): %s",
-                reasons[reason].name, reasons[reason].text);
-    }
+    ucs_log(reasons[reason].level,
+            "cuda_safe: falling back to a slower route (%s): %s",
+            reasons[reason].name, reasons[reason].text);
 }

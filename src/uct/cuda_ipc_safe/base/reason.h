@@ -46,8 +46,7 @@ static inline cis_reason_t cis_reason_or_shortage(cis_reason_t reason)
 
 const char *cis_reason_name(cis_reason_t reason);
 
-/* Counts one fallback, and explains the first of each reason. Any thread may
- * call it, without the lock. */
-void cis_reason_report(cis_reason_t reason);
+/* Tells the user, at the level that the reason deserves. */
+void cis_reason_explain(cis_reason_t reason);
 
 #endif

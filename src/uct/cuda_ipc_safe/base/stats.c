@@ -2,7 +2,6 @@
  * Process-wide counters, shown in UCX's VFS and in the report at exit.
  */
 #include "stats.h"
-#include "base/lock.h"
 
 #include <ucs/vfs/base/vfs_obj.h>
 
@@ -38,7 +37,7 @@ void cis_traffic_detach(cis_traffic_t *traffic)
     cis_unlock();
 }
 
-uint64_t cis_stats_count_fallback(cis_reason_t reason)
+void cis_stats_count_fallback(cis_reason_t reason)
 {
     uint64_t count;
 
@@ -46,7 +45,9 @@ uint64_t cis_stats_count_fallback(cis_reason_t reason)
     ++cis_stats[CIS_STAT_FALLBACKS];
     count = ++fallbacks[reason];
     cis_unlock();
-    return count;
+    if (count == 1) {
+        cis_reason_explain(reason);
+    }
 }
 
 /* With the lock held. */

@@ -4,8 +4,8 @@
 #ifndef CIS_STATS_H
 #define CIS_STATS_H
 
+#include "lock.h"
 #include "reason.h"
-#include "base/lock.h"
 
 #include <ucs/datastruct/list.h>
 
@@ -56,7 +56,7 @@ enum {
 };
 
 /* Read and written with the lock held. */
-extern CIS_HIDDEN uint64_t cis_stats[CIS_STAT_LAST];
+extern uint64_t cis_stats[CIS_STAT_LAST];
 
 /* One iface's traffic, apart so that workers share no cache line. Only the
  * iface's owner writes; readers need no order, so all accesses are relaxed. */
@@ -81,8 +81,8 @@ static inline void cis_traffic_add(cis_traffic_t *traffic, cis_stat_t stat,
 void cis_traffic_attach(cis_traffic_t *traffic);
 void cis_traffic_detach(cis_traffic_t *traffic);
 
-/* Returns how many fallbacks this reason has now caused. */
-uint64_t cis_stats_count_fallback(cis_reason_t reason);
+/* Explains the first of each reason, too. */
+void cis_stats_count_fallback(cis_reason_t reason);
 
 /* Adds the files to the VFS, for the life of the process. Call it once. */
 void cis_stats_publish(void);

@@ -1,75 +1,41 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * A hash table of entries that are embedded in their owners.
+ * The one instance of khash's code.
  */
-#include "base/table.h"
+#include "table.h"
 
-#include <stdlib.h>
+/* NOLINTNEXTLINE: UCX's code. */
+KHASH_IMPL(cis, uint64_t, void *, 1, kh_int64_hash_func, kh_int64_hash_equal)
 
-#define CIS_TABLE_FIRST_SIZE 64
-
-static void insert(cis_table_t *table, cis_entry_t *entry)
+void *cis_table_get(const cis_table_t *table, uint64_t key)
 {
-    cis_entry_t **bucket = &table->buckets[entry->key & table->mask];
+    khiter_t at = kh_get(cis, table, key);
 
-    entry->next = *bucket;
-    *bucket     = entry;
+    return (at == kh_end(table)) ? NULL : kh_value(table, at);
 }
 
-/* Without memory the chains just get longer. */
-static void grow(cis_table_t *table)
+bool cis_table_set(cis_table_t *table, uint64_t key, void *value)
 {
-    size_t old_size   = table->mask + 1;
-    size_t size       = (old_size == 1) ? CIS_TABLE_FIRST_SIZE : 2 * old_size;
-    cis_entry_t **old = table->buckets;
-    cis_entry_t **buckets = (cis_entry_t **)calloc(size, sizeof(*buckets));
+    khiter_t at = kh_get(cis, table, key);
+    int result  = UCS_KH_PUT_KEY_PRESENT;
 
-    if (buckets == NULL) {
-        return;
+    if (at == kh_end(table)) {
+        at = kh_put(cis, table, key, &result);
     }
 
-    table->buckets = buckets;
-    table->mask    = size - 1;
-    for (size_t i = 0; i < old_size; ++i) {
-        while (old[i] != NULL) {
-            cis_entry_t *entry = old[i];
-
-            old[i] = entry->next;
-            insert(table, entry);
-        }
+    if (result != UCS_KH_PUT_FAILED) {
+        kh_value(table, at) = value;
     }
 
-    if (old_size > 1) {
-        free((void *)old);
-    }
+    return result != UCS_KH_PUT_FAILED;
 }
 
-void cis_table_add(cis_table_t *table, cis_entry_t *entry, uint64_t key)
+void cis_table_remove(cis_table_t *table, uint64_t key)
 {
-    if (++table->count > (table->mask / 2)) {
-        grow(table);
-    }
-
-    entry->key = key;
-    insert(table, entry);
+    kh_del(cis, table, kh_get(cis, table, key));
 }
 
-void cis_table_remove(cis_table_t *table, cis_entry_t *entry)
+void cis_table_clear(cis_table_t *table)
 {
-    cis_entry_t **link = &table->buckets[entry->key & table->mask];
-
-    while (*link != entry) {
-        link = &(*link)->next;
-    }
-
-    *link = entry->next;
-    --table->count;
-}
-
-void cis_table_free(cis_table_t *table)
-{
-    if (table->mask > 0) {
-        free((void *)table->buckets);
-    }
-
-    *table = (cis_table_t)CIS_TABLE_INIT(*table);
+    kh_destroy_inplace(cis, table);
+    kh_init_inplace(cis, table);
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Checks on everything that arrives from another process.
  */
-#include "base/wire.h"
+#include "wire.h"
 
 #include <ucs/algorithm/crc.h>
 
@@ -47,8 +47,7 @@ cis_reason_t cis_key_parse(const void *packed, cis_key_t *key)
 
     memcpy(key, packed, sizeof(*key));
     if ((key->body.checksum != checksum_of(key->body)) ||
-        (key->tail.check !=
-         cis_key_tail_check(key->body.checksum, &key->tail))) {
+        !cis_key_tail_is_intact(key)) {
         return CIS_REASON_DAMAGED_KEY;
     }
 

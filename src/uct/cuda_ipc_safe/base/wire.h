@@ -8,10 +8,11 @@
 #ifndef CIS_WIRE_H
 #define CIS_WIRE_H
 
-#include "base/id.h"
-#include "base/reason.h"
-#include "base/ticket.h"
+#include "id.h"
+#include "reason.h"
+#include "ticket.h"
 
+#include <inttypes.h>
 #include <stddef.h>
 #include <string.h>
 
@@ -37,6 +38,12 @@ typedef struct {
     uint64_t size;
     cis_ticket_t ticket;
 } cis_key_body_t;
+
+/* Names an export in the log of either side. Its id is a secret. */
+#define CIS_KEY_FMT "export %04x/%" PRIu64 " 0x%" PRIx64 "+%" PRIu64
+#define CIS_KEY_ARG(body)                                                      \
+    (uint16_t)(body)->process.word[0], (body)->serial, (body)->base,           \
+        (body)->size
 
 enum {
     /* The exporter handles peer failures, and would wait without one. */
@@ -114,21 +121,10 @@ static inline uint32_t cis_key_tail_check(uint32_t checksum,
            (uint32_t)(tail->registration >> 32) ^ tail->flags;
 }
 
-/* The sum of a body's words. Not on the wire: it tells cheaply that a key is
- * still the same as one that was parsed. */
-static inline uint64_t cis_key_digest(const void *body)
+static inline bool cis_key_tail_is_intact(const cis_key_t *key)
 {
-    uint64_t sum = 0;
-
-#pragma GCC unroll 32
-    for (size_t at = 0; at < sizeof(cis_key_body_t); at += sizeof(sum)) {
-        uint64_t word;
-
-        memcpy(&word, (const char *)body + at, sizeof(word));
-        sum += word;
-    }
-
-    return sum;
+    return key->tail.check ==
+           cis_key_tail_check(key->body.checksum, &key->tail);
 }
 
 /* body was sealed. Writes sizeof(cis_key_t) bytes. */

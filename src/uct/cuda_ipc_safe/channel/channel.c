@@ -1,11 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Connections between processes of one user, and the thread that serves them.
  */
-#include "channel/channel.h"
+#include "channel.h"
+#include "base/process.h"
 #include "base/stats.h"
-#include "base/lock.h"
-#include "runtime.h"
-#include "channel/socket.h"
+#include "base/thread.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -28,17 +27,15 @@ typedef struct {
 /* Under the lock. Only the service thread closes a descriptor while it runs,
  * so it may use them without. */
 static struct {
-    bool started;
-    bool stopping;
-    pthread_t thread;
+    cis_thread_t thread;
+    ucs_list_link_t conns;
+    double next_timer;
     int epoll;
     int stop_event;
     int listener;
     double resume_accepting; /* 0 unless paused. */
     cis_conn_t *(*admit)(void);
 } service = {.epoll = -1, .stop_event = -1, .listener = -1};
-
-static UCS_LIST_HEAD(conns);
 
 static bool watch(int op, int fd, uint32_t events, void *tag)
 {
@@ -64,7 +61,7 @@ static bool conn_add(cis_conn_t *conn, int fd)
 
     conn->fd = fd;
     ucs_list_head_init(&conn->queue);
-    ucs_list_add_tail(&conns, &conn->link);
+    ucs_list_add_tail(&service.conns, &conn->link);
     return true;
 }
 
@@ -109,11 +106,11 @@ static cis_io_t transmit(cis_conn_t *conn, const cis_message_t *message,
     return result;
 }
 
-bool cis_conn_try_send(cis_conn_t *conn, const cis_parcel_t *parcel)
+bool cis_conn_try_send(cis_conn_t *conn, const cis_msg_with_fds_t *msg)
 {
     return !conn->dropped && (conn->queued == 0) &&
-           (transmit(conn, &parcel->packet.head, parcel->fds,
-                     parcel->fd_count) == CIS_IO_DONE);
+           (transmit(conn, &msg->packet.head, msg->fds, msg->fd_count) ==
+            CIS_IO_DONE);
 }
 
 void cis_conn_send(cis_conn_t *conn, const cis_message_t *message)
@@ -156,10 +153,10 @@ static void conn_send_queued(cis_conn_t *conn)
     watch(EPOLL_CTL_MOD, conn->fd, EPOLLIN, conn);
 }
 
-static void conn_serve(cis_conn_t *conn, uint32_t events)
+static void conn_serve_unlocking(cis_conn_t *conn, uint32_t events)
 {
     cis_io_t result = CIS_IO_DONE;
-    cis_parcel_t parcel;
+    cis_msg_with_fds_t msg;
 
     if ((events & EPOLLOUT) && !conn->dropped) {
         conn_send_queued(conn);
@@ -168,16 +165,16 @@ static void conn_serve(cis_conn_t *conn, uint32_t events)
     for (int i = 0; (i < CIS_TURN) && (result == CIS_IO_DONE) && !conn->dropped;
          ++i) {
         cis_unlock();
-        result = cis_socket_receive(conn->fd, &parcel);
+        result = cis_socket_receive(conn->fd, &msg);
         cis_lock();
 
         if (result == CIS_IO_DONE) {
             ++cis_stats[CIS_STAT_MESSAGES_RECEIVED];
-            if (!conn->ops->received(conn, &parcel)) {
+            if (!conn->ops->received(conn, &msg)) {
                 result = CIS_IO_MALFORMED;
             }
 
-            cis_parcel_close_fds(&parcel);
+            cis_msg_close_fds(&msg);
         }
     }
 
@@ -226,7 +223,7 @@ static double run_timers(double now)
         service.resume_accepting = 0;
     }
 
-    ucs_list_for_each (conn, &conns, link) {
+    ucs_list_for_each (conn, &service.conns, link) {
         if (conn->deadline > now) {
             next = (conn->deadline < next) ? conn->deadline : next;
         } else if (conn->deadline != 0) {
@@ -251,37 +248,40 @@ static int milliseconds_until(double deadline)
                        : (int)(((left < longest) ? left : longest) * 1e3) + 1;
 }
 
-static void *service_main(void *arg)
+static double serve_unlocking(void)
 {
     struct epoll_event events[256];
-    double next = INFINITY;
+    /* Taken first, so that after this process was stopped for a while, we read
+     * what callers sent in time before judging them silent. */
+    double now  = cis_now();
+    int timeout = milliseconds_until(service.next_timer);
+    int count;
 
-    cis_lock();
-    while (!service.stopping) {
-        /* Taken first, so that after this process was stopped for a while, we
-         * read what callers sent in time before judging them silent. */
-        double now = cis_now();
-        int count;
-
-        cis_unlock();
-        count = epoll_wait(service.epoll, events, ucs_static_array_size(events),
-                           milliseconds_until(next));
-        cis_lock();
-
-        for (int i = 0; i < count; ++i) {
-            void *tag = events[i].data.ptr;
-
-            if (tag == &service.listener) {
-                accept_callers();
-            } else if (tag != &service.stop_event) {
-                conn_serve(tag, events[i].events);
-            }
-        }
-
-        next = run_timers(now);
-    }
     cis_unlock();
-    return NULL;
+    count = epoll_wait(service.epoll, events, ucs_static_array_size(events),
+                       timeout);
+    cis_lock();
+
+    for (int i = 0; i < count; ++i) {
+        void *tag = events[i].data.ptr;
+
+        if (tag == &service.listener) {
+            accept_callers();
+        } else if (tag != &service.stop_event) {
+            conn_serve_unlocking(tag, events[i].events);
+        }
+    }
+
+    service.next_timer = run_timers(now);
+    return 0;
+}
+
+void cis_channel_init(cis_conn_t *(*admit)(void))
+{
+    service.thread.name = "cuda_safe_serve";
+    service.thread.work = serve_unlocking;
+    service.admit       = admit;
+    ucs_list_head_init(&service.conns);
 }
 
 static void service_close_fds(void)
@@ -289,35 +289,31 @@ static void service_close_fds(void)
     close_fd(&service.listener);
     close_fd(&service.stop_event);
     close_fd(&service.epoll);
-    service.started          = false;
-    service.stopping         = false;
+    service.thread.started   = false;
     service.resume_accepting = 0;
 }
 
 static bool service_start(void)
 {
-    if (service.started) {
+    if (service.thread.started) {
         return true;
     }
 
     service.epoll      = epoll_create1(EPOLL_CLOEXEC);
     service.stop_event = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    service.started =
-        (service.epoll >= 0) && (service.stop_event >= 0) &&
-        watch(EPOLL_CTL_ADD, service.stop_event, EPOLLIN,
-              &service.stop_event) &&
-        cis_thread_start(&service.thread, "cuda_safe_serve", service_main);
-    if (!service.started) {
+    if ((service.epoll < 0) || (service.stop_event < 0) ||
+        !watch(EPOLL_CTL_ADD, service.stop_event, EPOLLIN,
+               &service.stop_event) ||
+        !cis_thread_start(&service.thread)) {
         service_close_fds();
     }
 
-    return service.started;
+    return service.thread.started;
 }
 
-bool cis_channel_listen(cis_conn_t *(*admit)(void))
+bool cis_channel_listen(void)
 {
     if ((service.listener < 0) && service_start()) {
-        service.admit    = admit;
         service.listener = cis_socket_listen(&cis_process.id);
         if ((service.listener >= 0) && !watch(EPOLL_CTL_ADD, service.listener,
                                               EPOLLIN, &service.listener)) {
@@ -345,19 +341,16 @@ cis_connect_t cis_channel_connect(cis_conn_t *conn, const cis_id_t *process)
     return conn_add(conn, fd) ? CIS_CONNECTED : CIS_CONNECT_FAILED;
 }
 
-void cis_channel_stop(void)
+void cis_channel_stop_unlocking(void)
 {
     cis_conn_t *conn, *next;
 
-    if (service.started) {
-        service.stopping = true;
+    if (service.thread.started) {
         eventfd_write(service.stop_event, 1);
-        cis_unlock();
-        pthread_join(service.thread, NULL);
-        cis_lock();
+        cis_thread_stop_unlocking(&service.thread);
     }
 
-    ucs_list_for_each_safe (conn, next, &conns, link) {
+    ucs_list_for_each_safe (conn, next, &service.conns, link) {
         conn_close(conn);
     }
 
@@ -369,7 +362,7 @@ void cis_channel_after_fork(void)
     cis_conn_t *conn;
 
     /* No shutdown and no epoll_ctl: both would reach the parent. */
-    ucs_list_for_each (conn, &conns, link) {
+    ucs_list_for_each (conn, &service.conns, link) {
         conn->dropped = true;
         close_fd(&conn->fd);
     }

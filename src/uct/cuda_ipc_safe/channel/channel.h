@@ -7,28 +7,20 @@
 #ifndef CIS_CHANNEL_H
 #define CIS_CHANNEL_H
 
-#include "base/wire.h"
+#include "socket.h"
 
 #include <ucs/datastruct/list.h>
 
 /* A connection whose queue grows beyond this many messages is dropped. */
 #define CIS_MAX_QUEUED 131072
 
-/* A message with its descriptors, which the holder must close. There are fewer
- * than the head says if this process had run out of them. */
-typedef struct {
-    cis_packet_t packet;
-    int fds[CIS_MAX_HANDLES];
-    unsigned fd_count;
-} cis_parcel_t;
-
 typedef struct cis_conn cis_conn_t;
 
-/* Called on the service thread, or by cis_channel_stop, with the lock held. */
+/* Called on the service thread, or when that stops, with the lock held. */
 typedef struct {
     /* A well-formed message. It may release the lock for a short while, and
      * may take the descriptors by zeroing fd_count. False drops the peer. */
-    bool (*received)(cis_conn_t *conn, cis_parcel_t *parcel);
+    bool (*received)(cis_conn_t *conn, cis_msg_with_fds_t *msg);
     /* The last call; the owner frees the connection here and nowhere else. */
     void (*closed)(cis_conn_t *conn);
 } cis_conn_ops_t;
@@ -45,15 +37,12 @@ struct cis_conn {
     ucs_list_link_t link;
 };
 
-typedef enum {
-    CIS_CONNECTED,
-    CIS_CONNECT_ABSENT, /* Nobody listens on that name in this namespace. */
-    CIS_CONNECT_FAILED
-} cis_connect_t;
+/* Call it once. admit returns a zeroed connection with its ops set, or NULL to
+ * turn a caller away. */
+void cis_channel_init(cis_conn_t *(*admit)(void));
 
-/* Listens under this process's id, if it does not yet. admit returns a zeroed
- * connection with its ops set, or NULL to turn a caller away. */
-bool cis_channel_listen(cis_conn_t *(*admit)(void));
+/* Listens under this process's id, if it does not yet. */
+bool cis_channel_listen(void);
 
 /* conn is zeroed but for its ops, and stays the caller's on failure. */
 cis_connect_t cis_channel_connect(cis_conn_t *conn, const cis_id_t *process);
@@ -63,15 +52,13 @@ cis_connect_t cis_channel_connect(cis_conn_t *conn, const cis_id_t *process);
 void cis_conn_send(cis_conn_t *conn, const cis_message_t *message);
 
 /* Sends at once or not at all. The descriptors stay the caller's. */
-bool cis_conn_try_send(cis_conn_t *conn, const cis_parcel_t *parcel);
+bool cis_conn_try_send(cis_conn_t *conn, const cis_msg_with_fds_t *msg);
 
 /* Hangs up. The closed callback follows later. */
 void cis_conn_drop(cis_conn_t *conn);
 
-void cis_parcel_close_fds(cis_parcel_t *parcel);
-
-/* Joins the thread, without the lock meanwhile, and closes everything. */
-void cis_channel_stop(void);
+/* Joins the thread, and closes everything. */
+void cis_channel_stop_unlocking(void);
 
 /* Closes the child's copies of our sockets, so that the peers of the parent
  * still notice its death. */

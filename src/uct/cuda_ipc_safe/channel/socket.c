@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Unix sockets that connect only processes of one user.
  */
-#include "channel/socket.h"
+#include "socket.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -123,9 +123,9 @@ cis_io_t cis_socket_send(int fd, const cis_message_t *message, const int *fds,
                                                     : CIS_IO_DONE;
 }
 
-cis_io_t cis_socket_receive(int fd, cis_parcel_t *parcel)
+cis_io_t cis_socket_receive(int fd, cis_msg_with_fds_t *msg)
 {
-    struct iovec data = {&parcel->packet, sizeof(parcel->packet)};
+    struct iovec data = {&msg->packet, sizeof(msg->packet)};
     cis_control_t control;
     struct msghdr header = {.msg_iov        = &data,
                             .msg_iovlen     = 1,
@@ -135,7 +135,7 @@ cis_io_t cis_socket_receive(int fd, cis_parcel_t *parcel)
     const struct cmsghdr *rights;
     unsigned expected;
 
-    parcel->fd_count = 0;
+    msg->fd_count = 0;
     if (length < 0) {
         return io_failure();
     }
@@ -144,28 +144,28 @@ cis_io_t cis_socket_receive(int fd, cis_parcel_t *parcel)
     rights = CMSG_FIRSTHDR(&header);
     if ((rights != NULL) && (rights->cmsg_level == SOL_SOCKET) &&
         (rights->cmsg_type == SCM_RIGHTS)) {
-        parcel->fd_count = (rights->cmsg_len - CMSG_LEN(0)) / sizeof(int);
-        memcpy(parcel->fds, control.bytes + CMSG_LEN(0),
-               parcel->fd_count * sizeof(int));
+        msg->fd_count = (rights->cmsg_len - CMSG_LEN(0)) / sizeof(int);
+        memcpy(msg->fds, control.bytes + CMSG_LEN(0),
+               msg->fd_count * sizeof(int));
     }
 
     if (!(header.msg_flags & MSG_TRUNC) &&
-        cis_packet_is_valid(&parcel->packet, length)) {
+        cis_packet_is_valid(&msg->packet, length)) {
         /* Truncation with too few is our own shortage, not the peer's fault. */
-        expected = cis_message_fd_count(&parcel->packet.head);
-        if ((header.msg_flags & MSG_CTRUNC) ? (parcel->fd_count < expected)
-                                            : (parcel->fd_count == expected)) {
+        expected = cis_message_fd_count(&msg->packet.head);
+        if ((header.msg_flags & MSG_CTRUNC) ? (msg->fd_count < expected)
+                                            : (msg->fd_count == expected)) {
             return CIS_IO_DONE;
         }
     }
 
-    cis_parcel_close_fds(parcel);
+    cis_msg_close_fds(msg);
     return (length == 0) ? CIS_IO_CLOSED : CIS_IO_MALFORMED;
 }
 
-void cis_parcel_close_fds(cis_parcel_t *parcel)
+void cis_msg_close_fds(cis_msg_with_fds_t *msg)
 {
-    while (parcel->fd_count > 0) {
-        close(parcel->fds[--parcel->fd_count]);
+    while (msg->fd_count > 0) {
+        close(msg->fds[--msg->fd_count]);
     }
 }

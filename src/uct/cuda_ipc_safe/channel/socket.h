@@ -7,7 +7,21 @@
 #ifndef CIS_SOCKET_H
 #define CIS_SOCKET_H
 
-#include "channel/channel.h"
+#include "base/wire.h"
+
+/* A message with its descriptors, which the holder must close. There are fewer
+ * than the head says if this process had run out of them. */
+typedef struct {
+    cis_packet_t packet;
+    int fds[CIS_MAX_HANDLES];
+    unsigned fd_count;
+} cis_msg_with_fds_t;
+
+typedef enum {
+    CIS_CONNECTED,
+    CIS_CONNECT_ABSENT, /* Nobody listens on that name in this namespace. */
+    CIS_CONNECT_FAILED
+} cis_connect_t;
 
 typedef enum {
     CIS_IO_DONE,
@@ -27,7 +41,9 @@ bool cis_socket_is_ours(int fd);
 cis_io_t cis_socket_send(int fd, const cis_message_t *message, const int *fds,
                          unsigned fd_count);
 
-/* Only after CIS_IO_DONE does the parcel hold a message and descriptors. */
-cis_io_t cis_socket_receive(int fd, cis_parcel_t *parcel);
+/* Only after CIS_IO_DONE does msg hold a message and descriptors. */
+cis_io_t cis_socket_receive(int fd, cis_msg_with_fds_t *msg);
+
+void cis_msg_close_fds(cis_msg_with_fds_t *msg);
 
 #endif

@@ -1,122 +1,71 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Finding overlaps among gathered copies, and handing them to the driver.
  */
-#include "copy/gather.h"
+#include "gather.h"
 
 #include <string.h>
 
-static inline bool hits(const cis_gather_t *gather, size_t i, uint64_t target,
-                        uint64_t end)
+void cis_gather_cut(cis_gather_t *gather)
 {
-    return (gather->target[i] < end) &&
-           (target < (gather->target[i] + gather->size[i]));
+    if (gather->target_count > 0) {
+        gather->cuts[gather->cut_count++] = gather->count;
+        gather->target_count              = 0;
+        gather->merge_end                 = 0;
+    }
 }
 
-static inline uint16_t *bucket_of(cis_gather_t *gather, uint64_t address)
+/* The first target that ends after address. */
+static unsigned target_after(const cis_gather_t *gather, uint64_t address)
 {
-    const uint64_t golden_ratio = 0x9e3779b97f4a7c15U;
+    unsigned low = 0, high = gather->target_count;
 
-    return &gather
-                ->buckets[((address >> gather->granule_bits) * golden_ratio) >>
-                          (64 - CIS_GATHER_BUCKET_BITS)];
-}
+    while (low < high) {
+        unsigned middle = (low + high) / 2;
 
-static inline void index_copy(cis_gather_t *gather, size_t i)
-{
-    uint16_t *bucket = bucket_of(gather, gather->target[i]);
-
-    gather->chain[i] = *bucket;
-    *bucket          = i + 1;
-}
-
-static inline bool bucket_hits(const cis_gather_t *gather,
-                               const uint16_t *bucket, uint64_t target,
-                               uint64_t end)
-{
-    for (size_t i = *bucket; i != 0; i = gather->chain[i - 1]) {
-        if (ucs_unlikely(hits(gather, i - 1, target, end))) {
-            return true;
+        if (gather->targets[middle].end <= address) {
+            low = middle + 1;
+        } else {
+            high = middle;
         }
     }
 
-    return false;
+    return low;
 }
 
-/* A copy that reaches into the range starts in one of two granules. */
-static inline bool index_hits(cis_gather_t *gather, uint64_t target,
-                              uint64_t end)
+void cis_gather_add(cis_gather_t *gather, CUdeviceptr dst, CUdeviceptr src,
+                    size_t size, uint64_t target)
 {
-    const uint16_t *low  = bucket_of(gather, target - gather->half_granule);
-    const uint16_t *high = bucket_of(gather, end - 1);
+    unsigned at = target_after(gather, target), last = gather->count - 1;
 
-    return bucket_hits(gather, low, target, end) ||
-           ((high != low) && bucket_hits(gather, high, target, end));
+    if ((at < gather->target_count) &&
+        (gather->targets[at].start < (target + size))) {
+        cis_gather_cut(gather);
+        at = 0;
+    }
+
+    memmove(&gather->targets[at + 1], &gather->targets[at],
+            (gather->target_count++ - at) * sizeof(*gather->targets));
+    gather->targets[at].start = target;
+    gather->targets[at].end   = target + size;
+
+    if (gather->merge && (dst == gather->merge_end) &&
+        (src == (gather->src[last] + gather->size[last]))) {
+        gather->size[last] += size;
+    } else {
+        gather->dst[gather->count]    = dst;
+        gather->src[gather->count]    = src;
+        gather->size[gather->count++] = size;
+    }
+
+    gather->merge_end = dst + size;
 }
 
-/* Otherwise the copy lies in a gap, and the bounds stay as they are. */
-static inline void separate_if(cis_gather_t *gather, bool overlaps,
-                               uint64_t target, uint64_t end)
+void cis_gather_clear(cis_gather_t *gather)
 {
-    if (overlaps) {
-        cis_gather_start_run(gather, gather->count - 1);
-        gather->low  = target;
-        gather->high = end;
-    }
-}
-
-/* For a run that has no index yet, or has outgrown its granule. */
-static __attribute__((noinline)) void separate_slowly(cis_gather_t *gather)
-{
-    unsigned last   = gather->count - 1;
-    uint64_t target = gather->target[last];
-    uint64_t end    = target + gather->size[last];
-    size_t largest  = 1;
-
-    /* Benchmarks write the same buffer over and over. */
-    if ((last - gather->run) == 1) {
-        separate_if(gather, hits(gather, gather->run, target, end), target,
-                    end);
-        return;
-    }
-
-    for (unsigned i = gather->run; i <= last; ++i) {
-        largest = (gather->size[i] > largest) ? gather->size[i] : largest;
-    }
-
-    gather->granule_bits = 65 - __builtin_clzll((largest - 1) | 1);
-    gather->half_granule = (size_t)1 << (gather->granule_bits - 1);
-    gather->indexed      = last;
-    memset(gather->buckets, 0, sizeof(gather->buckets));
-    for (unsigned i = gather->run; i < last; ++i) {
-        index_copy(gather, i);
-    }
-
-    separate_if(gather, index_hits(gather, target, end), target, end);
-}
-
-/* The last copy stays out of the index, since merging may still extend it. */
-void cis_gather_separate_last(cis_gather_t *gather)
-{
-    size_t last     = gather->count - 1;
-    uint64_t target = gather->target[last];
-    uint64_t end    = target + gather->size[last];
-
-    if (ucs_unlikely(gather->size[last] > gather->half_granule)) {
-        separate_slowly(gather);
-        return;
-    }
-
-    for (size_t i = gather->indexed; i < last; ++i) {
-        if (ucs_unlikely(gather->size[i] > gather->half_granule)) {
-            separate_slowly(gather);
-            return;
-        }
-
-        index_copy(gather, i);
-    }
-
-    gather->indexed = last;
-    separate_if(gather, index_hits(gather, target, end), target, end);
+    gather->count        = 0;
+    gather->cut_count    = 0;
+    gather->target_count = 0;
+    gather->merge_end    = 0;
 }
 
 static CUresult issue_run(cis_gather_t *gather, unsigned first, unsigned end,
@@ -149,8 +98,8 @@ static CUresult issue_run(cis_gather_t *gather, unsigned first, unsigned end,
     return result;
 }
 
-CUresult cis_gather_issue_runs(cis_gather_t *gather, CUstream stream,
-                               bool batch_copy)
+CUresult cis_gather_issue(cis_gather_t *gather, CUstream stream,
+                          bool batch_copy)
 {
     CUresult result = CUDA_SUCCESS;
     unsigned first  = 0;

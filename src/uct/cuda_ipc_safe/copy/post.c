@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Posting a put or a get.
  */
-#include "copy/post.h"
+#include "post.h"
+#include "progress.h"
+#include "submit.h"
 
 #include <ucs/debug/log_def.h>
 
@@ -26,29 +28,31 @@ typedef struct {
     int device;
 } cis_local_t;
 
-static void use_lease(cis_queue_t *queue, cis_op_t *op, cis_lease_t *lease)
+static void use_binding(cis_ep_queue_t *queue, cis_op_t *op,
+                        cis_binding_t *binding)
 {
-    op->pin           = lease;
+    op->pin           = binding;
     op->next_pin      = queue->open->pins;
     queue->open->pins = op;
-    queue->lease      = lease;
-    queue->open->key_flags |= lease->key_flags;
-    queue->gather.seam = 0; /* A copy cannot span two mappings. */
+    queue->binding    = binding;
+    queue->open->key_flags |= binding->key_flags;
+    queue->gather.merge_end = 0; /* A copy cannot span two mappings. */
 }
 
-/* Gives the operation a lease in the open batch's context, if there is one. */
-static inline bool join_open_batch(cis_queue_t *queue, cis_op_t *op,
-                                   cis_lease_t *key)
+/* Gives the operation a binding in the open batch's context, if there is one.
+ */
+static bool join_open_batch(cis_ep_queue_t *queue, cis_op_t *op,
+                            cis_binding_t *rkey)
 {
-    for (cis_lease_t *lease = key; lease != NULL;
-         lease              = cis_lease_next(lease)) {
-        if (lease == queue->lease) {
-            return !cis_lease_is_retired(lease);
+    for (cis_binding_t *binding = rkey; binding != NULL;
+         binding                = binding->next) {
+        if (binding == queue->binding) {
+            return !(binding->state & CIS_BINDING_RETIRED);
         }
 
-        if ((lease->place.ctx == queue->open->lane->ctx) &&
-            cis_lease_pin(lease)) {
-            use_lease(queue, op, lease);
+        if ((binding->window.ctx == queue->open->stream->ctx) &&
+            cis_binding_pin(binding)) {
+            use_binding(queue, op, binding);
             return true;
         }
     }
@@ -57,12 +61,15 @@ static inline bool join_open_batch(cis_queue_t *queue, cis_op_t *op,
 }
 
 /* Returns whether the batch should be submitted now. */
-static inline __attribute__((always_inline)) bool
-append(cis_queue_t *queue, cis_op_t *op, cis_piece_t piece)
+static bool append(cis_ep_queue_t *queue, cis_op_t *op, cis_piece_t piece)
 {
-    uint64_t mapped    = piece.remote + queue->lease->place.shift;
+    uint64_t mapped    = piece.remote + queue->binding->window.shift;
     cis_batch_t *batch = queue->open;
 
+    ucs_trace_data("cuda_safe: %s %zu bytes, local 0x%" PRIx64
+                   ", remote 0x%" PRIx64 ", in batch %p",
+                   (piece.direction == CIS_PUT) ? "put" : "get", piece.length,
+                   piece.local, piece.remote, batch);
     op->next        = NULL;
     op->comp        = piece.comp;
     op->status      = UCS_OK;
@@ -71,7 +78,7 @@ append(cis_queue_t *queue, cis_op_t *op, cis_piece_t piece)
     batch->ops_end  = &op->next;
     batch->op_count[piece.direction] += piece.is_first;
     batch->bytes[piece.direction] += piece.length;
-    if (ucs_unlikely(piece.length > queue->engine->config.gather_max_size)) {
+    if (ucs_unlikely(piece.length > queue->parent->config.gather_max_size)) {
         queue->room = 1;
     }
 
@@ -106,15 +113,9 @@ static CUresult query_local(uint64_t address, cis_local_t *local)
                   attributes, data, address);
 }
 
-static inline bool is_within(uint64_t base, size_t size, uint64_t address,
-                             size_t length)
-{
-    return ((address - base) < size) && (length <= (size - (address - base)));
-}
-
 /* Only VMM reservations can be joined into one buffer. */
-static __attribute__((cold)) bool spans_reservations(const cis_local_t *local,
-                                                     const cis_piece_t *piece)
+static bool spans_reservations(const cis_local_t *local,
+                               const cis_piece_t *piece)
 {
     uint64_t last = piece->local + piece->length - 1;
     cis_local_t tail;
@@ -133,8 +134,8 @@ static ucs_status_t locate(const cis_piece_t *piece, cis_local_t *local)
     }
 
     if (ucs_unlikely((local->memory_type == 0) ||
-                     !is_within(local->base, local->size, piece->local,
-                                piece->length)) &&
+                     !cis_range_holds(local->base, local->size, piece->local,
+                                      piece->length)) &&
         !spans_reservations(local, piece)) {
         ucs_diag("cuda_safe: local buffer 0x%" PRIx64 " of %zu bytes is not "
                  "within one CUDA allocation",
@@ -149,11 +150,13 @@ static ucs_status_t locate(const cis_piece_t *piece, cis_local_t *local)
     return UCS_OK;
 }
 
-/* Finds the operation a lease, and an open batch in that lease's context. */
-static ucs_status_t place(cis_queue_t *queue, cis_op_t *op, cis_lease_t *key,
-                          const cis_piece_t *piece, cis_scope_t *scope)
+/* Finds the operation a binding, and an open batch in that binding's context.
+ */
+static ucs_status_t place(cis_ep_queue_t *queue, cis_op_t *op,
+                          cis_binding_t *rkey, const cis_piece_t *piece,
+                          cis_scope_t *scope)
 {
-    cis_lease_t *lease;
+    cis_binding_t *binding;
     cis_local_t local;
     ucs_status_t status = locate(piece, &local);
 
@@ -162,64 +165,57 @@ static ucs_status_t place(cis_queue_t *queue, cis_op_t *op, cis_lease_t *key,
     }
 
     if ((queue->open == NULL) ||
-        (queue->open->lane->ctx->device != local.device) ||
-        (queue->open->lane->ctx->handle != local.owner) ||
-        !join_open_batch(queue, op, key)) {
-        status =
-            cis_lease_pin_for(key, local.device, local.owner, scope, &lease);
+        (queue->open->stream->ctx->device != local.device) ||
+        (queue->open->stream->ctx->handle != local.owner) ||
+        !join_open_batch(queue, op, rkey)) {
+        status = cis_rkey_pin(rkey, local.device, local.owner, scope, &binding);
         if (ucs_unlikely(status != UCS_OK)) {
             return status;
         }
 
         if ((queue->open != NULL) &&
-            (queue->open->lane->ctx != lease->place.ctx)) {
-            cis_queue_submit(queue, scope);
+            (queue->open->stream->ctx != binding->window.ctx)) {
+            cis_ep_queue_submit(queue, scope);
         }
 
         if ((queue->open == NULL) &&
-            !cis_queue_open_batch(queue, lease->place.ctx, scope)) {
-            cis_lease_unpin(lease);
+            !cis_ep_queue_open_batch(queue, binding->window.ctx, scope)) {
+            cis_binding_unpin(binding);
             return UCS_ERR_IO_ERROR;
         }
 
-        use_lease(queue, op, lease);
+        use_binding(queue, op, binding);
     }
 
-    queue->local_base  = local.base;
-    queue->local_size  = local.size;
-    queue->gather.seam = 0;
+    queue->local_base       = local.base;
+    queue->local_size       = local.size;
+    queue->gather.merge_end = 0;
     return UCS_OK;
 }
 
-/* Whether the buffer is in the allocation that the open batch used last. */
-static inline bool is_at_hand(const cis_queue_t *queue, uint64_t local,
-                              size_t length)
+static ucs_status_t post_piece(cis_ep_queue_t *queue, cis_binding_t *rkey,
+                               const cis_piece_t *piece)
 {
-    return is_within(queue->local_base, queue->local_size, local, length);
-}
-
-static __attribute__((noinline)) ucs_status_t
-post_piece(cis_queue_t *queue, cis_lease_t *key, const cis_piece_t *piece)
-{
-    cis_op_t *op        = cis_op_get(queue->engine);
+    cis_op_t *op        = cis_op_get(queue->parent);
     cis_scope_t scope   = CIS_SCOPE_INIT;
     ucs_status_t status = UCS_OK;
 
     if (ucs_unlikely(op == NULL)) {
         status = UCS_ERR_NO_MEMORY;
-    } else if (!is_at_hand(queue, piece->local, piece->length) ||
-               !join_open_batch(queue, op, key)) {
-        status = place(queue, op, key, piece, &scope);
+    } else if (!cis_range_holds(queue->local_base, queue->local_size,
+                                piece->local, piece->length) ||
+               !join_open_batch(queue, op, rkey)) {
+        status = place(queue, op, rkey, piece, &scope);
     }
 
     if (ucs_likely(status == UCS_OK)) {
         status = UCS_INPROGRESS;
         if (append(queue, op, *piece) || (queue->oldest == NULL)) {
-            cis_queue_submit(queue, &scope);
+            cis_ep_queue_submit(queue, &scope);
         }
     } else {
         free(op);
-        cis_queue_note_failure(queue, status, 1, key->key_flags);
+        cis_ep_queue_note_failure(queue, status, 1, rkey->key_flags);
     }
 
     cis_scope_leave(&scope);
@@ -252,7 +248,7 @@ static ucs_status_t measure(const uct_iov_t *iov, size_t iov_count,
 }
 
 static ucs_status_t check(const uct_iov_t *iov, size_t iov_count,
-                          uint64_t remote, const cis_lease_t *key)
+                          uint64_t remote, const cis_binding_t *rkey)
 {
     size_t total;
     ucs_status_t status = measure(iov, iov_count, &total);
@@ -261,14 +257,14 @@ static ucs_status_t check(const uct_iov_t *iov, size_t iov_count,
         return status;
     }
 
-    if (key == NULL) {
+    if (rkey == NULL) {
         return UCS_ERR_INVALID_PARAM;
     }
 
-    if (!cis_lease_covers(key, remote, total)) {
+    if (!cis_range_holds(rkey->window.base, rkey->window.size, remote, total)) {
         ucs_diag("cuda_safe: remote range 0x%" PRIx64 " of %zu bytes is "
                  "outside its key, 0x%" PRIx64 " of %" PRIu64 " bytes",
-                 remote, total, key->place.base, key->place.size);
+                 remote, total, rkey->window.base, rkey->window.size);
         return UCS_ERR_INVALID_ADDR;
     }
 
@@ -277,18 +273,19 @@ static ucs_status_t check(const uct_iov_t *iov, size_t iov_count,
 
 /* Each piece has a share in the completion, since they may end up in different
  * batches. */
-static __attribute__((noinline)) ucs_status_t post_vector(
-    cis_queue_t *queue, cis_direction_t direction, const uct_iov_t *iov,
-    size_t iov_count, uint64_t remote, cis_lease_t *key, uct_completion_t *comp)
+ucs_status_t cis_ep_queue_post(cis_ep_queue_t *queue, cis_direction_t direction,
+                               const uct_iov_t *iov, size_t iov_count,
+                               uint64_t remote, cis_binding_t *rkey,
+                               uct_completion_t *comp)
 {
     cis_piece_t piece   = {.direction = direction,
                            .remote    = remote,
                            .comp      = comp,
                            .is_first  = true};
-    ucs_status_t status = check(iov, iov_count, remote, key);
+    ucs_status_t status = check(iov, iov_count, remote, rkey);
 
     if (UCS_STATUS_IS_ERR(status)) {
-        cis_queue_note_failure(queue, status, 1, key ? key->key_flags : 0);
+        cis_ep_queue_note_failure(queue, status, 1, rkey ? rkey->key_flags : 0);
     }
 
     for (size_t i = 0; (i < iov_count) && (status == UCS_INPROGRESS); ++i) {
@@ -298,7 +295,7 @@ static __attribute__((noinline)) ucs_status_t post_vector(
             continue;
         }
 
-        status = post_piece(queue, key, &piece);
+        status = post_piece(queue, rkey, &piece);
         if (status == UCS_INPROGRESS) {
             if ((comp != NULL) && !piece.is_first) {
                 ++comp->count;
@@ -321,68 +318,4 @@ static __attribute__((noinline)) ucs_status_t post_vector(
     }
 
     return UCS_INPROGRESS;
-}
-
-static inline __attribute__((always_inline)) ucs_status_t post_any(
-    cis_queue_t *queue, const uct_iov_t *iov, size_t iov_count, uint64_t remote,
-    cis_lease_t *key, uct_completion_t *comp, cis_direction_t direction)
-{
-    if (ucs_unlikely((iov_count != 1) || (iov->count != 1) ||
-                     (iov->length == 0) || (key == NULL) ||
-                     !cis_lease_covers(key, remote, iov->length))) {
-        return post_vector(queue, direction, iov, iov_count, remote, key, comp);
-    }
-
-    return post_piece(queue, key,
-                      &(cis_piece_t){.direction = direction,
-                                     .local     = (uintptr_t)iov->buffer,
-                                     .remote    = remote,
-                                     .length    = iov->length,
-                                     .comp      = comp,
-                                     .is_first  = true});
-}
-
-/* Handles what a stream of small copies mostly is: one more between the same
- * two allocations, behind a running one. */
-static inline __attribute__((always_inline)) ucs_status_t post(
-    cis_queue_t *queue, cis_direction_t direction, const uct_iov_t *iov,
-    size_t iov_count, uint64_t remote, cis_lease_t *key, uct_completion_t *comp)
-{
-    cis_op_t *op;
-
-    if (ucs_unlikely(
-            (iov_count != 1) ||
-            !is_at_hand(queue, (uintptr_t)iov->buffer, iov->length) ||
-            (key != queue->lease) || (iov->count != 1) || (iov->length == 0) ||
-            !cis_lease_covers(key, remote, iov->length) ||
-            cis_lease_is_retired(key) || (queue->engine->spare_ops == NULL))) {
-        return post_any(queue, iov, iov_count, remote, key, comp, direction);
-    }
-
-    op = cis_op_get(queue->engine);
-    if (append(queue, op,
-               (cis_piece_t){.direction = direction,
-                             .local     = (uintptr_t)iov->buffer,
-                             .remote    = remote,
-                             .length    = iov->length,
-                             .comp      = comp,
-                             .is_first  = true})) {
-        cis_queue_submit_now(queue);
-    }
-
-    return UCS_INPROGRESS;
-}
-
-ucs_status_t cis_queue_put(cis_queue_t *queue, const uct_iov_t *iov,
-                           size_t iov_count, uint64_t remote, cis_lease_t *key,
-                           uct_completion_t *comp)
-{
-    return post(queue, CIS_PUT, iov, iov_count, remote, key, comp);
-}
-
-ucs_status_t cis_queue_get(cis_queue_t *queue, const uct_iov_t *iov,
-                           size_t iov_count, uint64_t remote, cis_lease_t *key,
-                           uct_completion_t *comp)
-{
-    return post(queue, CIS_GET, iov, iov_count, remote, key, comp);
 }

@@ -7,17 +7,15 @@
 #ifndef CIS_POST_H
 #define CIS_POST_H
 
-#include "copy/queue.h"
+#include "queue.h"
 
 #define CIS_MAX_IOV 16
 
 /* As uct_ep_put_zcopy and uct_ep_get_zcopy. Nothing is copied if the remote
  * range is not within the key. */
-ucs_status_t cis_queue_put(cis_queue_t *queue, const uct_iov_t *iov,
-                           size_t iov_count, uint64_t remote, cis_lease_t *key,
-                           uct_completion_t *comp);
-ucs_status_t cis_queue_get(cis_queue_t *queue, const uct_iov_t *iov,
-                           size_t iov_count, uint64_t remote, cis_lease_t *key,
-                           uct_completion_t *comp);
+ucs_status_t cis_ep_queue_post(cis_ep_queue_t *queue, cis_direction_t direction,
+                               const uct_iov_t *iov, size_t iov_count,
+                               uint64_t remote, cis_binding_t *rkey,
+                               uct_completion_t *comp);
 
 #endif

@@ -1,66 +1,67 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * An endpoint's stream in one context, and the batches that run on it.
  */
-#include "copy/stream.h"
+#include "stream.h"
+#include "cuda/ctx_list.h"
 
 #include <stdlib.h>
 
-cis_lane_t *cis_lane_create(cis_ctx_t *ctx, cis_scope_t *scope)
+cis_stream_t *cis_stream_create(cis_ctx_t *ctx, cis_scope_t *scope)
 {
-    cis_lane_t *lane = calloc(1, sizeof(*lane));
+    cis_stream_t *stream = calloc(1, sizeof(*stream));
 
     /* Non-blocking, so that the application's default stream is not tied in. */
-    if ((lane == NULL) || (cis_scope_enter(scope, ctx) != CUDA_SUCCESS) ||
-        (CIS_CU(StreamCreate, &lane->stream, CU_STREAM_NON_BLOCKING) !=
+    if ((stream == NULL) || (cis_scope_enter(scope, ctx) != CUDA_SUCCESS) ||
+        (CIS_CU(StreamCreate, &stream->handle, CU_STREAM_NON_BLOCKING) !=
          CUDA_SUCCESS)) {
-        free(lane);
+        free(stream);
         return NULL;
     }
 
-    lane->ctx = cis_ctx_get(ctx);
-    return lane;
+    stream->ctx = cis_ctx_get(ctx);
+    return stream;
 }
 
-cis_batch_t *cis_batch_create(cis_lane_t *lane, cis_scope_t *scope)
+cis_batch_t *cis_batch_create(cis_stream_t *stream, cis_scope_t *scope)
 {
     cis_batch_t *batch = calloc(1, sizeof(*batch));
 
     if ((batch == NULL) ||
-        (cis_scope_enter(scope, lane->ctx) != CUDA_SUCCESS) ||
+        (cis_scope_enter(scope, stream->ctx) != CUDA_SUCCESS) ||
         (CIS_CU(EventCreate, &batch->event, CU_EVENT_DISABLE_TIMING) !=
          CUDA_SUCCESS)) {
         free(batch);
         return NULL;
     }
 
-    batch->lane = lane;
+    batch->stream = stream;
     return batch;
 }
 
-void cis_lane_destroy(cis_lane_t *lane)
+void cis_stream_destroy(cis_stream_t *stream)
 {
     cis_scope_t scope = CIS_SCOPE_INIT;
-    bool alive        = cis_scope_enter(&scope, lane->ctx) == CUDA_SUCCESS;
+    bool alive        = cis_scope_enter(&scope, stream->ctx) == CUDA_SUCCESS;
 
-    while (lane->spare != NULL) {
-        cis_batch_t *batch = lane->spare;
+    while (stream->spare != NULL) {
+        cis_batch_t *batch = stream->spare;
 
         if (alive) {
             CIS_CU_RELEASE(EventDestroy, batch->event);
         }
 
-        lane->spare = batch->next;
+        stream->spare = batch->next;
         free(batch);
     }
 
     if (alive) {
-        CIS_CU_RELEASE(StreamDestroy, lane->stream);
+        CIS_CU_RELEASE(StreamDestroy, stream->handle);
     }
 
     cis_scope_leave(&scope);
-    cis_waker_cleanup(&lane->waker);
-    cis_ctx_put(lane->ctx);
-    free(lane);
+    cis_waker_cleanup(&stream->waker);
+    cis_ctx_put(stream->ctx);
+    free(stream);
 }
 
 static CUresult query(const cis_batch_t *batch)
@@ -76,7 +77,7 @@ static CUresult query(const cis_batch_t *batch)
 
     /* An error alone does not show that the copies have stopped. After a real
      * fault the stream reports it too. */
-    return CIS_CU(StreamQuery, batch->lane->stream);
+    return CIS_CU(StreamQuery, batch->stream->handle);
 }
 
 cis_copies_t cis_batch_test(cis_batch_t *batch, cis_scope_t *scope)
@@ -87,7 +88,7 @@ cis_copies_t cis_batch_test(cis_batch_t *batch, cis_scope_t *scope)
         return CIS_COPIES_ENDED;
     }
 
-    result = cis_scope_enter(scope, batch->lane->ctx);
+    result = cis_scope_enter(scope, batch->stream->ctx);
     if (ucs_likely(result == CUDA_SUCCESS)) {
         result = query(batch);
     }
@@ -104,12 +105,12 @@ cis_copies_t cis_batch_test(cis_batch_t *batch, cis_scope_t *scope)
     return cis_driver_is_final(result) ? CIS_COPIES_ENDED : CIS_COPIES_UNKNOWN;
 }
 
-CUresult cis_lane_follow(cis_lane_t *lane, const cis_lane_t *other)
+CUresult cis_stream_follow(cis_stream_t *stream, const cis_stream_t *other)
 {
     cis_scope_t scope = CIS_SCOPE_INIT;
     CUresult result;
 
-    if ((other == lane) || (other->newest == NULL)) {
+    if ((other == stream) || (other->newest == NULL)) {
         return CUDA_SUCCESS;
     }
 
@@ -122,6 +123,7 @@ CUresult cis_lane_follow(cis_lane_t *lane, const cis_lane_t *other)
 
     /* Without an event there is no way to keep the order. */
     return (other->newest->state == CIS_BATCH_RECORDED)
-               ? CIS_CU(StreamWaitEvent, lane->stream, other->newest->event, 0)
+               ? CIS_CU(StreamWaitEvent, stream->handle, other->newest->event,
+                        0)
                : CUDA_ERROR_INVALID_HANDLE;
 }

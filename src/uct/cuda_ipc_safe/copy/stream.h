@@ -3,11 +3,11 @@
  *
  * Everything here belongs to the thread that owns the iface.
  */
-#ifndef CIS_LANE_H
-#define CIS_LANE_H
+#ifndef CIS_STREAM_H
+#define CIS_STREAM_H
 
 #include "import/rkey.h"
-#include "copy/wakeup.h"
+#include "wakeup.h"
 
 #include <uct/api/uct.h>
 
@@ -22,9 +22,9 @@ typedef struct cis_op {
     uct_completion_t *comp;
     ucs_status_t status;
     bool is_flush;
-    /* Only in the batch's list of pins. Later copies through the same lease
+    /* Only in the batch's list of pins. Later copies through the same binding
      * need none of their own. */
-    cis_lease_t *pin;
+    cis_binding_t *pin;
     struct cis_op *next_pin;
 } cis_op_t;
 
@@ -37,7 +37,7 @@ typedef enum {
 /* Operations that share one event, and one outcome. */
 typedef struct cis_batch {
     struct cis_batch *next;
-    struct cis_lane *lane;
+    struct cis_stream *stream;
     CUevent event;
     cis_batch_state_t state;
     CUresult result;
@@ -50,17 +50,17 @@ typedef struct cis_batch {
     bool has_flush;
 } cis_batch_t;
 
-typedef struct cis_lane {
+typedef struct cis_stream {
     cis_ctx_t *ctx; /* A reference. */
-    CUstream stream;
+    CUstream handle;
     cis_batch_t *spare;
     cis_batch_t *newest; /* Of those submitted and not yet finished. */
     /* The fences of the endpoint and of the iface that the stream obeys. */
     unsigned ep_fences;
     unsigned iface_fences;
     cis_waker_t waker;
-    struct cis_lane *next;
-} cis_lane_t;
+    struct cis_stream *next;
+} cis_stream_t;
 
 typedef enum {
     CIS_COPIES_RUNNING,
@@ -69,16 +69,16 @@ typedef enum {
 } cis_copies_t;
 
 /* These two return NULL on failure. */
-cis_lane_t *cis_lane_create(cis_ctx_t *ctx, cis_scope_t *scope);
-cis_batch_t *cis_batch_create(cis_lane_t *lane, cis_scope_t *scope);
+cis_stream_t *cis_stream_create(cis_ctx_t *ctx, cis_scope_t *scope);
+cis_batch_t *cis_batch_create(cis_stream_t *stream, cis_scope_t *scope);
 
 /* All its batches must be spare. Leaves a dead context's objects untouched. */
-void cis_lane_destroy(cis_lane_t *lane);
+void cis_stream_destroy(cis_stream_t *stream);
 
 /* Of a submitted batch. If it failed, its result says how. */
 cis_copies_t cis_batch_test(cis_batch_t *batch, cis_scope_t *scope);
 
-/* In lane's context: makes its stream wait for what other has submitted. */
-CUresult cis_lane_follow(cis_lane_t *lane, const cis_lane_t *other);
+/* In stream's context: makes its stream wait for what other has submitted. */
+CUresult cis_stream_follow(cis_stream_t *stream, const cis_stream_t *other);
 
 #endif

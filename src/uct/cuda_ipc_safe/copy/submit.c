@@ -1,168 +1,172 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Opening a batch, and handing it to the driver.
  */
-#include "copy/queue.h"
+#include "submit.h"
+
+#include <ucs/debug/log_def.h>
 
 #include <sys/eventfd.h>
 
-static CUresult follow_queue(cis_lane_t *lane, const cis_queue_t *queue)
+static CUresult follow_queue(cis_stream_t *stream, const cis_ep_queue_t *queue)
 {
     CUresult result = CUDA_SUCCESS;
 
-    for (const cis_lane_t *other                            = queue->lanes;
+    for (const cis_stream_t *other                          = queue->streams;
          (other != NULL) && (result == CUDA_SUCCESS); other = other->next) {
-        result = cis_lane_follow(lane, other);
+        result = cis_stream_follow(stream, other);
     }
 
     return result;
 }
 
 /* A stream keeps its own order; a fence has to tie it to the others. */
-static __attribute__((noinline)) CUresult obey_fences(cis_queue_t *queue,
-                                                      cis_lane_t *lane)
+static CUresult obey_fences(cis_ep_queue_t *queue, cis_stream_t *stream)
 {
-    cis_engine_t *engine = queue->engine;
-    CUresult result      = follow_queue(lane, queue);
-    cis_queue_t *other;
+    cis_iface_queue_t *parent = queue->parent;
+    CUresult result           = follow_queue(stream, queue);
+    cis_ep_queue_t *other;
 
-    if (lane->iface_fences != engine->fences) {
-        ucs_list_for_each (other, &engine->active, active_link) {
+    if (stream->iface_fences != parent->fences) {
+        ucs_list_for_each (other, &parent->active, active_link) {
             if ((other != queue) && (result == CUDA_SUCCESS)) {
-                result = follow_queue(lane, other);
+                result = follow_queue(stream, other);
             }
         }
     }
 
     if (result == CUDA_SUCCESS) {
-        lane->ep_fences    = queue->fences;
-        lane->iface_fences = engine->fences;
+        stream->ep_fences    = queue->fences;
+        stream->iface_fences = parent->fences;
     }
 
     return result;
 }
 
-static CUresult start_batch(cis_queue_t *queue, cis_batch_t *batch,
+static CUresult start_batch(cis_ep_queue_t *queue, cis_batch_t *batch,
                             cis_scope_t *scope)
 {
-    cis_engine_t *engine = queue->engine;
-    cis_lane_t *lane     = batch->lane;
-    CUresult result      = cis_scope_enter(scope, lane->ctx);
+    cis_iface_queue_t *parent = queue->parent;
+    cis_stream_t *stream      = batch->stream;
+    CUresult result           = cis_scope_enter(scope, stream->ctx);
 
-    if (ucs_unlikely((lane->ep_fences != queue->fences) ||
-                     (lane->iface_fences != engine->fences)) &&
+    if (ucs_unlikely((stream->ep_fences != queue->fences) ||
+                     (stream->iface_fences != parent->fences)) &&
         (result == CUDA_SUCCESS)) {
-        result = obey_fences(queue, lane);
+        result = obey_fences(queue, stream);
     }
 
     if (ucs_unlikely(result != CUDA_SUCCESS)) {
         return result;
     }
 
-    result = cis_gather_issue(&queue->gather, lane->stream,
-                              engine->config.batch_copy);
+    result = cis_gather_issue(&queue->gather, stream->handle,
+                              parent->config.batch_copy);
 
     /* After a refusal too, since the copies before it are running. */
     batch->state =
-        (CIS_CU(EventRecord, batch->event, lane->stream) == CUDA_SUCCESS)
+        (CIS_CU(EventRecord, batch->event, stream->handle) == CUDA_SUCCESS)
             ? CIS_BATCH_RECORDED
             : CIS_BATCH_UNRECORDED;
-    lane->newest = batch;
+    stream->newest = batch;
     return result;
 }
 
-void cis_queue_submit(cis_queue_t *queue, cis_scope_t *scope)
+void cis_ep_queue_submit(cis_ep_queue_t *queue, cis_scope_t *scope)
 {
-    cis_engine_t *engine = queue->engine;
-    cis_batch_t *batch   = queue->open;
+    cis_iface_queue_t *parent = queue->parent;
+    cis_batch_t *batch        = queue->open;
 
     batch->result = start_batch(queue, batch, scope);
+    ucs_trace_data("cuda_safe: batch %p started %u copies: %d", batch,
+                   queue->gather.count, batch->result);
     cis_gather_clear(&queue->gather);
     queue->local_size = 0;
-    cis_traffic_add(&engine->traffic, CIS_STAT_BATCHES, 1);
+    cis_traffic_add(&parent->traffic, CIS_STAT_BATCHES, 1);
 
     *((queue->oldest == NULL) ? &queue->oldest : &queue->newest->next) = batch;
     queue->newest                                                      = batch;
     queue->open                                                        = NULL;
 
     /* Whoever armed the iface before this post may be asleep by now. */
-    if (ucs_unlikely(engine->armed) &&
+    if (ucs_unlikely(parent->armed) &&
         ((batch->state == CIS_BATCH_UNSTARTED) ||
-         !cis_waker_arm(&batch->lane->waker, batch->lane->stream,
-                        engine->event_fd))) {
-        eventfd_write(engine->event_fd, 1);
+         !cis_waker_arm(&batch->stream->waker, batch->stream->handle,
+                        parent->event_fd))) {
+        eventfd_write(parent->event_fd, 1);
     }
 }
 
-void cis_queue_submit_now(cis_queue_t *queue)
+void cis_ep_queue_submit_now(cis_ep_queue_t *queue)
 {
     cis_scope_t scope = CIS_SCOPE_INIT;
 
     if (queue->open != NULL) {
-        cis_queue_submit(queue, &scope);
+        cis_ep_queue_submit(queue, &scope);
         cis_scope_leave(&scope);
     }
 }
 
-static __attribute__((noinline)) cis_lane_t *
-add_lane(cis_queue_t *queue, cis_ctx_t *ctx, cis_scope_t *scope)
+static cis_stream_t *add_stream(cis_ep_queue_t *queue, cis_ctx_t *ctx,
+                                cis_scope_t *scope)
 {
-    cis_lane_t **link = &queue->lanes, *lane;
+    cis_stream_t **link = &queue->streams, *stream;
 
     /* A new context often replaces a dead one. */
-    while ((lane = *link) != NULL) {
-        if (cis_ctx_is_dead(lane->ctx) && !cis_queue_is_active(queue)) {
-            *link = lane->next;
-            cis_lane_destroy(lane);
+    while ((stream = *link) != NULL) {
+        if (cis_ctx_is_dead(stream->ctx) && !cis_ep_queue_is_active(queue)) {
+            *link = stream->next;
+            cis_stream_destroy(stream);
         } else {
-            link = &lane->next;
+            link = &stream->next;
         }
     }
 
-    *link = cis_lane_create(ctx, scope);
+    *link = cis_stream_create(ctx, scope);
     return *link;
 }
 
-static cis_lane_t *lane_in(cis_queue_t *queue, cis_ctx_t *ctx,
-                           cis_scope_t *scope)
+static cis_stream_t *stream_in(cis_ep_queue_t *queue, cis_ctx_t *ctx,
+                               cis_scope_t *scope)
 {
-    for (cis_lane_t *lane = queue->lanes; lane != NULL; lane = lane->next) {
-        if (lane->ctx == ctx) {
-            return lane;
+    for (cis_stream_t *stream = queue->streams; stream != NULL;
+         stream               = stream->next) {
+        if (stream->ctx == ctx) {
+            return stream;
         }
     }
 
-    return add_lane(queue, ctx, scope);
+    return add_stream(queue, ctx, scope);
 }
 
-static cis_batch_t *take_batch(cis_lane_t *lane, cis_scope_t *scope)
+static cis_batch_t *take_batch(cis_stream_t *stream, cis_scope_t *scope)
 {
-    cis_batch_t *batch = lane->spare;
+    cis_batch_t *batch = stream->spare;
 
     if (ucs_unlikely(batch == NULL)) {
-        return cis_batch_create(lane, scope);
+        return cis_batch_create(stream, scope);
     }
 
-    lane->spare = batch->next;
+    stream->spare = batch->next;
     return batch;
 }
 
-bool cis_queue_open_batch(cis_queue_t *queue, cis_ctx_t *ctx,
-                          cis_scope_t *scope)
+bool cis_ep_queue_open_batch(cis_ep_queue_t *queue, cis_ctx_t *ctx,
+                             cis_scope_t *scope)
 {
-    cis_lane_t *lane   = lane_in(queue, ctx, scope);
-    cis_batch_t *batch = (lane != NULL) ? take_batch(lane, scope) : NULL;
+    cis_stream_t *stream = stream_in(queue, ctx, scope);
+    cis_batch_t *batch   = (stream != NULL) ? take_batch(stream, scope) : NULL;
 
     if (ucs_unlikely(batch == NULL)) {
         return false;
     }
 
     *batch = (cis_batch_t){
-        .lane = lane, .event = batch->event, .ops_end = &batch->ops};
+        .stream = stream, .event = batch->event, .ops_end = &batch->ops};
     if (queue->oldest == NULL) {
-        ucs_list_add_tail(&queue->engine->active, &queue->active_link);
+        ucs_list_add_tail(&queue->parent->active, &queue->active_link);
     }
 
     queue->open = batch;
-    queue->room = queue->engine->config.batch_max;
+    queue->room = queue->parent->config.batch_max;
     return true;
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Signalling an event descriptor when a stream has done its present work.
  */
-#include "copy/wakeup.h"
+#include "wakeup.h"
 
 #include <sys/eventfd.h>
 

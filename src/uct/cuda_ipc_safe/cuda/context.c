@@ -1,19 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * Records of the application's CUDA contexts.
+ * Proving that a context is alive.
  */
 #include "context.h"
-#include "scope.h"
-
-#include <stdlib.h>
 
 atomic_uint cis_ctx_deaths;
 
-/* Under the lock. */
-static UCS_LIST_HEAD(records);
-static bool keeping;
-
-/* The caller has a reference of its own, or is destroying the record. */
-static void unkeep(cis_ctx_t *ctx)
+void cis_ctx_unkeep(cis_ctx_t *ctx)
 {
     cis_lock();
     ctx->refs -= ctx->kept;
@@ -39,9 +31,9 @@ static CUresult probe_primary(const cis_ctx_t *ctx, bool *alive)
     return result;
 }
 
-static CUresult probe_witness(const cis_ctx_t *ctx, bool *alive)
+static CUresult probe_sentinel(const cis_ctx_t *ctx, bool *alive)
 {
-    CUdeviceptr address = (CUdeviceptr)ctx->witness;
+    CUdeviceptr address = (CUdeviceptr)ctx->sentinel;
     unsigned long long id;
     CUresult result = cis_driver_buffer_id(address, &id);
 
@@ -49,7 +41,7 @@ static CUresult probe_witness(const cis_ctx_t *ctx, bool *alive)
         result = cis_driver_buffer_id(address, &id);
     }
 
-    *alive = id == ctx->witness_id;
+    *alive = id == ctx->sentinel_id;
     return result;
 }
 
@@ -62,260 +54,16 @@ CUresult cis_ctx_probe(cis_ctx_t *ctx)
         return CUDA_ERROR_CONTEXT_IS_DESTROYED;
     }
 
-    result = (ctx->witness == NULL) ? probe_primary(ctx, &alive)
-                                    : probe_witness(ctx, &alive);
+    result = (ctx->sentinel == NULL) ? probe_primary(ctx, &alive)
+                                     : probe_sentinel(ctx, &alive);
     if ((result == CUDA_SUCCESS)
             ? !alive
             : (cis_driver_is_final(result) && !cis_driver_is_fault(result))) {
         atomic_store_explicit(&ctx->dead, true, memory_order_relaxed);
         atomic_fetch_add(&cis_ctx_deaths, 1);
-        unkeep(ctx);
+        cis_ctx_unkeep(ctx);
         return CUDA_ERROR_CONTEXT_IS_DESTROYED;
     }
 
     return result;
-}
-
-static void ctx_destroy(cis_ctx_t *ctx)
-{
-    cis_scope_t scope = CIS_SCOPE_INIT;
-
-    if ((ctx->witness != NULL) &&
-        (cis_scope_enter(&scope, ctx) == CUDA_SUCCESS)) {
-        CIS_CU_RELEASE(MemFreeHost, ctx->witness);
-    }
-
-    cis_scope_leave(&scope);
-    free(ctx);
-}
-
-void cis_ctx_put(cis_ctx_t *ctx)
-{
-    bool last;
-
-    cis_lock();
-    last = atomic_fetch_sub(&ctx->refs, 1) == 1;
-    if (last) {
-        ucs_list_del(&ctx->link);
-    }
-    cis_unlock();
-
-    if (last) {
-        ctx_destroy(ctx);
-    }
-}
-
-/* NULL unless it is active: retaining an inactive one would create it. */
-static CUcontext active_primary(int device)
-{
-    CUcontext handle = NULL;
-    unsigned flags;
-    int active = 0;
-
-    if ((CIS_CU_TWICE(DevicePrimaryCtxGetState, device, &flags, &active) !=
-         CUDA_SUCCESS) ||
-        !active ||
-        (CIS_CU_TWICE(DevicePrimaryCtxRetain, &handle, device) !=
-         CUDA_SUCCESS)) {
-        return NULL;
-    }
-
-    CIS_CU_RELEASE(DevicePrimaryCtxRelease, device);
-    return handle;
-}
-
-/* In ctx. Pinned host memory serves even when the GPU is full. */
-static CUresult add_witness(cis_ctx_t *ctx)
-{
-    CUresult result = CIS_CU(MemAllocHost, &ctx->witness, 1);
-
-    if (result != CUDA_SUCCESS) {
-        return result;
-    }
-
-    result = cis_driver_buffer_id((CUdeviceptr)ctx->witness, &ctx->witness_id);
-    if ((result != CUDA_SUCCESS) || (ctx->witness_id == 0)) {
-        CIS_CU_RELEASE(MemFreeHost, ctx->witness);
-        return CUDA_ERROR_NOT_SUPPORTED;
-    }
-
-    return CUDA_SUCCESS;
-}
-
-static cis_ctx_t *ctx_create(CUcontext handle, unsigned long long id)
-{
-    cis_ctx_t *ctx    = calloc(1, sizeof(*ctx));
-    cis_scope_t scope = CIS_SCOPE_INIT;
-    CUresult result;
-
-    if (ctx == NULL) {
-        return NULL;
-    }
-
-    ctx->id     = id;
-    ctx->handle = handle;
-    atomic_init(&ctx->refs, 1);
-
-    cis_scope_relax(&scope);
-    result = cis_scope_push(&scope, handle);
-    if (result == CUDA_SUCCESS) {
-        result = CIS_CU(CtxGetDevice, &ctx->device);
-    }
-    if ((result == CUDA_SUCCESS) && (active_primary(ctx->device) != handle)) {
-        result = add_witness(ctx);
-    }
-    cis_scope_leave(&scope);
-
-    if (cis_driver_log("recording a context", result) != CUDA_SUCCESS) {
-        free(ctx);
-        return NULL;
-    }
-
-    return ctx;
-}
-
-/* With the lock held. */
-static cis_ctx_t *ctx_find(unsigned long long id)
-{
-    cis_ctx_t *ctx;
-
-    ucs_list_for_each (ctx, &records, link) {
-        if (ctx->id == id) {
-            return cis_ctx_get(ctx);
-        }
-    }
-
-    return NULL;
-}
-
-/* handle is alive, or NULL for the thread's context. */
-static cis_ctx_t *ctx_of(CUcontext handle)
-{
-    cis_ctx_t *ctx, *created;
-    unsigned long long id;
-
-    if (CIS_CU(CtxGetId, handle, &id) != CUDA_SUCCESS) {
-        return NULL;
-    }
-
-    cis_lock();
-    ctx = ctx_find(id);
-    cis_unlock();
-    if ((ctx != NULL) || ((handle == NULL) &&
-                          (CIS_CU(CtxGetCurrent, &handle) != CUDA_SUCCESS))) {
-        return ctx;
-    }
-
-    created = ctx_create(handle, id);
-    if (created == NULL) {
-        return NULL;
-    }
-
-    cis_lock();
-    ctx = ctx_find(id);
-    if (ctx == NULL) {
-        created->kept = keeping;
-        created->refs += keeping;
-        ucs_list_add_tail(&records, &created->link);
-    }
-    cis_unlock();
-
-    if (ctx == NULL) {
-        return created;
-    }
-
-    ctx_destroy(created); /* Another thread was faster. */
-    return ctx;
-}
-
-static bool is_on(const cis_ctx_t *ctx, int device)
-{
-    return (device == CIS_ANY_DEVICE) || (ctx->device == device);
-}
-
-/* Trades a reference to previous, which may be NULL, for one to the next
- * record on the device that is not known to be dead. */
-static cis_ctx_t *ctx_next(cis_ctx_t *previous, int device)
-{
-    cis_ctx_t *next = NULL;
-
-    cis_lock();
-    for (ucs_list_link_t *link = (previous ? &previous->link : &records)->next;
-         (link != &records) && (next == NULL); link = link->next) {
-        cis_ctx_t *ctx = ucs_container_of(link, cis_ctx_t, link);
-
-        if (is_on(ctx, device) && !cis_ctx_is_dead(ctx)) {
-            next = cis_ctx_get(ctx);
-        }
-    }
-    cis_unlock();
-
-    if (previous != NULL) {
-        cis_ctx_put(previous);
-    }
-
-    return next;
-}
-
-void cis_ctx_keep_records(bool keep)
-{
-    cis_lock();
-    keeping = keep;
-    cis_unlock();
-
-    for (cis_ctx_t *ctx   = keep ? NULL : ctx_next(NULL, CIS_ANY_DEVICE);
-         ctx != NULL; ctx = ctx_next(ctx, CIS_ANY_DEVICE)) {
-        unkeep(ctx);
-    }
-}
-
-void cis_ctx_note_current(void)
-{
-    cis_ctx_t *ctx = ctx_of(NULL);
-
-    if (ctx != NULL) {
-        cis_ctx_put(ctx);
-    }
-}
-
-static cis_ctx_t *primary_on(int device)
-{
-    for (int i = 0; i < cis_driver.device_count; ++i) {
-        if ((device == CIS_ANY_DEVICE) || (device == i)) {
-            CUcontext handle = active_primary(i);
-
-            if (handle != NULL) {
-                return ctx_of(handle);
-            }
-        }
-    }
-
-    return NULL;
-}
-
-cis_ctx_t *cis_ctx_pick(int device, CUcontext owner)
-{
-    cis_ctx_t *picked = ctx_of(owner);
-
-    if ((picked != NULL) && !is_on(picked, device)) {
-        cis_ctx_put(picked);
-        picked = NULL;
-    }
-
-    if (picked == NULL) {
-        picked = primary_on(device);
-    }
-
-    /* Probe the rivals even when we have a choice already: the caller is about
-     * to look at mappings, and must not take one of a dead context. */
-    device = (picked != NULL) ? picked->device : device;
-    for (cis_ctx_t *ctx = ctx_next(NULL, device); ctx != NULL;
-         ctx            = ctx_next(ctx, device)) {
-        if ((ctx != picked) && (cis_ctx_probe(ctx) == CUDA_SUCCESS) &&
-            (picked == NULL)) {
-            picked = cis_ctx_get(ctx);
-        }
-    }
-
-    return picked;
 }

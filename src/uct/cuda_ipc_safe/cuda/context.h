@@ -28,18 +28,19 @@ typedef struct {
     atomic_bool dead;
     /* Memory that dies with a user context. NULL for a primary one, whose
      * state the driver will tell. */
-    void *witness;
-    unsigned long long witness_id;
+    void *sentinel;
+    unsigned long long sentinel_id;
     /* The registry holds a reference, so that a thread with no context can
      * still find this one. Under the lock. */
     bool kept;
-    /* Held by mappings, lanes and callers too. The last goes under the lock. */
+    /* Held by mappings, streams and callers too. The last goes under the lock.
+     */
     atomic_uint refs;
     ucs_list_link_t link;
 } cis_ctx_t;
 
 /* Grows after each record that is marked dead. */
-extern CIS_HIDDEN atomic_uint cis_ctx_deaths;
+extern atomic_uint cis_ctx_deaths;
 
 static inline bool cis_ctx_is_dead(const cis_ctx_t *ctx)
 {
@@ -53,21 +54,10 @@ static inline cis_ctx_t *cis_ctx_get(cis_ctx_t *ctx)
     return ctx;
 }
 
-void cis_ctx_put(cis_ctx_t *ctx);
+/* Drops the list's reference. The caller has one of its own. */
+void cis_ctx_unkeep(cis_ctx_t *ctx);
 
-/* While this is on, records stay until their contexts end. */
-void cis_ctx_keep_records(bool keep);
-
-/* Records the thread's context, if any. The driver cannot list user contexts,
- * so we know only those that we were called in. */
-void cis_ctx_note_current(void);
-
-/* Returns a reference to a live context on the device, or NULL. It prefers
- * owner, which is NULL or owns live memory there; then the thread's context;
- * then an active primary one; then any other that we know. */
-cis_ctx_t *cis_ctx_pick(int device, CUcontext owner);
-
-/* CUDA_ERROR_CONTEXT_IS_DESTROYED if it has ended, which marks it dead. */
+/* CUDA_ERROR_CONTEXT_IS_DESTROYED if it has ended, which md_mask it dead. */
 CUresult cis_ctx_probe(cis_ctx_t *ctx);
 
 #endif

@@ -23,8 +23,6 @@ typedef struct {
 #define CIS_NVML_FABRIC_VERSION   (sizeof(cis_nvml_fabric_t) | (2U << 24))
 #define CIS_NVML_FABRIC_COMPLETED 3
 
-atomic_int cis_known_devices[1 << (8 * sizeof(ucs_sys_device_t))];
-
 static uint64_t fabric;
 
 static int attribute(int device, CUdevice_attribute which)
@@ -56,13 +54,20 @@ static int find_device(ucs_sys_device_t sys_device)
     return CIS_ANY_DEVICE;
 }
 
-int cis_device_look_up(ucs_sys_device_t sys_device)
+int cis_device_of(ucs_sys_device_t sys_device)
 {
-    int device = find_device(sys_device);
+    /* Racing threads store the same answer. */
+    static struct {
+        atomic_int device;
+        atomic_bool known;
+    } cache[1 << (8 * sizeof(sys_device))];
 
-    atomic_store_explicit(&cis_known_devices[sys_device],
-                          device + CIS_DEVICE_BIAS, memory_order_relaxed);
-    return device;
+    if (!cache[sys_device].known) {
+        cache[sys_device].device = find_device(sys_device);
+        cache[sys_device].known  = true;
+    }
+
+    return cache[sys_device].device;
 }
 
 double cis_device_bandwidth(void)

@@ -8,8 +8,8 @@
 #ifndef CIS_DRIVER_H
 #define CIS_DRIVER_H
 
-#include "base/reason.h"
 #include "base/lock.h"
+#include "base/reason.h"
 
 #include <cuda.h>
 #include <cudaTypedefs.h>
@@ -77,13 +77,13 @@ typedef struct {
     atomic_bool loaded; /* Set last; publishes the rest. */
 } cis_driver_t;
 
-extern CIS_HIDDEN cis_driver_t cis_driver;
+extern cis_driver_t cis_driver;
 
 /* Calls cu<name>. To a forked child the driver looks shut down, which every
  * caller must handle anyway. */
 #define CIS_CU(name, ...)                                                      \
-    (ucs_unlikely(cis_forked) ? CUDA_ERROR_DEINITIALIZED                       \
-                              : cis_driver.name(__VA_ARGS__))
+    (cis_assert_lock(false),                                                   \
+     cis_forked ? CUDA_ERROR_DEINITIALIZED : cis_driver.name(__VA_ARGS__))
 
 /* Giving up on a live context would fail operations whose copies still run, or
  * leave the thread's state changed. So calls about contexts, which change

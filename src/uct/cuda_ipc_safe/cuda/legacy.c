@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Memory from cuMemAlloc, shared by IPC handle.
  */
-#include "memory.h"
+#include "kind.h"
 
 #include <string.h>
 
@@ -21,20 +21,21 @@ static cis_reason_t legacy_describe(cis_memory_t *memory, cis_ticket_t *ticket)
     return CIS_USABLE;
 }
 
-static CUresult legacy_open(cis_source_t *source, int device, cis_view_t *view)
+static CUresult legacy_open(cis_handle_iter_t *iter, int device,
+                            cis_local_map_t *map)
 {
     CUipcMemHandle handle;
 
-    memcpy(&handle, source->ticket->handle, sizeof(handle));
-    return CIS_CU(IpcOpenMemHandle, &view->base, handle,
+    memcpy(&handle, iter->ticket->handle, sizeof(handle));
+    return CIS_CU(IpcOpenMemHandle, &map->base, handle,
                   CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
 }
 
-static void legacy_close(const cis_view_t *view, bool in_context)
+static void legacy_close(const cis_local_map_t *map, bool in_context)
 {
     /* The mapping ended with its context, and its address may be another's. */
     if (in_context) {
-        CIS_CU_RELEASE(IpcCloseMemHandle, view->base);
+        CIS_CU_RELEASE(IpcCloseMemHandle, map->base);
     }
 }
 

@@ -2,6 +2,8 @@
  * Telling the kinds of GPU memory apart, and what they have in common.
  */
 #include "memory.h"
+#include "ctx_list.h"
+#include "scope.h"
 
 #include <ucs/sys/math.h>
 
@@ -227,12 +229,6 @@ bool cis_memory_conflicts(const cis_memory_t *a, const cis_memory_t *b)
     return false;
 }
 
-static CUmemAllocationHandleType driver_type(cis_handle_type_t type)
-{
-    return (type == CIS_HANDLE_FD) ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
-                                   : CU_MEM_HANDLE_TYPE_FABRIC;
-}
-
 cis_reason_t cis_memory_share(const cis_memory_t *memory, unsigned index,
                               cis_handle_type_t type, cis_handle_t *handle,
                               int *fd)
@@ -248,7 +244,7 @@ cis_reason_t cis_memory_share(const cis_memory_t *memory, unsigned index,
     cis_scope_relax(&scope);
     errno  = 0;
     result = kinds[memory->kind]->share(
-        memory, chunk, driver_type(type),
+        memory, chunk, cis_handle_driver_type(type),
         (type == CIS_HANDLE_FD) ? (void *)fd : (void *)handle->fabric);
     failure = cis_reason_or_shortage(CIS_REASON_EXPORT_FAILED);
     cis_scope_leave(&scope);
@@ -274,50 +270,27 @@ cis_reason_t cis_memory_share(const cis_memory_t *memory, unsigned index,
     return reason;
 }
 
-bool cis_kind_needs_handles(cis_kind_id_t kind)
-{
-    return kinds[kind]->share != NULL;
-}
-
-CUresult cis_source_take(cis_source_t *source, void **os_handle,
-                         CUmemAllocationHandleType *type, size_t *size)
-{
-    const cis_handle_t *handle;
-    int fd;
-
-    if (!source->next(source, &handle, &fd)) {
-        return CUDA_ERROR_NOT_FOUND;
-    }
-
-    /* The driver takes a descriptor by value and a fabric handle by address. */
-    *os_handle = (source->handle_type == CIS_HANDLE_FD)
-                     ? (void *)(intptr_t)fd
-                     : (void *)handle->fabric;
-    *type      = driver_type(source->handle_type);
-    *size      = handle->size;
-    return CUDA_SUCCESS;
-}
-
-CUresult cis_view_open(cis_kind_id_t kind, cis_source_t *source, cis_ctx_t *ctx,
-                       cis_view_t *view)
+CUresult cis_local_map_open(cis_kind_id_t kind, cis_handle_iter_t *iter,
+                            cis_ctx_t *ctx, cis_local_map_t *map)
 {
     cis_scope_t scope = CIS_SCOPE_INIT;
     CUresult result   = cis_scope_enter(&scope, ctx);
 
-    *view = (cis_view_t){.size = source->size};
+    *map = (cis_local_map_t){.size = iter->size};
     if (result == CUDA_SUCCESS) {
-        result = kinds[kind]->open(source, ctx->device, view);
+        result = kinds[kind]->open(iter, ctx->device, map);
     }
 
     cis_scope_leave(&scope);
     return cis_driver_log("mapping a peer's memory", result);
 }
 
-void cis_view_close(cis_kind_id_t kind, const cis_view_t *view, cis_ctx_t *ctx)
+void cis_local_map_close(cis_kind_id_t kind, const cis_local_map_t *map,
+                         cis_ctx_t *ctx)
 {
     cis_scope_t scope = CIS_SCOPE_INIT;
 
     cis_scope_relax(&scope);
-    kinds[kind]->close(view, cis_scope_enter(&scope, ctx) == CUDA_SUCCESS);
+    kinds[kind]->close(map, cis_scope_enter(&scope, ctx) == CUDA_SUCCESS);
     cis_scope_leave(&scope);
 }

@@ -5,7 +5,10 @@
  * Both sides keep a pool only while they have an allocation of it. Nothing
  * reports that a pool was destroyed, and an import would keep its memory.
  */
-#include "memory.h"
+#include "base/id.h"
+#include "ctx_list.h"
+#include "kind.h"
+#include "scope.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -29,12 +32,12 @@ typedef struct {
     ucs_list_link_t link;
 } cis_imported_pool_t;
 
-/* The driver does not say that a pointer may be imported twice, so views on
+/* The driver does not say that a pointer may be imported twice, so maps on
  * several devices share one. */
 typedef struct {
     CUdeviceptr base;
     uint64_t serial;
-    unsigned views;
+    unsigned maps;
     cis_imported_pool_t *pool;
     ucs_list_link_t link;
 } cis_imported_pointer_t;
@@ -181,9 +184,10 @@ static cis_imported_pool_t *find_imported(uint64_t id)
     return NULL;
 }
 
-static CUresult import_pool(cis_source_t *source, cis_imported_pool_t **pool_p)
+static CUresult import_pool(cis_handle_iter_t *iter,
+                            cis_imported_pool_t **pool_p)
 {
-    uint64_t id = source->ticket->pool_id;
+    uint64_t id = iter->ticket->pool_id;
     CUmemAllocationHandleType type;
     cis_imported_pool_t *pool;
     CUresult result;
@@ -197,7 +201,7 @@ static CUresult import_pool(cis_source_t *source, cis_imported_pool_t **pool_p)
 
     /* This waits for the exporter, which must not hold up other pools. */
     pthread_mutex_unlock(&import_lock);
-    result = cis_source_take(source, &os_handle, &type, &size);
+    result = cis_handle_iter_take(iter, &os_handle, &type, &size);
     pthread_mutex_lock(&import_lock);
 
     *pool_p = find_imported(id);
@@ -234,7 +238,7 @@ static void drop_pool_if_unused(cis_imported_pool_t *pool)
 }
 
 static CUresult import_pointer(cis_imported_pool_t *pool,
-                               const cis_source_t *source,
+                               const cis_handle_iter_t *iter,
                                cis_imported_pointer_t **pointer_p)
 {
     cis_imported_pointer_t *pointer;
@@ -242,8 +246,8 @@ static CUresult import_pointer(cis_imported_pool_t *pool,
     CUresult result;
 
     ucs_list_for_each (pointer, &pool->pointers, link) {
-        if (pointer->serial == source->serial) {
-            ++pointer->views;
+        if (pointer->serial == iter->serial) {
+            ++pointer->maps;
             *pointer_p = pointer;
             return CUDA_SUCCESS;
         }
@@ -254,22 +258,23 @@ static CUresult import_pointer(cis_imported_pool_t *pool,
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
 
-    memcpy(&data, source->ticket->pool_pointer, sizeof(data));
+    memcpy(&data, iter->ticket->pool_pointer, sizeof(data));
     result = CIS_CU(MemPoolImportPointer, &pointer->base, pool->handle, &data);
     if (result != CUDA_SUCCESS) {
         free(pointer);
         return result;
     }
 
-    pointer->serial = source->serial;
-    pointer->views  = 1;
+    pointer->serial = iter->serial;
+    pointer->maps   = 1;
     pointer->pool   = pool;
     ucs_list_add_head(&pool->pointers, &pointer->link);
     *pointer_p = pointer;
     return CUDA_SUCCESS;
 }
 
-static CUresult pool_open(cis_source_t *source, int device, cis_view_t *view)
+static CUresult pool_open(cis_handle_iter_t *iter, int device,
+                          cis_local_map_t *map)
 {
     CUmemAccessDesc access = {
         .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device},
@@ -279,20 +284,20 @@ static CUresult pool_open(cis_source_t *source, int device, cis_view_t *view)
     CUresult result;
 
     pthread_mutex_lock(&import_lock);
-    result = import_pool(source, &pool);
+    result = import_pool(iter, &pool);
     if (result == CUDA_SUCCESS) {
         /* An imported pool inherits no access rights. */
         result = CIS_CU(MemPoolSetAccess, pool->handle, &access, 1);
         if (result == CUDA_SUCCESS) {
-            result = import_pointer(pool, source, &pointer);
+            result = import_pointer(pool, iter, &pointer);
         }
 
         drop_pool_if_unused(pool);
     }
 
     if (result == CUDA_SUCCESS) {
-        view->base         = pointer->base;
-        view->private_data = pointer;
+        map->base         = pointer->base;
+        map->private_data = pointer;
     }
     pthread_mutex_unlock(&import_lock);
     return result;
@@ -301,7 +306,7 @@ static CUresult pool_open(cis_source_t *source, int device, cis_view_t *view)
 static void release_pointer(cis_imported_pointer_t *pointer)
 {
     pthread_mutex_lock(&import_lock);
-    if (--pointer->views == 0) {
+    if (--pointer->maps == 0) {
         CIS_CU_RELEASE(MemFree, pointer->base);
         ucs_list_del(&pointer->link);
         drop_pool_if_unused(pointer->pool);
@@ -310,7 +315,7 @@ static void release_pointer(cis_imported_pointer_t *pointer)
     pthread_mutex_unlock(&import_lock);
 }
 
-static void pool_close(const cis_view_t *view, bool in_context)
+static void pool_close(const cis_local_map_t *map, bool in_context)
 {
     cis_scope_t scope = CIS_SCOPE_INIT;
     cis_ctx_t *ctx;
@@ -325,7 +330,7 @@ static void pool_close(const cis_view_t *view, bool in_context)
         cis_scope_enter(&scope, ctx);
     }
 
-    release_pointer(view->private_data);
+    release_pointer(map->private_data);
     cis_scope_leave(&scope);
     if (ctx != NULL) {
         cis_ctx_put(ctx);

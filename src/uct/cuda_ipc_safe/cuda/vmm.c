@@ -4,7 +4,7 @@
  * No descriptor is kept: each would pin its chunk, and a range can have more
  * chunks than a process may have descriptors.
  */
-#include "memory.h"
+#include "kind.h"
 
 #include <string.h>
 
@@ -43,20 +43,20 @@ static cis_reason_t vmm_describe(cis_memory_t *memory, cis_ticket_t *ticket)
     return (memory->handle_types != 0) ? CIS_USABLE : CIS_REASON_EXPORT_FAILED;
 }
 
-static CUresult map_next_chunk(cis_source_t *source, const cis_view_t *view,
-                               size_t *mapped)
+static CUresult map_next_chunk(cis_handle_iter_t *iter,
+                               const cis_local_map_t *map, size_t *mapped)
 {
     CUmemGenericAllocationHandle allocation;
     CUmemAllocationHandleType type;
     void *os_handle;
     size_t size;
-    CUresult result = cis_source_take(source, &os_handle, &type, &size);
+    CUresult result = cis_handle_iter_take(iter, &os_handle, &type, &size);
 
     if (result != CUDA_SUCCESS) {
         return result;
     }
 
-    if ((size == 0) || (size > (view->size - *mapped))) {
+    if ((size == 0) || (size > (map->size - *mapped))) {
         return CUDA_ERROR_INVALID_VALUE;
     }
 
@@ -65,7 +65,7 @@ static CUresult map_next_chunk(cis_source_t *source, const cis_view_t *view,
         return result;
     }
 
-    result = CIS_CU(MemMap, view->base + *mapped, size, 0, allocation, 0);
+    result = CIS_CU(MemMap, map->base + *mapped, size, 0, allocation, 0);
     if (result == CUDA_SUCCESS) {
         *mapped += size;
     }
@@ -74,47 +74,47 @@ static CUresult map_next_chunk(cis_source_t *source, const cis_view_t *view,
     return result;
 }
 
-static void unmap(const cis_view_t *view, size_t mapped)
+static void unmap(const cis_local_map_t *map, size_t mapped)
 {
     if (mapped > 0) {
-        CIS_CU_RELEASE(MemUnmap, view->base, mapped);
+        CIS_CU_RELEASE(MemUnmap, map->base, mapped);
     }
 
-    CIS_CU_RELEASE(MemAddressFree, view->base, view->size);
+    CIS_CU_RELEASE(MemAddressFree, map->base, map->size);
 }
 
-static CUresult vmm_open(cis_source_t *source, int device, cis_view_t *view)
+static CUresult vmm_open(cis_handle_iter_t *iter, int device,
+                         cis_local_map_t *map)
 {
     CUmemAccessDesc access = {
         .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device},
         .flags    = CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    size_t mapped = 0;
-    CUresult result =
-        CIS_CU(MemAddressReserve, &view->base, view->size, 0, 0, 0);
+    size_t mapped   = 0;
+    CUresult result = CIS_CU(MemAddressReserve, &map->base, map->size, 0, 0, 0);
 
     if (result != CUDA_SUCCESS) {
         return result;
     }
 
-    while ((result == CUDA_SUCCESS) && (mapped < view->size)) {
-        result = map_next_chunk(source, view, &mapped);
+    while ((result == CUDA_SUCCESS) && (mapped < map->size)) {
+        result = map_next_chunk(iter, map, &mapped);
     }
 
     if (result == CUDA_SUCCESS) {
-        result = CIS_CU(MemSetAccess, view->base, view->size, &access, 1);
+        result = CIS_CU(MemSetAccess, map->base, map->size, &access, 1);
     }
 
     if (result != CUDA_SUCCESS) {
-        unmap(view, mapped);
+        unmap(map, mapped);
     }
 
     return result;
 }
 
 /* These mappings outlive the context that made them. */
-static void vmm_close(const cis_view_t *view, bool in_context)
+static void vmm_close(const cis_local_map_t *map, bool in_context)
 {
-    unmap(view, view->size);
+    unmap(map, map->size);
 }
 
 const cis_kind_t cis_kind_vmm = {.describe = vmm_describe,

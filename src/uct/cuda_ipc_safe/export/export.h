@@ -10,42 +10,36 @@
 #ifndef CIS_EXPORT_H
 #define CIS_EXPORT_H
 
+#include "client.h"
 #include "cuda/memory.h"
-#include "base/table.h"
-#include "base/wire.h"
 
 typedef struct cis_export {
     cis_key_body_t key;  /* Constant. */
     cis_memory_t memory; /* Constant, and readable unlocked while held. */
-    uint64_t marks;      /* Of the domains that packed it. */
+    uint64_t md_mask;    /* Of the domains that packed it. */
     /* The latest registration over it that was invalidated. Keys of later ones
      * are good without asking, so nobody has to remember them all. */
-    uint64_t invalidated;
-    unsigned holds; /* Threads that are asking the driver about it. */
+    uint64_t max_invalidated;
+    /* Threads that ask the driver about it without the lock. It stays
+     * meanwhile, and a free of its memory waits. */
+    unsigned holds;
     bool ended;
-    ucs_list_link_t subscriptions;
-    cis_entry_t id_entry;
-    cis_entry_t start_entry;
+    cis_subscribers_t subscribers;
+    struct cis_export *same_start;
     ucs_list_link_t link;
 } cis_export_t;
 
-/* Grows whenever an export ends. While it has not, a pointer to one is good. */
-extern CIS_HIDDEN uint64_t cis_exports_ended;
-
 /* Finds or makes the export for a range; buffer_id is that of its first byte.
- * It releases the lock around driver calls. The export is valid until the
+ * The export is valid until the
  * caller releases the lock. */
-cis_reason_t cis_export_for(uint64_t address, size_t length, uint64_t buffer_id,
-                            cis_export_t **export_p);
+cis_reason_t cis_export_for_unlocking(uint64_t address, size_t length,
+                                      uint64_t buffer_id,
+                                      cis_export_t **export_p);
 
 /* NULL if there is none by that name. */
 cis_export_t *cis_export_find(const cis_id_t *id);
 
-/* Releases the lock but keeps the export, so that the caller can ask the
- * driver about it. A free of its memory waits meanwhile. */
-void cis_export_hold(cis_export_t *export);
-
-/* Takes the lock again. finding is what the driver said; if that is
+/* Ends a hold. finding is what the driver said; if that is
  * CIS_REASON_STALE_KEY the export ends. Returns the finding, or that reason if
  * the export has ended, and may be gone. */
 cis_reason_t cis_export_unhold(cis_export_t *export, cis_reason_t finding);
@@ -54,15 +48,16 @@ cis_reason_t cis_export_unhold(cis_export_t *export, cis_reason_t finding);
  * its importers to close it. */
 void cis_export_end_range(uint64_t address, size_t length);
 
-/* The same for exports that no domain among marks has packed. */
-void cis_export_end_unmarked(uint64_t marks);
+/* The same for exports that no domain among md_mask has packed. */
+void cis_export_end_unused_unlocking(uint64_t md_mask);
 
 /* Stops access through one registration's keys to the exports in a range, and
  * waits in the same way. */
-void cis_export_invalidate(uint64_t start, uint64_t end, uint64_t registration);
+void cis_export_invalidate_unlocking(uint64_t start, uint64_t end,
+                                     uint64_t registration);
 
 /* Ends exports whose memory went without a word from UCM. */
-void cis_export_check_all(void);
+void cis_export_check_all_unlocking(void);
 
 /* No export may be left. */
 void cis_export_free_tables(void);

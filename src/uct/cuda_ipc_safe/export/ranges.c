@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * A set of address ranges that may overlap, searchable by overlap.
  */
-#include "export/ranges.h"
+#include "ranges.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,29 +1,24 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Registrations, and packing their keys.
  */
-#include "export/registration.h"
-#include "base/stats.h"
-#include "export/export.h"
+#include "registration.h"
+#include "export.h"
+#include "state.h"
+
+#include <ucs/sys/math.h>
 
 #include <stdlib.h>
 
 struct cis_registration {
     uint64_t id;
-    uint64_t mark;
+    uint64_t md_bit;
     uint64_t address;
     size_t length;
     /* Covers every export that it has packed. Under the lock. */
     uint64_t packed_start;
     uint64_t packed_end;
-    /* The lone chunk that it packed last, while cis_exports_ended is as noted.
-     */
-    const cis_export_t *recent;
-    uint64_t recent_ended;
-    unsigned long long recent_id;
     ucs_list_link_t link;
 };
-
-static uint64_t last_id;
 
 cis_registration_t *cis_registration_create(cis_domain_t *domain,
                                             uint64_t address, size_t length)
@@ -35,12 +30,11 @@ cis_registration_t *cis_registration_create(cis_domain_t *domain,
     }
 
     cis_lock();
-    *registration = (cis_registration_t){.id           = ++last_id,
-                                         .mark         = domain->mark,
+    *registration = (cis_registration_t){.id = ++cis_exporter.last_registration,
+                                         .md_bit       = domain->md_bit,
                                          .address      = address,
                                          .length       = length,
-                                         .packed_start = UINT64_MAX,
-                                         .recent_ended = UINT64_MAX};
+                                         .packed_start = UINT64_MAX};
     ucs_list_add_tail(&domain->registrations, &registration->link);
     ++cis_stats[CIS_STAT_REGISTRATIONS];
     cis_unlock();
@@ -58,65 +52,20 @@ void cis_registration_destroy(cis_registration_t *registration, bool invalidate)
     cis_lock();
     unlist(registration);
     if (invalidate) {
-        cis_export_invalidate(registration->packed_start,
-                              registration->packed_end, registration->id);
+        cis_export_invalidate_unlocking(registration->packed_start,
+                                        registration->packed_end,
+                                        registration->id);
     }
     cis_unlock();
     free(registration);
-}
-
-static __attribute__((cold)) void pack_refusal(cis_reason_t reason,
-                                               void *packed)
-{
-    cis_key_body_t body = {.kind = CIS_KIND_NONE, .reason = reason};
-
-    cis_key_seal(&body);
-    cis_key_write(&body, 0, 0, packed);
-}
-
-static void remember(cis_registration_t *registration, cis_export_t *export)
-{
-    uint64_t end = export->key.base + export->key.size;
-
-    export->marks |= registration->mark;
-    if (export->key.base < registration->packed_start) {
-        registration->packed_start = export->key.base;
-    }
-
-    if (end > registration->packed_end) {
-        registration->packed_end = end;
-    }
-
-    if (export->memory.chunk_count == 1) {
-        registration->recent       = export;
-        registration->recent_ended = cis_exports_ended;
-        registration->recent_id    = export->memory.chunks[0].buffer_id;
-    }
-}
-
-/* Releases the lock. */
-static __attribute__((noinline)) void
-pack_slowly(cis_registration_t *registration, uint64_t address, size_t length,
-            uint64_t buffer_id, uint32_t flags, void *packed)
-{
-    cis_export_t *export;
-    cis_reason_t reason = cis_export_for(address, length, buffer_id, &export);
-
-    if (reason != CIS_USABLE) {
-        cis_unlock();
-        pack_refusal(reason, packed);
-        return;
-    }
-
-    remember(registration, export);
-    cis_key_write(&export->key, registration->id, flags, packed);
-    cis_unlock();
 }
 
 void cis_registration_pack(cis_registration_t *registration, uint64_t address,
                            size_t length, uint32_t flags, void *packed)
 {
     unsigned long long buffer_id;
+    cis_export_t *export;
+    cis_reason_t reason;
 
     if (ucs_unlikely(address == 0)) {
         address = registration->address;
@@ -128,18 +77,21 @@ void cis_registration_pack(cis_registration_t *registration, uint64_t address,
     cis_driver_buffer_id(address, &buffer_id);
 
     cis_lock();
-    if (ucs_likely((registration->recent_ended == cis_exports_ended) &&
-                   (registration->recent_id == buffer_id))) {
-        const cis_key_body_t *key = &registration->recent->key;
+    reason = cis_export_for_unlocking(address, length, buffer_id, &export);
+    if (reason == CIS_USABLE) {
+        export->md_mask |= registration->md_bit;
+        registration->packed_start =
+            ucs_min(registration->packed_start, export->key.base);
+        registration->packed_end = ucs_max(registration->packed_end,
+                                           export->key.base + export->key.size);
+        cis_key_write(&export->key, registration->id, flags, packed);
+    } else {
+        cis_key_body_t refusal = {.kind = CIS_KIND_NONE, .reason = reason};
 
-        if (ucs_likely(length <= (key->base + key->size - address))) {
-            cis_key_write(key, registration->id, flags, packed);
-            cis_unlock();
-            return;
-        }
+        cis_key_seal(&refusal);
+        cis_key_write(&refusal, 0, 0, packed);
     }
-
-    pack_slowly(registration, address, length, buffer_id, flags, packed);
+    cis_unlock();
 }
 
 bool cis_registration_is_live(uint64_t id)
@@ -147,7 +99,7 @@ bool cis_registration_is_live(uint64_t id)
     cis_registration_t *registration;
     cis_domain_t *domain;
 
-    ucs_list_for_each (domain, &cis_process.domains, link) {
+    ucs_list_for_each (domain, &cis_exporter.domains, link) {
         ucs_list_for_each (registration, &domain->registrations, link) {
             if (registration->id == id) {
                 return true;
@@ -158,7 +110,29 @@ bool cis_registration_is_live(uint64_t id)
     return false;
 }
 
-unsigned cis_registration_end_all(cis_domain_t *domain)
+uint64_t cis_domains_mask(void)
+{
+    cis_domain_t *domain;
+    uint64_t mask = 0;
+
+    ucs_list_for_each (domain, &cis_exporter.domains, link) {
+        mask |= domain->md_bit;
+    }
+
+    return mask;
+}
+
+/* Beyond 64 domains, some share a bit, and their exports end together. */
+void cis_domain_init(cis_domain_t *domain)
+{
+    uint64_t mask = cis_domains_mask();
+
+    domain->md_bit = (mask == UINT64_MAX) ? 1 : (~mask & (mask + 1));
+    ucs_list_head_init(&domain->registrations);
+    ucs_list_add_tail(&cis_exporter.domains, &domain->link);
+}
+
+unsigned cis_domain_cleanup(cis_domain_t *domain)
 {
     cis_registration_t *registration, *next;
     unsigned count = 0;
@@ -169,5 +143,6 @@ unsigned cis_registration_end_all(cis_domain_t *domain)
         ++count;
     }
 
+    ucs_list_del(&domain->link);
     return count;
 }

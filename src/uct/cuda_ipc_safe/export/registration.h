@@ -8,7 +8,17 @@
 #ifndef CIS_REGISTRATION_H
 #define CIS_REGISTRATION_H
 
-#include "runtime.h"
+#include <ucs/datastruct/list.h>
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* The shared side of a memory domain. Under the lock. */
+typedef struct {
+    uint64_t md_bit; /* Its bit in the exports that it packed. */
+    ucs_list_link_t registrations;
+    ucs_list_link_t link;
+} cis_domain_t;
 
 typedef struct cis_registration cis_registration_t;
 
@@ -31,7 +41,12 @@ void cis_registration_pack(cis_registration_t *registration, uint64_t address,
 
 bool cis_registration_is_live(uint64_t id);
 
-/* Returns how many there were. */
-unsigned cis_registration_end_all(cis_domain_t *domain);
+void cis_domain_init(cis_domain_t *domain);
+
+/* Ends its registrations, and returns how many there were. */
+unsigned cis_domain_cleanup(cis_domain_t *domain);
+
+/* The bits of all open domains. */
+uint64_t cis_domains_mask(void);
 
 #endif

@@ -1,35 +1,60 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * The process-wide cache of peers' memory, and when its mappings close.
+ * The life of a mapping. Nothing else changes its state.
+ *
+ *   OPENING -> OPEN -> RETIRED -> CLOSING -> CLOSED
+ *      '-------------------------^   when the open fails
+ *
+ *   OPEN     takes bindings. Without one it is idle, and may be evicted.
+ *   RETIRED  takes no new work: it was revoked, evicted or expired, or its
+ *            context died. It moves on when no binding is pinned.
+ *   CLOSING  is in a queue, or with the driver.
+ *   CLOSED   is freed with its last binding.
  */
-#include "import/mapping.h"
-#include "base/stats.h"
-#include "runtime.h"
-#include "reaper.h"
+#include "mapping.h"
+#include "base/thread.h"
+#include "cuda/ctx_list.h"
+#include "cuda/memory.h"
+#include "state.h"
+
+#include <ucs/debug/log_def.h>
 
 #include <stdlib.h>
 
-#define CIS_EMPTY_LIST(list)                                                   \
-    UCS_LIST_INITIALIZER(&cis_cache.list, &cis_cache.list)
+typedef struct cis_mapping {
+    enum {
+        CIS_OPENING,
+        CIS_OPEN,
+        CIS_RETIRED,
+        CIS_CLOSING,
+        CIS_CLOSED
+    } state;
+    cis_mappings_t *set;
+    cis_window_t window; /* Its ctx is a reference, until it is closed. */
+    cis_local_map_t map; /* Zero if it never opened. */
+    double idle_since;   /* 0 until the reaper has seen it idle. */
+    ucs_list_link_t bindings;
+    ucs_list_link_t link;
+    ucs_list_link_t queue_link; /* Among the idle, or those to be closed. */
+} cis_mapping_t;
 
-cis_cache_t cis_cache = {.imports     = CIS_TABLE_INIT(cis_cache.imports),
-                         .all_imports = CIS_EMPTY_LIST(all_imports),
-                         .idle        = CIS_EMPTY_LIST(idle),
-                         .evicted     = CIS_EMPTY_LIST(evicted),
-                         .retired     = CIS_EMPTY_LIST(retired)};
-
-static bool is_pinned(const cis_lease_t *lease)
+cis_mappings_t *cis_binding_set(const cis_binding_t *binding)
 {
-    return atomic_load(&lease->state) >= CIS_LEASE_POINTER;
+    return binding->mapping->set;
+}
+
+static bool is_pinned(unsigned state)
+{
+    return state >= CIS_BINDING_POINTER;
 }
 
 /* Of one registration, or of any if that is 0. */
 static bool has_pins(const cis_mapping_t *mapping, uint64_t registration)
 {
-    const cis_lease_t *lease;
+    const cis_binding_t *binding;
 
-    ucs_list_for_each (lease, &mapping->leases, link) {
-        if (((registration == 0) || (lease->registration == registration)) &&
-            is_pinned(lease)) {
+    ucs_list_for_each (binding, &mapping->bindings, link) {
+        if (((registration == 0) || (binding->registration == registration)) &&
+            is_pinned(binding->state)) {
             return true;
         }
     }
@@ -37,361 +62,394 @@ static bool has_pins(const cis_mapping_t *mapping, uint64_t registration)
     return false;
 }
 
-static bool is_paid(const cis_import_t *import, const cis_debt_t *debt)
+bool cis_mappings_pinned(const cis_mappings_t *set, uint64_t registration)
 {
     const cis_mapping_t *mapping;
+    bool pinned = false;
 
-    ucs_list_for_each (mapping, &import->mappings, link) {
-        if ((debt->registration == 0) ? (mapping->state != CIS_MAPPING_CLOSED)
-                                      : has_pins(mapping, debt->registration)) {
-            return false;
-        }
+    ucs_list_for_each (mapping, &set->list, link) {
+        pinned |= has_pins(mapping, registration);
     }
 
-    return true;
+    return pinned;
 }
 
-static void pay_debts(cis_import_t *import)
+bool cis_mappings_closed(const cis_mappings_t *set)
 {
-    cis_debt_t *debt, *next;
+    const cis_mapping_t *mapping;
+    bool closed = true;
 
-    ucs_list_for_each_safe (debt, next, &import->debts, link) {
-        cis_message_t done = cis_message_make(CIS_MESSAGE_DONE, debt->sequence);
+    ucs_list_for_each (mapping, &set->list, link) {
+        closed &= mapping->state == CIS_CLOSED;
+    }
 
-        if (is_paid(import, debt)) {
-            done.first = debt->registration == 0;
-            if (import->peer != NULL) {
-                cis_conn_send(&import->peer->conn, &done);
-            }
+    return closed;
+}
 
-            ucs_list_del(&debt->link);
-            free(debt);
+static void count_open(const cis_mapping_t *mapping, size_t sign)
+{
+    cis_importer.open_count += sign;
+    cis_importer.open_bytes += sign * mapping->map.size;
+    cis_importer.expirable_count += sign * mapping->set->expires;
+}
+
+static void retire(cis_mapping_t *mapping, unsigned flags)
+{
+    cis_binding_t *binding;
+
+    ucs_list_for_each (binding, &mapping->bindings, link) {
+        binding->state |= CIS_BINDING_RETIRED | flags;
+    }
+
+    if (mapping->state == CIS_OPEN) {
+        if (ucs_list_is_empty(&mapping->bindings)) {
+            ucs_list_del(&mapping->queue_link);
         }
+
+        count_open(mapping, -1);
+        mapping->state = CIS_RETIRED;
     }
 }
 
 static void queue_close(cis_mapping_t *mapping, ucs_list_link_t *queue)
 {
-    mapping->state = CIS_MAPPING_CLOSING;
+    retire(mapping, 0);
+    mapping->state = CIS_CLOSING;
     ucs_list_add_tail(queue, &mapping->queue_link);
 }
 
-void cis_import_settle(cis_import_t *import)
+static cis_mapping_t *mapping_on(const cis_mappings_t *set, int device)
+{
+    cis_mapping_t *mapping;
+
+    ucs_list_for_each (mapping, &set->list, link) {
+        if ((mapping->state <= CIS_OPEN) &&
+            (mapping->window.device == device) &&
+            !cis_ctx_is_dead(mapping->window.ctx)) {
+            return mapping;
+        }
+    }
+
+    return NULL;
+}
+
+bool cis_mappings_opening(const cis_mappings_t *set, int device)
+{
+    const cis_mapping_t *mapping = mapping_on(set, device);
+
+    return (mapping != NULL) && (mapping->state == CIS_OPENING);
+}
+
+cis_ctx_t *cis_mappings_other_ctx(const cis_mappings_t *set,
+                                  const cis_ctx_t *ctx)
+{
+    const cis_mapping_t *mapping = mapping_on(set, ctx->device);
+
+    return ((mapping != NULL) && (mapping->state == CIS_OPEN) &&
+            (mapping->window.ctx != ctx))
+               ? mapping->window.ctx
+               : NULL;
+}
+
+static cis_mapping_t *mapping_create(cis_mappings_t *set, cis_ctx_t *ctx)
+{
+    cis_mapping_t *mapping = calloc(1, sizeof(*mapping));
+
+    if (mapping != NULL) {
+        mapping->set    = set;
+        mapping->window = (cis_window_t){.base   = set->key.base,
+                                         .size   = set->key.size,
+                                         .ctx    = cis_ctx_get(ctx),
+                                         .device = ctx->device};
+        ucs_list_head_init(&mapping->bindings);
+        ucs_list_add_head(&set->list, &mapping->link);
+    }
+
+    return mapping;
+}
+
+cis_binding_t *cis_mappings_bind(cis_mappings_t *set,
+                                 const cis_key_tail_t *tail, cis_ctx_t *ctx,
+                                 bool *is_new)
+{
+    cis_mapping_t *mapping = mapping_on(set, ctx->device);
+    cis_binding_t *binding = malloc(sizeof(*binding));
+
+    cis_assert_lock(true);
+    *is_new = mapping == NULL;
+    if ((binding == NULL) ||
+        (*is_new && ((mapping = mapping_create(set, ctx)) == NULL))) {
+        free(binding);
+        return NULL;
+    }
+
+    if (!*is_new && ucs_list_is_empty(&mapping->bindings)) {
+        ucs_list_del(&mapping->queue_link);
+    }
+
+    *binding = (cis_binding_t){.window       = mapping->window,
+                               .registration = tail->registration,
+                               .key_flags    = tail->flags,
+                               .mapping      = mapping};
+    ucs_list_add_head(&mapping->bindings, &binding->link);
+    return binding;
+}
+
+void cis_mapping_move_unlocking(cis_binding_t *binding, cis_ctx_t *ctx)
+{
+    cis_ctx_t *old = binding->window.ctx;
+
+    binding->window.ctx = binding->mapping->window.ctx = cis_ctx_get(ctx);
+    cis_unlock();
+    cis_ctx_put(old);
+    cis_lock();
+}
+
+void cis_mapping_opened(cis_binding_t *binding, const cis_local_map_t *map)
+{
+    cis_mapping_t *mapping = binding->mapping;
+
+    cis_wake_waiters();
+    if (map == NULL) {
+        queue_close(mapping, &cis_importer.evicted);
+        return;
+    }
+
+    mapping->map          = *map;
+    mapping->state        = CIS_OPEN;
+    mapping->window.shift = map->base - mapping->window.base;
+    binding->window       = mapping->window;
+
+    count_open(mapping, 1);
+    ++cis_stats[CIS_STAT_OPENS];
+    ++cis_stats[CIS_STAT_MAPPINGS];
+    cis_stats[CIS_STAT_MAPPED_BYTES] += map->size;
+    ucs_debug("cuda_safe: opened " CIS_KEY_FMT " at 0x%llx on device %d",
+              CIS_KEY_ARG(&mapping->set->key), map->base,
+              mapping->window.device);
+
+    if (mapping->set->revoked) {
+        retire(mapping, 0);
+    } else if (mapping->set->expires) {
+        cis_thread_wake(&cis_reaper);
+    }
+}
+
+void cis_mappings_revoke(cis_mappings_t *set, unsigned flags)
+{
+    cis_mapping_t *mapping;
+
+    set->revoked = true;
+    ucs_list_for_each (mapping, &set->list, link) {
+        cis_stats[CIS_STAT_REVOCATIONS] +=
+            cis_process.running && (mapping->state == CIS_OPEN);
+        retire(mapping, CIS_BINDING_REVOKED | flags);
+    }
+}
+
+void cis_mappings_invalidate(cis_mappings_t *set, uint64_t registration)
+{
+    cis_mapping_t *mapping;
+    cis_binding_t *binding;
+
+    ucs_list_for_each (mapping, &set->list, link) {
+        ucs_list_for_each (binding, &mapping->bindings, link) {
+            if (binding->registration == registration) {
+                binding->state |= CIS_BINDING_RETIRED | CIS_BINDING_REVOKED;
+            }
+        }
+    }
+}
+
+void cis_mappings_retire_dead(cis_mappings_t *set)
+{
+    cis_mapping_t *mapping;
+
+    ucs_list_for_each (mapping, &set->list, link) {
+        if ((mapping->state == CIS_OPEN) &&
+            cis_ctx_is_dead(mapping->window.ctx)) {
+            retire(mapping, 0);
+        }
+    }
+}
+
+void cis_mappings_end_pointers(cis_mappings_t *set)
+{
+    cis_mapping_t *mapping;
+    cis_binding_t *binding;
+
+    ucs_list_for_each (mapping, &set->list, link) {
+        ucs_list_for_each (binding, &mapping->bindings, link) {
+            binding->state &= ~CIS_BINDING_POINTER;
+        }
+    }
+}
+
+void cis_mappings_settle(cis_mappings_t *set)
 {
     cis_mapping_t *mapping, *next;
 
-    ucs_list_for_each_safe (mapping, next, &import->mappings, link) {
-        if ((mapping->state == CIS_MAPPING_RETIRED) && !has_pins(mapping, 0)) {
+    cis_assert_lock(true);
+    ucs_list_for_each_safe (mapping, next, &set->list, link) {
+        if ((mapping->state == CIS_RETIRED) && !has_pins(mapping, 0)) {
             /* After the last domain there is no reaper. */
-            queue_close(mapping, cis_process.running ? &cis_cache.retired
-                                                     : &cis_cache.evicted);
-            cis_reaper_wake();
-        } else if ((mapping->state == CIS_MAPPING_CLOSED) &&
-                   ucs_list_is_empty(&mapping->leases)) {
+            queue_close(mapping, cis_process.running ? &cis_importer.retired
+                                                     : &cis_importer.evicted);
+            cis_thread_wake(&cis_reaper);
+        } else if ((mapping->state == CIS_CLOSED) &&
+                   ucs_list_is_empty(&mapping->bindings)) {
             ucs_list_del(&mapping->link);
             free(mapping);
         }
     }
+}
 
-    pay_debts(import);
-    if (ucs_list_is_empty(&import->mappings)) {
-        if (!import->revoked) {
-            cis_table_remove(&cis_cache.imports, &import->entry);
+static void binding_settle(cis_binding_t *binding)
+{
+    cis_mapping_t *mapping = binding->mapping;
+    unsigned state         = binding->state;
+
+    if ((state & CIS_BINDING_RELEASED) && !is_pinned(state)) {
+        ucs_list_del(&binding->link);
+        free(binding);
+        if ((mapping->state == CIS_OPEN) &&
+            ucs_list_is_empty(&mapping->bindings)) {
+            mapping->idle_since = 0;
+            ucs_list_add_tail(&cis_importer.idle, &mapping->queue_link);
+            cis_cache_trim(0, 0);
         }
+    }
 
-        ucs_list_del(&import->link);
-        free(import);
+    /* Only a retired binding can have held up a close or an answer. */
+    if (state & CIS_BINDING_RETIRED) {
+        mapping->set->changed(mapping->set);
     }
 }
 
-void cis_import_verify(cis_import_t *import, uint64_t registration,
-                       uint64_t doubtful)
+void cis_binding_end(cis_binding_t *binding)
 {
-    if (doubtful > import->doubtful) {
-        import->doubtful = doubtful;
-    }
-
-    if (!cis_import_trusts(import, registration)) {
-        import->verified[import->next_slot++ % CIS_VERIFIED_SLOTS] =
-            registration;
-    }
+    binding->state |= CIS_BINDING_RELEASED;
+    binding->state &= ~CIS_BINDING_POINTER;
+    binding_settle(binding);
 }
 
-static bool is_over_limits(size_t more_count, size_t more_bytes)
+/* With a flag set somebody may be waiting to close or free, and the count must
+ * drop under the lock. Otherwise the binding is not touched after it has. */
+void cis_binding_unpin(cis_binding_t *binding)
 {
-    const cis_settings_t *settings = &cis_process.settings;
+    unsigned state = binding->state;
 
-    return ((cis_cache.open_count + more_count) >
-            settings->cache_max_regions) ||
-           ((cis_cache.open_bytes + more_bytes) > settings->cache_max_size) ||
-           !settings->cache;
-}
-
-static void count_open(const cis_mapping_t *mapping, size_t sign)
-{
-    cis_cache.open_count += sign;
-    cis_cache.open_bytes += sign * mapping->view.size;
-    cis_cache.expirable_count += sign * !mapping->import->has_channel;
-    cis_cache.is_overfull = is_over_limits(0, 0);
-}
-
-void cis_mapping_retire(cis_mapping_t *mapping, unsigned flags)
-{
-    cis_lease_t *lease;
-
-    ucs_list_for_each (lease, &mapping->leases, link) {
-        atomic_fetch_or(&lease->state, CIS_LEASE_RETIRED | flags);
-    }
-
-    if (mapping->state == CIS_MAPPING_OPEN) {
-        if (ucs_list_is_empty(&mapping->leases)) {
-            ucs_list_del(&mapping->queue_link);
+    while (!(state & (CIS_BINDING_RETIRED | CIS_BINDING_RELEASED))) {
+        if (atomic_compare_exchange_weak(&binding->state, &state,
+                                         state - CIS_BINDING_PIN)) {
+            return;
         }
-
-        count_open(mapping, -1);
-        mapping->state = CIS_MAPPING_RETIRED;
     }
+
+    cis_lock();
+    binding->state -= CIS_BINDING_PIN;
+    binding_settle(binding);
+    cis_cache_close_evicted_unlocking();
+    cis_unlock();
 }
 
-static void drop_idle(cis_mapping_t *mapping, ucs_list_link_t *queue)
+static bool evict_one(void)
 {
-    cis_mapping_retire(mapping, 0);
-    queue_close(mapping, queue);
-}
+    if (ucs_list_is_empty(&cis_importer.idle)) {
+        return false;
+    }
 
-static void evict_one(void)
-{
-    drop_idle(ucs_list_head(&cis_cache.idle, cis_mapping_t, queue_link),
-              &cis_cache.evicted);
+    queue_close(ucs_list_head(&cis_importer.idle, cis_mapping_t, queue_link),
+                &cis_importer.evicted);
     cis_stats[CIS_STAT_EVICTIONS] += cis_process.settings.cache != 0;
+    return true;
 }
 
-static void trim(size_t more_count, size_t more_bytes)
+void cis_cache_trim(size_t more_count, size_t more_bytes)
 {
-    while (ucs_unlikely(is_over_limits(more_count, more_bytes)) &&
-           !ucs_list_is_empty(&cis_cache.idle)) {
-        evict_one();
+    const cis_settings_t *limits = &cis_process.settings;
+
+    while (
+        (!limits->cache ||
+         (cis_importer.open_count + more_count > limits->cache_max_regions) ||
+         (cis_importer.open_bytes + more_bytes > limits->cache_max_size)) &&
+        evict_one()) {
     }
-}
-
-void cis_cache_make_room(size_t size)
-{
-    trim(1, size);
 }
 
 void cis_cache_evict_all(void)
 {
-    while (!ucs_list_is_empty(&cis_cache.idle)) {
-        evict_one();
+    while (evict_one()) {
     }
 }
 
-bool cis_cache_can_expire(void)
-{
-    return cis_cache.expirable_count > 0;
-}
-
+/* Reading the clock here spares every release from it. */
 void cis_cache_expire(void)
 {
     double now = cis_now();
     cis_mapping_t *mapping, *next;
 
-    if (!cis_cache_can_expire()) {
-        return;
-    }
-
-    /* Reading the clock here spares every release from it. */
-    ucs_list_for_each_safe (mapping, next, &cis_cache.idle, queue_link) {
+    ucs_list_for_each_safe (mapping, next, &cis_importer.idle, queue_link) {
         if (mapping->idle_since == 0) {
             mapping->idle_since = now;
         }
 
-        if (!mapping->import->has_channel &&
-            ((now - mapping->idle_since) >=
-             cis_process.settings.cache_idle_time)) {
-            drop_idle(mapping, &cis_cache.retired);
+        if (mapping->set->expires && ((now - mapping->idle_since) >=
+                                      cis_process.settings.cache_idle_time)) {
+            queue_close(mapping, &cis_importer.retired);
             ++cis_stats[CIS_STAT_EXPIRIES];
         }
     }
 }
 
-static void close_first(ucs_list_link_t *queue)
+static bool close_first_unlocking(ucs_list_link_t *queue)
 {
-    cis_mapping_t *mapping =
-        ucs_list_extract_head(queue, cis_mapping_t, queue_link);
-    bool was_open = mapping->view.size != 0;
+    cis_mapping_t *mapping;
+    bool was_open;
 
-    ++cis_cache.closing;
-    cis_unlock();
-    if (was_open) {
-        cis_view_close(mapping->import->key.kind, &mapping->view,
-                       mapping->place.ctx);
-    }
-    cis_ctx_put(mapping->place.ctx);
-    cis_lock();
-    --cis_cache.closing;
-
-    cis_stats[CIS_STAT_CLOSES] += was_open;
-    cis_stats[CIS_STAT_MAPPINGS] -= was_open;
-    cis_stats[CIS_STAT_MAPPED_BYTES] -= mapping->view.size;
-    mapping->state = CIS_MAPPING_CLOSED;
-    cis_import_settle(mapping->import);
-    cis_wake_waiters();
-}
-
-bool cis_cache_close_next(void)
-{
-    if (ucs_list_is_empty(&cis_cache.retired)) {
+    if (ucs_list_is_empty(queue)) {
         return false;
     }
 
-    close_first(&cis_cache.retired);
+    mapping  = ucs_list_extract_head(queue, cis_mapping_t, queue_link);
+    was_open = mapping->map.size != 0;
+    ++cis_importer.closing;
+    cis_unlock();
+    if (was_open) {
+        cis_local_map_close(mapping->set->key.kind, &mapping->map,
+                            mapping->window.ctx);
+        ucs_debug("cuda_safe: closed " CIS_KEY_FMT,
+                  CIS_KEY_ARG(&mapping->set->key));
+    }
+    cis_ctx_put(mapping->window.ctx);
+    cis_lock();
+    --cis_importer.closing;
+
+    cis_importer.closed += was_open;
+    cis_stats[CIS_STAT_CLOSES] += was_open;
+    cis_stats[CIS_STAT_MAPPINGS] -= was_open;
+    cis_stats[CIS_STAT_MAPPED_BYTES] -= mapping->map.size;
+    mapping->state = CIS_CLOSED;
+    mapping->set->changed(mapping->set);
+    cis_wake_waiters();
     return true;
 }
 
-void cis_cache_close_evicted(void)
+bool cis_cache_close_next_unlocking(void)
 {
-    while (!ucs_list_is_empty(&cis_cache.evicted)) {
-        close_first(&cis_cache.evicted);
+    return close_first_unlocking(&cis_importer.retired);
+}
+
+void cis_cache_close_evicted_unlocking(void)
+{
+    while (close_first_unlocking(&cis_importer.evicted)) {
     }
 }
 
-void cis_cache_unlock(void)
-{
-    if (ucs_unlikely(!ucs_list_is_empty(&cis_cache.evicted))) {
-        cis_cache_close_evicted();
-    }
-
-    cis_unlock();
-}
-
-void cis_cache_flush(double deadline)
+void cis_cache_flush_unlocking(double deadline)
 {
     do {
-        cis_cache_close_evicted();
-    } while (cis_cache_close_next() ||
-             ((cis_cache.closing > 0) && cis_wait(deadline)));
-}
-
-static void lease_destroy(cis_lease_t *lease)
-{
-    if (lease->mapping->state != CIS_MAPPING_OPEN) {
-        ucs_list_del(&lease->link);
-        free(lease);
-        return;
-    }
-
-    if (cis_cache.spare_count == CIS_MAX_SPARE_LEASES) {
-        free(cis_lease_alloc());
-    }
-
-    cis_lease_recycle(lease);
-    trim(0, 0);
-}
-
-void cis_lease_settle(cis_lease_t *lease)
-{
-    unsigned state       = atomic_load(&lease->state);
-    cis_import_t *import = lease->mapping->import;
-
-    if ((state & CIS_LEASE_RELEASED) && (state < CIS_LEASE_POINTER)) {
-        lease_destroy(lease);
-    }
-
-    /* Only a retired lease can have held up a close or an answer. */
-    if (ucs_unlikely(state & CIS_LEASE_RETIRED)) {
-        cis_import_settle(import);
-    }
-}
-
-void cis_lease_end(cis_lease_t *lease)
-{
-    atomic_fetch_or(&lease->state, CIS_LEASE_RELEASED);
-    atomic_fetch_and(&lease->state, ~CIS_LEASE_POINTER);
-    cis_lease_settle(lease);
-}
-
-static cis_import_t *import_create(const cis_key_body_t *key, cis_peer_t *peer)
-{
-    cis_import_t *import = calloc(1, sizeof(*import));
-
-    if (import == NULL) {
-        return NULL;
-    }
-
-    import->key         = *key;
-    import->digest      = cis_key_digest(key);
-    import->peer        = peer;
-    import->has_channel = peer != NULL;
-    ucs_list_head_init(&import->mappings);
-    ucs_list_head_init(&import->debts);
-    ucs_list_add_tail(&cis_cache.all_imports, &import->link);
-    cis_table_add(&cis_cache.imports, &import->entry, key->export_id.word[0]);
-    return import;
-}
-
-cis_lease_t *cis_mapping_begin(const cis_key_t *key, cis_peer_t *peer,
-                               cis_ctx_t *ctx)
-{
-    cis_import_t *import   = cis_import_find(key->body.export_id.word[0]);
-    cis_mapping_t *mapping = calloc(1, sizeof(*mapping));
-    cis_lease_t *lease     = cis_lease_alloc();
-
-    if ((mapping != NULL) && (lease != NULL) && (import == NULL)) {
-        import = import_create(&key->body, peer);
-    }
-
-    if ((mapping == NULL) || (lease == NULL) || (import == NULL)) {
-        free(lease);
-        free(mapping);
-        return NULL;
-    }
-
-    mapping->state        = CIS_MAPPING_OPENING;
-    mapping->import       = import;
-    mapping->place.ctx    = cis_ctx_get(ctx);
-    mapping->place.device = ctx->device;
-    mapping->place.base   = key->body.base;
-    mapping->place.size   = key->body.size;
-    ucs_list_head_init(&mapping->leases);
-    ucs_list_add_head(&import->mappings, &mapping->link);
-    cis_lease_init(lease, mapping, &key->tail);
-    return lease;
-}
-
-void cis_mapping_finish(cis_lease_t *lease, const cis_view_t *view)
-{
-    cis_mapping_t *mapping = lease->mapping;
-
-    cis_wake_waiters();
-    if (view == NULL) {
-        cis_mapping_retire(mapping, 0);
-        queue_close(mapping, &cis_cache.evicted);
-        return;
-    }
-
-    mapping->view         = *view;
-    mapping->state        = CIS_MAPPING_OPEN;
-    mapping->place.shift  = view->base - mapping->place.base;
-    mapping->place.ctx_id = mapping->place.ctx->id;
-    lease->place          = mapping->place;
-
-    count_open(mapping, 1);
-    ++cis_stats[CIS_STAT_OPENS];
-    ++cis_stats[CIS_STAT_MAPPINGS];
-    cis_stats[CIS_STAT_MAPPED_BYTES] += view->size;
-
-    if (mapping->import->revoked) {
-        cis_mapping_retire(mapping, 0);
-    } else if (!mapping->import->has_channel) {
-        cis_reaper_wake();
-    }
-}
-
-void cis_cache_free_tables(void)
-{
-    cis_table_free(&cis_cache.imports);
-    while (cis_cache.spare_count > 0) {
-        free(cis_cache.spare_leases[--cis_cache.spare_count]);
-    }
+        cis_cache_close_evicted_unlocking();
+    } while (cis_cache_close_next_unlocking() ||
+             ((cis_importer.closing > 0) && cis_wait(deadline)));
 }

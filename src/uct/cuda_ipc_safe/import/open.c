@@ -1,16 +1,16 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * Getting a lease the long way: asking the exporter and opening a mapping.
+ * From a key to a binding.
  *
- * The lease exists before the exporter is asked, so that a revocation that
+ * The binding exists before the exporter is asked, so that a revocation that
  * follows its answer has something to mark. Functions run with the lock held
- * unless they say otherwise, and many release it for a while.
+ * unless they say otherwise.
  */
-#include "import/open.h"
-#include "base/stats.h"
-#include "import/mapping.h"
-#include "runtime.h"
-#include "reaper.h"
-#include "import/revoke.h"
+#include "open.h"
+#include "base/thread.h"
+#include "cuda/memory.h"
+#include "import.h"
+#include "peer.h"
+#include "state.h"
 
 #include <ucs/sys/math.h>
 
@@ -21,49 +21,52 @@
 
 /* Hands the driver one handle at a time, so that few descriptors are open. */
 typedef struct {
-    cis_source_t super;
-    const cis_lease_t *lease;
+    cis_handle_iter_t super;
+    const cis_binding_t *binding;
     unsigned fetched; /* Chunks, in all. */
-    unsigned taken;   /* Of those in the parcel. */
+    unsigned taken;   /* Of those in the message. */
     cis_reason_t failure;
-    cis_parcel_t parcel;
-} cis_feed_t;
+    cis_msg_with_fds_t msg;
+} cis_fetch_t;
 
-static cis_reason_t ask(const cis_lease_t *lease, cis_message_t request,
-                        cis_parcel_t *reply)
+static cis_reason_t ask_unlocking(const cis_binding_t *binding,
+                                  cis_message_t request,
+                                  cis_msg_with_fds_t *reply)
 {
-    const cis_import_t *import = lease->mapping->import;
+    cis_mappings_t *set = cis_binding_set(binding);
 
-    if ((import->peer == NULL) || cis_lease_is_retired(lease)) {
+    if ((cis_import_conn(set) == NULL) ||
+        (binding->state & CIS_BINDING_RETIRED)) {
         return CIS_REASON_STALE_KEY;
     }
 
-    request.export_id    = import->key.export_id;
-    request.registration = lease->registration;
-    return cis_peer_ask(import->peer, request, reply);
+    request.export_id    = set->key.export_id;
+    request.registration = binding->registration;
+    return cis_peer_ask_unlocking(cis_import_conn(set), request, reply);
 }
 
-static cis_reason_t confirm(cis_lease_t *lease)
+static cis_reason_t confirm_unlocking(cis_binding_t *binding)
 {
-    cis_import_t *import = lease->mapping->import;
-    cis_parcel_t reply;
+    cis_mappings_t *set = cis_binding_set(binding);
+    cis_msg_with_fds_t reply;
     cis_reason_t reason;
 
-    if (!import->has_channel) {
-        cis_revoke_superseded(&import->key); /* Nobody else will tell us. */
+    if (set->expires) {
+        cis_imports_supersede(&set->key); /* Nobody else will tell us. */
         return CIS_USABLE;
     }
 
-    reason = ask(lease, cis_message_make(CIS_MESSAGE_OPEN, 0), &reply);
+    reason =
+        ask_unlocking(binding, cis_message_make(CIS_MESSAGE_OPEN, 0), &reply);
     if (reason != CIS_USABLE) {
         return reason;
     }
 
-    if (cis_lease_is_retired(lease)) {
+    if (binding->state & CIS_BINDING_RETIRED) {
         return CIS_REASON_STALE_KEY;
     }
 
-    cis_import_verify(import, lease->registration,
+    cis_import_verify(set, binding->registration,
                       reply.packet.head.registration);
     return CIS_USABLE;
 }
@@ -74,17 +77,17 @@ static bool ticket_has_fabric_handle(const cis_key_body_t *key)
 }
 
 /* Without the lock. */
-static cis_reason_t feed_refill(cis_feed_t *feed)
+static cis_reason_t fetch_more(cis_fetch_t *fetch)
 {
-    const cis_key_body_t *key = &feed->lease->mapping->import->key;
+    const cis_key_body_t *key = &cis_binding_set(fetch->binding)->key;
     cis_message_t request     = cis_message_make(CIS_MESSAGE_OPEN, 0);
-    cis_packet_t *packet      = &feed->parcel.packet;
+    cis_packet_t *packet      = &fetch->msg.packet;
     cis_reason_t reason       = CIS_USABLE;
 
-    cis_parcel_close_fds(&feed->parcel);
-    request.handle_type = feed->super.handle_type;
-    request.first       = feed->fetched;
-    request.count = ucs_min(key->chunk_count - feed->fetched, CIS_MAX_HANDLES);
+    cis_msg_close_fds(&fetch->msg);
+    request.handle_type = fetch->super.handle_type;
+    request.first       = fetch->fetched;
+    request.count = ucs_min(key->chunk_count - fetch->fetched, CIS_MAX_HANDLES);
 
     if (request.count == 0) {
         return CIS_REASON_DAMAGED_KEY; /* Its chunks fall short of its size. */
@@ -97,59 +100,59 @@ static cis_reason_t feed_refill(cis_feed_t *feed)
         memcpy(packet->handles[0].fabric, key->ticket.handle, CIS_OPAQUE_SIZE);
     } else {
         cis_lock();
-        reason = ask(feed->lease, request, &feed->parcel);
+        reason = ask_unlocking(fetch->binding, request, &fetch->msg);
         cis_unlock();
     }
 
-    feed->fetched += request.count;
-    feed->taken = 0;
+    fetch->fetched += request.count;
+    fetch->taken = 0;
     return reason;
 }
 
 /* Without the lock. */
-static bool feed_next(cis_source_t *source, const cis_handle_t **handle,
-                      int *fd)
+static bool fetch_next(cis_handle_iter_t *iter, const cis_handle_t **handle,
+                       int *fd)
 {
-    cis_feed_t *feed     = ucs_container_of(source, cis_feed_t, super);
-    cis_parcel_t *parcel = &feed->parcel;
+    cis_fetch_t *fetch      = ucs_container_of(iter, cis_fetch_t, super);
+    cis_msg_with_fds_t *msg = &fetch->msg;
 
-    if (feed->taken == parcel->packet.head.count) {
-        feed->failure = feed_refill(feed);
-        if (feed->failure != CIS_USABLE) {
+    if (fetch->taken == msg->packet.head.count) {
+        fetch->failure = fetch_more(fetch);
+        if (fetch->failure != CIS_USABLE) {
             return false;
         }
     }
 
-    *handle = &parcel->packet.handles[feed->taken];
-    *fd     = (parcel->fd_count > 0) ? parcel->fds[feed->taken] : -1;
-    ++feed->taken;
+    *handle = &msg->packet.handles[fetch->taken];
+    *fd     = (msg->fd_count > 0) ? msg->fds[fetch->taken] : -1;
+    ++fetch->taken;
     return true;
 }
 
-static CUresult open_once(const cis_lease_t *lease, cis_view_t *view,
-                          cis_reason_t *reason)
+static CUresult open_once_unlocking(const cis_binding_t *binding,
+                                    cis_local_map_t *map, cis_reason_t *reason)
 {
-    const cis_import_t *import = lease->mapping->import;
-    const cis_key_body_t *key  = &import->key;
+    const cis_mappings_t *set = cis_binding_set(binding);
+    const cis_key_body_t *key = &set->key;
     /* A descriptor needs no IMEX channel, so it is the safer choice. */
-    bool by_fd = import->has_channel && (key->handle_types & CIS_HANDLE_FD);
-    cis_feed_t feed = {
-        .super = {.ticket      = &key->ticket,
-                  .serial      = key->serial,
-                  .size        = key->size,
-                  .handle_type = by_fd ? CIS_HANDLE_FD : CIS_HANDLE_FABRIC,
-                  .next        = feed_next},
-        .lease = lease};
+    bool by_fd        = !set->expires && (key->handle_types & CIS_HANDLE_FD);
+    cis_fetch_t fetch = {
+        .super   = {.ticket      = &key->ticket,
+                    .serial      = key->serial,
+                    .size        = key->size,
+                    .handle_type = by_fd ? CIS_HANDLE_FD : CIS_HANDLE_FABRIC,
+                    .next        = fetch_next},
+        .binding = binding};
     CUresult result;
 
     cis_unlock();
     result =
-        cis_view_open(key->kind, &feed.super, lease->mapping->place.ctx, view);
-    cis_parcel_close_fds(&feed.parcel);
+        cis_local_map_open(key->kind, &fetch.super, binding->window.ctx, map);
+    cis_msg_close_fds(&fetch.msg);
     cis_lock();
 
-    if (feed.failure != CIS_USABLE) {
-        *reason = feed.failure;
+    if (fetch.failure != CIS_USABLE) {
+        *reason = fetch.failure;
     } else if ((result == CUDA_ERROR_NOT_PERMITTED) && !by_fd &&
                (key->kind != CIS_KIND_LEGACY)) {
         *reason = CIS_REASON_NO_FABRIC;
@@ -161,64 +164,51 @@ static CUresult open_once(const cis_lease_t *lease, cis_view_t *view,
 }
 
 /* Returns whether anything has been closed since the count was closes. */
-static bool clear_the_way(const cis_key_body_t *key, CUresult result,
-                          uint64_t closes)
+static bool make_room_unlocking(const cis_key_body_t *key, CUresult result,
+                                uint64_t closes)
 {
     double deadline = cis_now() + cis_process.settings.peer_timeout;
 
     if (result == CUDA_ERROR_ALREADY_MAPPED) {
-        cis_revoke_superseded(key);
+        cis_imports_supersede(key);
     }
 
-    cis_cache_flush(deadline);
-    if (cis_stats[CIS_STAT_CLOSES] == closes) {
+    cis_cache_flush_unlocking(deadline);
+    if (cis_importer.closed == closes) {
         cis_cache_evict_all();
-        cis_cache_flush(deadline);
+        cis_cache_flush_unlocking(deadline);
     }
 
-    return cis_stats[CIS_STAT_CLOSES] != closes;
+    return cis_importer.closed != closes;
 }
 
 /* On each device, only one context may open the IPC handles of an exporter.
  * Moves the mapping to the context that does, if that is another. */
-static bool join_rival(cis_mapping_t *mapping)
+static bool change_ctx_unlocking(cis_binding_t *binding)
 {
-    const cis_key_body_t *key = &mapping->import->key;
-    cis_ctx_t *old            = mapping->place.ctx;
-    cis_import_t *import;
-    cis_mapping_t *other;
+    const cis_key_body_t *key = &cis_binding_set(binding)->key;
+    cis_ctx_t *other = (key->kind == CIS_KIND_LEGACY)
+                           ? cis_imports_other_ctx(key, binding->window.ctx)
+                           : NULL;
 
-    ucs_list_for_each (import, &cis_cache.all_imports, link) {
-        ucs_list_for_each (other, &import->mappings, link) {
-            if ((other->state == CIS_MAPPING_OPEN) &&
-                (other->place.ctx != old) &&
-                (other->place.device == old->device) &&
-                !cis_ctx_is_dead(other->place.ctx) &&
-                (import->key.kind == CIS_KIND_LEGACY) &&
-                cis_id_equal(&import->key.process, &key->process)) {
-                mapping->place.ctx = cis_ctx_get(other->place.ctx);
-                cis_unlock();
-                cis_ctx_put(old);
-                cis_lock();
-                return true;
-            }
-        }
+    if (other != NULL) {
+        cis_mapping_move_unlocking(binding, other);
     }
 
-    return false;
+    return other != NULL;
 }
 
-static cis_reason_t open_view(cis_lease_t *lease, cis_view_t *view)
+static cis_reason_t open_unlocking(cis_binding_t *binding, cis_local_map_t *map)
 {
-    const cis_key_body_t *key = &lease->mapping->import->key;
+    const cis_key_body_t *key = &cis_binding_set(binding)->key;
     cis_reason_t reason;
 
-    cis_cache_make_room(key->size);
-    cis_cache_close_evicted();
+    cis_cache_trim(1, key->size);
+    cis_cache_close_evicted_unlocking();
 
     for (int tries = 1;; ++tries) {
-        uint64_t closes = cis_stats[CIS_STAT_CLOSES];
-        CUresult result = open_once(lease, view, &reason);
+        uint64_t closes = cis_importer.closed;
+        CUresult result = open_once_unlocking(binding, map, &reason);
         bool is_crowded = (result == CUDA_ERROR_OUT_OF_MEMORY) ||
                           (result == CUDA_ERROR_TOO_MANY_PEERS) ||
                           (result == CUDA_ERROR_ALREADY_MAPPED);
@@ -227,75 +217,58 @@ static cis_reason_t open_view(cis_lease_t *lease, cis_view_t *view)
             return CIS_USABLE;
         }
 
-        if (cis_lease_is_retired(lease)) {
+        if (binding->state & CIS_BINDING_RETIRED) {
             return CIS_REASON_STALE_KEY; /* No wonder that it failed. */
         }
 
         if ((tries == CIS_OPEN_TRIES) ||
-            !(is_crowded ? clear_the_way(key, result, closes)
-                         : ((key->kind == CIS_KIND_LEGACY) &&
-                            join_rival(lease->mapping)))) {
+            !(is_crowded ? make_room_unlocking(key, result, closes)
+                         : change_ctx_unlocking(binding))) {
             return reason;
         }
     }
 }
 
-static cis_reason_t begin_mapping(const cis_key_t *key, cis_ctx_t *ctx,
-                                  cis_lease_t **lease_p)
+static cis_reason_t import_create(const cis_key_body_t *key,
+                                  cis_mappings_t **set_p)
 {
-    const cis_key_body_t *body = &key->body;
-    bool is_remote             = body->node != cis_process.node;
-    cis_peer_t *peer;
-    cis_reason_t reason = cis_peer_for(body, &peer);
+    bool is_remote = key->node != cis_process.node;
+    cis_conn_t *conn;
+    cis_reason_t reason = cis_peer_connect(key, &conn);
 
     if (reason != CIS_USABLE) {
         return reason;
     }
 
-    if ((peer == NULL) && !ticket_has_fabric_handle(body) &&
-        (is_remote || cis_kind_needs_handles(body->kind))) {
+    if ((conn == NULL) && !ticket_has_fabric_handle(key) &&
+        (is_remote || (key->kind != CIS_KIND_LEGACY))) {
         return is_remote ? CIS_REASON_NO_FABRIC : CIS_REASON_PEER_UNREACHABLE;
     }
 
-    *lease_p = cis_reaper_start() ? cis_mapping_begin(key, peer, ctx) : NULL;
-    return (*lease_p != NULL) ? CIS_USABLE : CIS_REASON_OUT_OF_MEMORY;
+    *set_p =
+        cis_thread_start(&cis_reaper) ? cis_import_create(key, conn) : NULL;
+    return (*set_p != NULL) ? CIS_USABLE : CIS_REASON_OUT_OF_MEMORY;
 }
 
-static cis_mapping_t *mapping_on(cis_import_t *import, int device)
+static cis_reason_t find_unlocking(const cis_key_body_t *key, int device,
+                                   cis_mappings_t **set_p)
 {
-    cis_mapping_t *mapping;
-
-    ucs_list_for_each (mapping, &import->mappings, link) {
-        if ((mapping->state <= CIS_MAPPING_OPEN) &&
-            (mapping->place.device == device) &&
-            !cis_ctx_is_dead(mapping->place.ctx)) {
-            return mapping;
-        }
+    if (cis_id_equal(&key->process, &cis_process.id)) {
+        return CIS_REASON_OWN_PROCESS;
     }
 
-    return NULL;
-}
-
-static cis_reason_t take_lease(const cis_key_t *key, cis_ctx_t *ctx,
-                               cis_lease_t **lease_p)
-{
     while (cis_process.running) {
-        cis_import_t *import = cis_import_find(key->body.export_id.word[0]);
-        cis_mapping_t *mapping =
-            import ? mapping_on(import, ctx->device) : NULL;
+        *set_p = cis_import_find(key);
+        if (*set_p == NULL) {
+            return import_create(key, set_p);
+        }
 
-        if ((import != NULL) &&
-            (memcmp(&import->key, &key->body, sizeof(key->body)) != 0)) {
+        if (memcmp(&(*set_p)->key, key, sizeof(*key)) != 0) {
             return CIS_REASON_DAMAGED_KEY;
         }
 
-        if (mapping == NULL) {
-            return begin_mapping(key, ctx, lease_p);
-        }
-
-        if (mapping->state == CIS_MAPPING_OPEN) {
-            *lease_p = cis_lease_create(mapping, &key->tail);
-            return (*lease_p != NULL) ? CIS_USABLE : CIS_REASON_OUT_OF_MEMORY;
+        if (!cis_mappings_opening(*set_p, device)) {
+            return CIS_USABLE;
         }
 
         cis_wait(INFINITY); /* No longer than opening it ourselves would be. */
@@ -304,68 +277,69 @@ static cis_reason_t take_lease(const cis_key_t *key, cis_ctx_t *ctx,
     return CIS_REASON_NO_CONTEXT;
 }
 
-static cis_reason_t make_usable(cis_lease_t *lease)
+static cis_reason_t bind_unlocking(cis_mappings_t *set,
+                                   const cis_key_tail_t *tail, cis_ctx_t *ctx,
+                                   cis_binding_t **binding_p)
 {
     cis_reason_t reason = CIS_USABLE;
-    cis_view_t view;
+    cis_binding_t *binding;
+    cis_local_map_t map;
+    bool is_new;
 
-    if (lease->mapping->state == CIS_MAPPING_OPENING) {
-        reason = confirm(lease);
-        if (reason == CIS_USABLE) {
-            reason = open_view(lease, &view);
-        }
-
-        cis_mapping_finish(lease, (reason == CIS_USABLE) ? &view : NULL);
-    } else {
-        if (!cis_import_trusts(lease->mapping->import, lease->registration)) {
-            reason = confirm(lease);
-        }
-
-        cis_stats[CIS_STAT_CACHE_HITS] += reason == CIS_USABLE;
+    binding = cis_mappings_bind(set, tail, ctx, &is_new);
+    if (binding == NULL) {
+        cis_import_settle(set);
+        return CIS_REASON_OUT_OF_MEMORY;
     }
 
-    return ((reason == CIS_USABLE) && cis_lease_is_retired(lease))
-               ? CIS_REASON_STALE_KEY
-               : reason;
-}
-
-static void hand_over(cis_lease_t *lease, cis_lease_t *owner)
-{
-    if (owner == NULL) {
-        ++cis_stats[CIS_STAT_KEYS];
-        return;
+    if (is_new || !cis_import_trusts(set, tail->registration)) {
+        reason = confirm_unlocking(binding);
     }
 
-    /* Second in the chain, so that dead leases end up behind live ones. */
-    atomic_store_explicit(&lease->next, owner->next, memory_order_relaxed);
-    atomic_store_explicit(&owner->next, lease, memory_order_release);
+    if (is_new) {
+        reason =
+            (reason == CIS_USABLE) ? open_unlocking(binding, &map) : reason;
+        cis_mapping_opened(binding, (reason == CIS_USABLE) ? &map : NULL);
+    }
+
+    if ((reason == CIS_USABLE) && !(binding->state & CIS_BINDING_RETIRED)) {
+        cis_stats[CIS_STAT_CACHE_HITS] += !is_new;
+        *binding_p = binding;
+        return CIS_USABLE;
+    }
+
+    cis_binding_end(binding);
+    return (reason == CIS_USABLE) ? CIS_REASON_STALE_KEY : reason;
 }
 
-cis_reason_t cis_attach(const cis_key_t *key, cis_ctx_t *ctx,
-                        cis_lease_t *owner, cis_lease_t **lease_p)
+cis_reason_t cis_binding_open(const cis_key_t *key, cis_ctx_t *ctx,
+                              cis_binding_t *rkey, cis_binding_t **binding_p)
 {
+    cis_mappings_t *set;
     cis_reason_t reason;
 
     cis_lock();
-    ++cis_process.attaching;
-    cis_revoke_dead_contexts();
+    ++cis_importer.opening;
+    cis_imports_retire_dead();
 
-    reason = cis_id_equal(&key->body.process, &cis_process.id)
-                 ? CIS_REASON_OWN_PROCESS
-                 : take_lease(key, ctx, lease_p);
+    reason = find_unlocking(&key->body, ctx->device, &set);
     if (reason == CIS_USABLE) {
-        reason = make_usable(*lease_p);
-        if (reason == CIS_USABLE) {
-            hand_over(*lease_p, owner);
-        } else {
-            cis_lease_end(*lease_p);
-        }
+        reason = bind_unlocking(set, &key->tail, ctx, binding_p);
     }
 
-    if ((--cis_process.attaching == 0) && !cis_process.running) {
+    if ((reason == CIS_USABLE) && (rkey == NULL)) {
+        ++cis_stats[CIS_STAT_KEYS];
+    } else if (reason == CIS_USABLE) {
+        /* Second in the chain, so that dead ones end up behind live ones. */
+        (*binding_p)->next = rkey->next;
+        rkey->next         = *binding_p;
+    }
+
+    if ((--cis_importer.opening == 0) && !cis_process.running) {
         cis_wake_waiters();
     }
 
-    cis_cache_unlock();
+    cis_cache_close_evicted_unlocking();
+    cis_unlock();
     return reason;
 }

@@ -1,11 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * The importer's end of the channel.
  */
-#include "import/peer.h"
-#include "base/stats.h"
-#include "base/lock.h"
-#include "runtime.h"
-#include "import/revoke.h"
+#include "peer.h"
+#include "import.h"
+#include "state.h"
 
 #include <stdlib.h>
 
@@ -15,18 +13,24 @@
 /* Seconds before asking again for handles that the exporter could not send. */
 #define CIS_RETRY_PAUSE 1e-3
 
+typedef struct {
+    cis_conn_t conn;
+    cis_id_t process;
+    bool accepted;       /* It has granted us something. */
+    double silent_until; /* Not asked before then, having timed out. */
+    ucs_list_link_t requests;
+    ucs_list_link_t link;
+} cis_peer_t;
+
 /* On the asker's stack, and on its peer's list until peer is NULL. */
 typedef struct {
     const cis_message_t *message;
-    cis_parcel_t *reply;
+    cis_msg_with_fds_t *reply;
     cis_reason_t reason;
     bool must_repeat;
     cis_peer_t *peer;
     ucs_list_link_t link;
 } cis_request_t;
-
-static UCS_LIST_HEAD(peers);
-static uint64_t last_sequence;
 
 static void request_end(cis_request_t *request, cis_reason_t reason)
 {
@@ -36,9 +40,9 @@ static void request_end(cis_request_t *request, cis_reason_t reason)
     cis_wake_waiters();
 }
 
-static bool take_reply(cis_request_t *request, cis_parcel_t *parcel)
+static bool take_reply(cis_request_t *request, cis_msg_with_fds_t *msg)
 {
-    const cis_message_t *asked = request->message, *head = &parcel->packet.head;
+    const cis_message_t *asked = request->message, *head = &msg->packet.head;
     cis_reason_t reason = cis_reason_from_wire(head->reason);
 
     if (reason == CIS_REASON_PEER_UNREACHABLE) {
@@ -53,11 +57,11 @@ static bool take_reply(cis_request_t *request, cis_parcel_t *parcel)
             return false;
         }
 
-        if (parcel->fd_count < cis_message_fd_count(head)) {
+        if (msg->fd_count < cis_message_fd_count(head)) {
             reason = CIS_REASON_OUT_OF_MEMORY;
         } else {
-            *request->reply  = *parcel;
-            parcel->fd_count = 0;
+            *request->reply = *msg;
+            msg->fd_count   = 0;
         }
     }
 
@@ -65,21 +69,21 @@ static bool take_reply(cis_request_t *request, cis_parcel_t *parcel)
     return true;
 }
 
-static bool handle_reply(cis_peer_t *peer, cis_parcel_t *parcel)
+static bool handle_reply(cis_peer_t *peer, cis_msg_with_fds_t *msg)
 {
     cis_request_t *request;
 
-    peer->accepted |= parcel->packet.head.reason != CIS_REASON_STALE_KEY;
+    peer->accepted |= msg->packet.head.reason != CIS_REASON_STALE_KEY;
     ucs_list_for_each (request, &peer->requests, link) {
-        if (request->message->sequence == parcel->packet.head.sequence) {
-            if (!take_reply(request, parcel)) {
+        if (request->message->sequence == msg->packet.head.sequence) {
+            if (!take_reply(request, msg)) {
                 return false;
             }
             break; /* Otherwise it came too late, which does no harm. */
         }
     }
 
-    /* The exporter would soon drop us as a stranger, maybe just when a good
+    /* The exporter would soon drop us as unverified, maybe just when a good
      * key arrives. */
     if (!peer->accepted && ucs_list_is_empty(&peer->requests)) {
         cis_conn_drop(&peer->conn);
@@ -88,17 +92,17 @@ static bool handle_reply(cis_peer_t *peer, cis_parcel_t *parcel)
     return true;
 }
 
-static bool peer_received(cis_conn_t *conn, cis_parcel_t *parcel)
+static bool peer_received(cis_conn_t *conn, cis_msg_with_fds_t *msg)
 {
     cis_peer_t *peer = ucs_container_of(conn, cis_peer_t, conn);
 
     peer->silent_until = 0;
-    switch (parcel->packet.head.type) {
+    switch (msg->packet.head.type) {
     case CIS_MESSAGE_REPLY:
-        return handle_reply(peer, parcel);
+        return handle_reply(peer, msg);
     case CIS_MESSAGE_REVOKE:
     case CIS_MESSAGE_INVALIDATE:
-        return cis_revoke_obey(peer, &parcel->packet.head);
+        return cis_import_obey(conn, &msg->packet.head);
     default:
         return false;
     }
@@ -114,13 +118,13 @@ static void peer_closed(cis_conn_t *conn)
                                               : CIS_REASON_STALE_KEY);
     }
 
-    cis_revoke_peer(peer);
+    cis_imports_orphan(conn);
     ucs_list_del(&peer->link);
     --cis_stats[CIS_STAT_PEERS];
     free(peer);
 }
 
-static cis_reason_t peer_connect(const cis_key_body_t *key, cis_peer_t **peer_p)
+static cis_reason_t peer_create(const cis_key_body_t *key, cis_conn_t **conn_p)
 {
     static const cis_conn_ops_t ops = {peer_received, peer_closed};
     cis_peer_t *peer                = calloc(1, sizeof(*peer));
@@ -136,9 +140,9 @@ static cis_reason_t peer_connect(const cis_key_body_t *key, cis_peer_t **peer_p)
     if (result == CIS_CONNECTED) {
         peer->process = key->process;
         ucs_list_head_init(&peer->requests);
-        ucs_list_add_tail(&peers, &peer->link);
+        ucs_list_add_tail(&cis_importer.peers, &peer->link);
         ++cis_stats[CIS_STAT_PEERS];
-        *peer_p = peer;
+        *conn_p = &peer->conn;
         return CIS_USABLE;
     }
 
@@ -152,30 +156,31 @@ static cis_reason_t peer_connect(const cis_key_body_t *key, cis_peer_t **peer_p)
                                                  : CIS_USABLE;
 }
 
-cis_reason_t cis_peer_for(const cis_key_body_t *key, cis_peer_t **peer_p)
+cis_reason_t cis_peer_connect(const cis_key_body_t *key, cis_conn_t **conn_p)
 {
     cis_peer_t *peer;
 
-    *peer_p = NULL;
+    *conn_p = NULL;
     if (!cis_process.settings.channel || (key->network == 0) ||
         (key->node != cis_process.node)) {
         return CIS_USABLE;
     }
 
-    ucs_list_for_each (peer, &peers, link) {
+    ucs_list_for_each (peer, &cis_importer.peers, link) {
         if (!peer->conn.dropped &&
             cis_id_equal(&peer->process, &key->process)) {
-            *peer_p = peer;
+            *conn_p = &peer->conn;
             return CIS_USABLE;
         }
     }
 
-    return peer_connect(key, peer_p);
+    return peer_create(key, conn_p);
 }
 
-cis_reason_t cis_peer_ask(cis_peer_t *peer, cis_message_t message,
-                          cis_parcel_t *reply)
+cis_reason_t cis_peer_ask_unlocking(cis_conn_t *conn, cis_message_t message,
+                                    cis_msg_with_fds_t *reply)
 {
+    cis_peer_t *peer      = ucs_container_of(conn, cis_peer_t, conn);
     cis_request_t request = {.message = &message, .reply = reply, .peer = peer};
     double now            = cis_now();
     double deadline       = now + cis_process.settings.peer_timeout;
@@ -184,7 +189,7 @@ cis_reason_t cis_peer_ask(cis_peer_t *peer, cis_message_t message,
         return CIS_REASON_PEER_UNREACHABLE;
     }
 
-    message.sequence = ++last_sequence;
+    message.sequence = ++cis_importer.last_sequence;
     ucs_list_add_tail(&peer->requests, &request.link);
     cis_conn_send(&peer->conn, &message);
 
@@ -213,7 +218,7 @@ void cis_peer_hang_up_all(void)
 {
     cis_peer_t *peer;
 
-    ucs_list_for_each (peer, &peers, link) {
+    ucs_list_for_each (peer, &cis_importer.peers, link) {
         cis_conn_drop(&peer->conn);
     }
 }

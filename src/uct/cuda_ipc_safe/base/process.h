@@ -1,0 +1,36 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Who this process is, and the settings that hold for all of it. Only
+ * runtime.c writes them.
+ */
+#ifndef CIS_PROCESS_H
+#define CIS_PROCESS_H
+
+#include "id.h"
+
+#include <stddef.h>
+
+/* Times are in seconds. Filled by UCX's config parser, hence the types. */
+typedef struct {
+    int cache;
+    unsigned long cache_max_regions;
+    size_t cache_max_size;
+    double cache_idle_time;
+    int channel;
+    double revoke_timeout;
+    double peer_timeout;
+    double check_interval;
+} cis_settings_t;
+
+typedef struct {
+    /* Constant while a domain is open; the first one's settings count. */
+    cis_settings_t settings;
+    cis_id_t id;
+    uint64_t node;
+    uint64_t network;
+    /* Under the lock. False without a domain: nothing new may start. */
+    bool running;
+} cis_process_t;
+
+extern cis_process_t cis_process;
+
+#endif

@@ -1,0 +1,69 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Our background threads.
+ */
+#include "thread.h"
+
+#include <signal.h>
+
+cis_thread_t cis_reaper = {.name = "cuda_safe_reap"};
+
+static void *thread_main(void *arg)
+{
+    cis_thread_t *thread = arg;
+
+    cis_lock();
+    while (!thread->stopping) {
+        double next;
+
+        thread->woken = false;
+        next          = thread->work();
+        while (!thread->woken && cis_wait_on(&thread->wake, next)) {
+        }
+    }
+    cis_unlock();
+    return NULL;
+}
+
+bool cis_thread_start(cis_thread_t *thread)
+{
+    sigset_t all, saved;
+
+    if (thread->started) {
+        return true;
+    }
+
+    cis_cond_init(&thread->wake);
+    thread->stopping = false;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &saved);
+    thread->started =
+        pthread_create(&thread->handle, NULL, thread_main, thread) == 0;
+    pthread_sigmask(SIG_SETMASK, &saved, NULL);
+
+    if (thread->started) {
+        pthread_setname_np(thread->handle, thread->name);
+    }
+
+    return thread->started;
+}
+
+void cis_thread_wake(cis_thread_t *thread)
+{
+    if (thread->started) {
+        thread->woken = true;
+        cis_signal(&thread->wake);
+    }
+}
+
+void cis_thread_stop_unlocking(cis_thread_t *thread)
+{
+    if (thread->started && !cis_forked) {
+        thread->stopping = true;
+        cis_thread_wake(thread);
+        cis_unlock();
+        pthread_join(thread->handle, NULL);
+        cis_lock();
+    }
+
+    thread->started = false;
+}

@@ -1,0 +1,34 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Our background threads. runtime.c gives each its work and stops it; whoever
+ * has something for one starts and wakes it. Call these with the lock held.
+ */
+#ifndef CIS_THREAD_H
+#define CIS_THREAD_H
+
+#include "lock.h"
+
+typedef struct {
+    const char *name;
+    /* Does some work, and may release the lock meanwhile. Returns when to be
+     * called again, unless the thread is woken before. */
+    double (*work)(void);
+    pthread_t handle;
+    pthread_cond_t wake;
+    bool started;
+    bool woken;
+    bool stopping;
+} cis_thread_t;
+
+/* Closes revoked mappings and does the periodic checks. A close can wait for
+ * the application's kernel, so the thread that answers peers must not. */
+extern cis_thread_t cis_reaper;
+
+/* Does nothing if it runs already. It takes no signal. */
+bool cis_thread_start(cis_thread_t *thread);
+
+void cis_thread_wake(cis_thread_t *thread);
+
+/* Joins it, if it was started. */
+void cis_thread_stop_unlocking(cis_thread_t *thread);
+
+#endif
