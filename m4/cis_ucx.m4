@@ -1,5 +1,5 @@
 dnl SPDX-License-Identifier: BSD-3-Clause
-dnl Finds an installed UCX and refuses a series that abi/ does not describe.
+dnl Finds an installed UCX: its headers for all, and its libraries for the tests.
 dnl
 dnl   UCX_PREFIX, UCX_LIBDIR, UCX_SERIES (such as 1.22)
 dnl   UCX_CPPFLAGS, UCX_LDFLAGS, UCX_LIBS (uct, ucs, ucm), UCP_LIBS (also ucp)
@@ -24,17 +24,14 @@ cis_major=$(sed -n 's/^.define  *UCT_VERNO_MAJOR  *//p' "$cis_header")
 cis_minor=$(sed -n 's/^.define  *UCT_VERNO_MINOR  *//p' "$cis_header")
 UCX_SERIES=$cis_major.$cis_minor
 AC_MSG_RESULT([$UCX_SERIES])
-AS_CASE([$UCX_SERIES],
-    [1.1[[6-9]]|1.2[[0-3]]], [],
-    [AC_MSG_ERROR([UCX $UCX_SERIES in $UCX_PREFIX is not supported: a transport depends on UCX's private layouts, which are known for 1.16 to 1.23. Pass --with-ucx=DIR for one of those.])])
+cis_header=$srcdir/src/uct/cuda_ipc_safe/abi/run.h
+cis_oldest=$(sed -n 's/^.define CIS_UCX_OLDEST //p' "$cis_header")
+cis_newest=$(sed -n 's/^.define CIS_UCX_NEWEST //p' "$cis_header")
+AS_IF([test "$cis_major" != 1 || test "$cis_minor" -lt "$cis_oldest" || test "$cis_minor" -gt "$cis_newest"],
+    [AC_MSG_ERROR([UCX $UCX_SERIES in $UCX_PREFIX is not supported: pass --with-ucx=DIR for one from 1.$cis_oldest to 1.$cis_newest. The headers of any of them give a module that serves them all.])])
 
-UCX_LIBS="-luct -lucs -lucm"
-cis_saved_LDFLAGS=$LDFLAGS
-LDFLAGS="$UCX_LDFLAGS $LDFLAGS"
-AC_CHECK_LIB([uct], [uct_tl_register], [:],
-    [AC_MSG_ERROR([cannot link with libuct in $UCX_LIBDIR; see config.log])],
-    [-lucs -lucm])
-LDFLAGS=$cis_saved_LDFLAGS
+dnl By file name, or libtool would follow the stale .la files of UCX's wheel.
+UCX_LIBS="-l:libuct.so -l:libucs.so -l:libucm.so"
 
 AC_SUBST([UCX_PREFIX])
 AC_SUBST([UCX_LIBDIR])
@@ -42,5 +39,5 @@ AC_SUBST([UCX_SERIES])
 AC_SUBST([UCX_CPPFLAGS])
 AC_SUBST([UCX_LDFLAGS])
 AC_SUBST([UCX_LIBS])
-AC_SUBST([UCP_LIBS], ["-lucp $UCX_LIBS"])
+AC_SUBST([UCP_LIBS], ["-l:libucp.so $UCX_LIBS"])
 ])

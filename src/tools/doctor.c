@@ -3,6 +3,7 @@
 #include "doctor.h"
 #include "child.h"
 #include "layout.h"
+#include "observe.h"
 #include "protocol.h"
 #include "table.h"
 #include "tls.h"
@@ -101,19 +102,27 @@ static void run_probe(const char *argument, const char *const *checks,
     free(module);
 }
 
-static void check_tls(void)
+/* Only UCX knows which ucx.conf files and sections apply. */
+static void check_tls(unsigned seconds)
 {
-    const char *tls      = cis_getenv("UCX_TLS");
-    const char *obstacle = cis_tls_obstacle(tls);
+    static char *const quick[] = {"UCX_MEM_EVENTS=no", NULL};
+    const char *tls            = cis_getenv("UCX_TLS");
+    cis_child_t child          = {0};
 
-    if (obstacle == NULL) {
+    if (tls == NULL) {
+        child = cis_child_run("UCX_TLS", quick, seconds);
+        tls   = (*child.answer == '\0') ? "all" : child.answer;
+    }
+
+    if (cis_tls_obstacle(tls) == NULL) {
         cis_table_add("UCX_TLS", CIS_OK, tls, "");
     } else {
-        char *fix = cis_format("take %s out of UCX_TLS", obstacle);
+        char *fix = cis_format("take %s out of UCX_TLS", cis_tls_obstacle(tls));
 
         cis_table_add("UCX_TLS", CIS_FAIL, tls, fix);
         free(fix);
     }
+    cis_child_free(&child);
 }
 
 static uintmax_t namespace_id(const char *path)
@@ -164,13 +173,33 @@ static void check_namespaces(void)
     free(detail);
 }
 
-void cis_doctor_examine(unsigned seconds, bool verbose)
+static bool check_command(char **command, unsigned seconds, bool verbose)
+{
+    char *failure = cis_observe(command, seconds, verbose);
+
+    if (failure == NULL) {
+        cis_table_add("command", CIS_OK, "stopped at its first use of UCX", "");
+        return true;
+    }
+
+    cis_table_add("command", CIS_FAIL, failure,
+                  "--verbose shows its output; a UCX that is linked statically "
+                  "or runs on another node cannot be seen");
+    free(failure);
+    return false;
+}
+
+void cis_doctor_examine(char **command, unsigned seconds, bool verbose)
 {
     static const char *const system[]    = {CIS_SYSTEM_CHECKS, NULL};
     static const char *const transfers[] = {CIS_TRANSFER_CHECKS, NULL};
 
+    if (*command != NULL && !check_command(command, seconds, verbose)) {
+        return;
+    }
+
     run_probe("system", system, seconds, verbose);
-    check_tls();
+    check_tls(seconds);
     check_namespaces();
 
     if (cis_table_failed()) {

@@ -5,8 +5,9 @@
 
 #include <stdbool.h>
 
-/* Fills the table, giving the probe `seconds` for each of its two runs. With
- * `verbose`, what UCX printed goes to stderr. The settings must be applied. */
-void cis_doctor_examine(unsigned seconds, bool verbose);
+/* Fills the table, for the UCX that the command loads, unless that is empty.
+ * Each step gets `seconds`. With `verbose`, what UCX printed goes to stderr.
+ * The settings must be applied. */
+void cis_doctor_examine(char **command, unsigned seconds, bool verbose);
 
 #endif

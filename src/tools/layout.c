@@ -49,7 +49,7 @@ const cis_layout_t *cis_layout(void)
         layout.probe   = cis_format("%s/" CIS_PROBE_FILE, layout.plugin_dir);
     } else if (find_module(&layout, base, CIS_BUILT_MODULE_DIR)) {
         layout.preload =
-            cis_format("%s/" CIS_BUILT_PRELOAD_DIR "/" CIS_PRELOAD_FILE, base);
+            cis_format("%s/" CIS_BUILT_LIBRARY_DIR "/" CIS_PRELOAD_FILE, base);
         layout.probe = cis_format("%s/" CIS_PROBE_FILE, base);
     } else {
         cis_die(CIS_EXIT_BROKEN,

@@ -5,12 +5,14 @@
 
 #include "doctor.h"
 #include "settings.h"
+#include "status.h"
 #include "table.h"
 #include "util.h"
 
-#include <uct/api/version.h>
+#include "abi/run.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,18 +21,24 @@
 #define SEE_HELP "; see ucx-cuda-safe --help"
 
 static const char help[] =
-    "Usage: ucx-cuda-safe run [--keep-stock] [--] COMMAND [ARGUMENT...]\n"
-    "       ucx-cuda-safe env [--keep-stock]\n"
+    "Usage: ucx-cuda-safe run [--keep-stock] [--require] [--] COMMAND...\n"
+    "       ucx-cuda-safe env [--keep-stock] [--require]\n"
     "       ucx-cuda-safe doctor [--json] [--verbose] [--timeout=SECONDS]\n"
+    "                            [-- COMMAND...]\n"
+    "       ucx-cuda-safe status [--json] [PID]\n"
     "\n"
     "Makes UCX, Open MPI and MPICH use the cuda_safe transport for CUDA IPC.\n"
     "\n"
     "  run     run COMMAND with the settings; around or under mpirun or srun\n"
     "  env     print them, for: eval \"$(ucx-cuda-safe env)\"\n"
     "  doctor  check this node, with a real transfer of each kind of memory;\n"
-    "          exit with 1 if cuda_safe would not be used\n"
+    "          exit with 1 if cuda_safe would not be used. With COMMAND,\n"
+    "          check the UCX that it loads\n"
+    "  status  print the counters of your running processes\n"
     "\n"
     "  --keep-stock       leave stock cuda_ipc enabled beside cuda_safe\n"
+    "  --require          end a process in which cuda_safe cannot work,\n"
+    "                     instead of leaving it to stock\n"
     "  --json             print the findings as JSON\n"
     "  --verbose          also show what UCX printed, on stderr\n"
     "  --timeout=SECONDS  give up on UCX or the driver after this long (120)\n"
@@ -39,10 +47,11 @@ static const char help[] =
     "With UCX_CUDA_IPC_SAFE_REPORT=y each process says what cuda_safe did.\n";
 
 typedef struct {
-    bool keep_stock;
+    cis_wishes_t wishes;
     bool json;
     bool verbose;
     unsigned timeout;
+    pid_t pid;
     char **operands;
 } options_t;
 
@@ -61,8 +70,8 @@ static void answer_common_option(const char *word)
         finish(EXIT_SUCCESS);
     }
     if (strcmp(word, "--version") == 0) {
-        printf("ucx-cuda-safe %s (for UCX %d.%d)\n", PACKAGE_VERSION,
-               UCT_VERNO_MAJOR, UCT_VERNO_MINOR);
+        printf("ucx-cuda-safe %s (for UCX 1.%d to 1.%d)\n", PACKAGE_VERSION,
+               CIS_UCX_OLDEST, CIS_UCX_NEWEST);
         finish(EXIT_SUCCESS);
     }
 }
@@ -79,14 +88,27 @@ static unsigned parse_timeout(const char *text)
     return (unsigned)seconds;
 }
 
+static pid_t parse_pid(const char *text)
+{
+    char *end;
+    long pid = strtol(text, &end, 10);
+
+    if (*end != '\0' || pid < 1 || pid > INT_MAX) {
+        cis_die(CIS_EXIT_USAGE, "'%s' is not a process id", text);
+    }
+    return (pid_t)pid;
+}
+
 /* Options end at the first other word, so that COMMAND keeps its own. */
 static options_t parse_options(const char *verb, char **words)
 {
     static const char timeout[] = "--timeout=";
     const bool doctor           = strcmp(verb, "doctor") == 0;
-    options_t options           = {.timeout = 120};
+    const bool status           = strcmp(verb, "status") == 0;
+    const bool wraps  = strcmp(verb, "run") == 0 || strcmp(verb, "env") == 0;
+    options_t options = {.timeout = 120};
 
-    while (*words != NULL && **words == '-') {
+    while (*words != NULL && (**words == '-' || (status && options.pid == 0))) {
         const char *word = *words++;
 
         answer_common_option(word);
@@ -94,9 +116,13 @@ static options_t parse_options(const char *verb, char **words)
             break;
         }
 
-        if (!doctor && strcmp(word, "--keep-stock") == 0) {
-            options.keep_stock = true;
-        } else if (doctor && strcmp(word, "--json") == 0) {
+        if (*word != '-') {
+            options.pid = parse_pid(word);
+        } else if (wraps && strcmp(word, "--keep-stock") == 0) {
+            options.wishes.keep_stock = true;
+        } else if (wraps && strcmp(word, "--require") == 0) {
+            options.wishes.require = true;
+        } else if (!wraps && strcmp(word, "--json") == 0) {
             options.json = true;
         } else if (doctor && strcmp(word, "--verbose") == 0) {
             options.verbose = true;
@@ -108,7 +134,7 @@ static options_t parse_options(const char *verb, char **words)
         }
     }
 
-    if (strcmp(verb, "run") != 0 && *words != NULL) {
+    if (strcmp(verb, "run") != 0 && !doctor && *words != NULL) {
         cis_die(CIS_EXIT_USAGE, "%s takes no argument '%s'" SEE_HELP, verb,
                 *words);
     }
@@ -126,7 +152,7 @@ static int run(const options_t *options)
         cis_die(CIS_EXIT_USAGE, "run needs a command" SEE_HELP);
     }
 
-    cis_settings_apply(options->keep_stock, command);
+    cis_settings_apply(&options->wishes, command);
     execvp(command, options->operands);
     cis_die((errno == ENOENT) ? CIS_EXIT_NOT_FOUND : CIS_EXIT_NOT_EXECUTABLE,
             "cannot run '%s': %s", command, strerror(errno));
@@ -134,15 +160,15 @@ static int run(const options_t *options)
 
 static int env(const options_t *options)
 {
-    cis_settings_apply(options->keep_stock, NULL);
+    cis_settings_apply(&options->wishes, NULL);
     cis_settings_print();
     return EXIT_SUCCESS;
 }
 
 static int doctor(const options_t *options)
 {
-    cis_settings_apply(false, NULL);
-    cis_doctor_examine(options->timeout, options->verbose);
+    cis_settings_apply(&options->wishes, options->operands[0]);
+    cis_doctor_examine(options->operands, options->timeout, options->verbose);
     if (options->json) {
         cis_table_print_json();
     } else {
@@ -151,12 +177,19 @@ static int doctor(const options_t *options)
     return cis_table_failed() ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
+static int status(const options_t *options)
+{
+    return cis_status_print(options->pid, options->json) ? EXIT_SUCCESS
+                                                         : EXIT_FAILURE;
+}
+
 int main(int argc, char **argv)
 {
     static const struct {
         const char *name;
         int (*function)(const options_t *options);
-    } verbs[] = {{"run", run}, {"env", env}, {"doctor", doctor}};
+    } verbs[] = {
+        {"run", run}, {"env", env}, {"doctor", doctor}, {"status", status}};
 
     if (argc < 2) {
         fputs(help, stderr);
@@ -172,5 +205,6 @@ int main(int argc, char **argv)
         }
     }
 
-    cis_die(CIS_EXIT_USAGE, "'%s' is not run, env or doctor" SEE_HELP, argv[1]);
+    cis_die(CIS_EXIT_USAGE, "'%s' is not run, env, doctor or status" SEE_HELP,
+            argv[1]);
 }

@@ -1,205 +1,175 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * Loads the module into a UCX that has no plugin path, through LD_PRELOAD.
+ * Brings the module to whatever UCX a program loads, through LD_PRELOAD.
  *
  * Every process of a job gets this library, shells and launchers included. So
- * it needs only libc, has no constructor, and sleeps until UCX asks for its
- * own transports. Preloading the module itself would drag one UCX into
- * programs that use none, or another.
+ * it needs only libc, has no constructor, and sleeps until UCX is used. It
+ * stands in for two functions of libucs, and always passes the call on.
  */
 #include "layout.h"
+#include "protocol.h"
 
-#include <uct/api/version.h>
+#include "abi/layout.h"
+#include "abi/loaded.h"
+#include "abi/run.h"
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <limits.h>
-#include <link.h>
-#include <stdatomic.h>
-#include <stdbool.h>
-#include <stdio.h>
-#include <string.h>
-#include <unistd.h>
 
-typedef void load_modules_t(const char *framework, const char *modules,
-                            void *init_once, unsigned flags);
+/* UCX before 1.16 may pass a fifth argument. */
+typedef ucs_status_t fill_opts_t(void *values, void *table, void *third,
+                                 void *fourth, void *fifth);
 
-/* NOLINTNEXTLINE(misc-use-internal-linkage): UCX binds to it by name. */
-__attribute__((visibility("default"))) load_modules_t ucs_load_modules;
+#define EXPORTED __attribute__((visibility("default")))
 
-static atomic_bool decided;
-
-static void stay_out(const char *why)
-{
-    static atomic_flag said = ATOMIC_FLAG_INIT;
-
-    if (!atomic_flag_test_and_set(&said)) {
-        fprintf(stderr, "cuda_ipc_safe is disabled: %s\n", why);
-    }
-}
-
-/* The file `name`, relative to the library that holds `address`. */
-static bool path_beside(const void *address, const char *name, char *path)
-{
-    const char *slash;
-    Dl_info library;
-
-    if (!dladdr(address, &library)) {
-        return false;
-    }
-
-    slash = strrchr(library.dli_fname, '/');
-    return slash != NULL &&
-           snprintf(path, PATH_MAX, "%.*s/%s", (int)(slash - library.dli_fname),
-                    library.dli_fname, name) < PATH_MAX;
-}
-
-/* Searches a library that is already loaded, and its dependencies. */
-static void *find_in(const char *library, const char *name)
-{
-    void *handle = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
-    void *symbol = NULL;
-
-    if (handle != NULL) {
-        symbol = dlsym(handle, name);
-        dlclose(handle);
-    }
-    return symbol;
-}
-
-typedef struct {
-    unsigned skip;
-    char path[PATH_MAX];
-} nth_library_t;
-
-/* Only copies the name: dlopen() must not be called under this walk's lock. */
-static int copy_nth_path(struct dl_phdr_info *info, size_t size, void *arg)
-{
-    nth_library_t *nth = arg;
-
-    if (nth->skip-- > 0) {
-        return 0;
-    }
-
-    snprintf(nth->path, sizeof(nth->path), "%s", info->dlpi_name);
-    return 1;
-}
-
-/* libucm calls libucs without depending on it. Its libucs is the one that
- * depends on it, which tells two copies of UCX apart. */
-static load_modules_t *find_above_libucm(const Dl_info *libucm)
-{
-    nth_library_t nth;
-    Dl_info found;
-
-    for (unsigned i = 0; nth.skip = i, dl_iterate_phdr(copy_nth_path, &nth);
-         ++i) {
-        load_modules_t *original = find_in(nth.path, "ucs_load_modules");
-
-        if (original != NULL && original != ucs_load_modules &&
-            dladdr(find_in(nth.path, "ucm_set_event_handler"), &found) &&
-            found.dli_fbase == libucm->dli_fbase) {
-            return original;
-        }
-    }
-    return NULL;
-}
+/* NOLINTBEGIN(misc-use-internal-linkage,readability-redundant-declaration) */
+EXPORTED __typeof__(ucs_load_modules) ucs_load_modules;
+EXPORTED fill_opts_t fill_opts __asm__("ucs_config_parser_fill_opts");
+/* NOLINTEND(misc-use-internal-linkage,readability-redundant-declaration) */
 
 /* What the caller would have been bound to without us: the global scope, then
- * the libraries that it was opened with, as under RTLD_LOCAL. */
-static load_modules_t *find_original(const Dl_info *caller)
+ * the libraries that it was opened with, as under RTLD_LOCAL. libucm calls
+ * libucs without depending on it; its libucs is the one that depends on it. */
+static void *find_original(const void *in_caller, const char *name)
 {
-    load_modules_t *original = dlsym(RTLD_NEXT, "ucs_load_modules");
+    void *original = dlsym(RTLD_NEXT, name);
 
-    if (original == NULL && caller->dli_fname != NULL) {
-        original = find_in(caller->dli_fname, "ucs_load_modules");
+    if (original == NULL) {
+        original = cis_loaded_symbol(in_caller, name);
     }
-    return (original != NULL && original != ucs_load_modules)
+    return (original != NULL)
                ? original
-               : find_above_libucm(caller);
+               : cis_loaded_above(in_caller, "ucm_set_event_handler", name);
 }
 
-/* The module binds to libuct.so.0. A copy of UCX under other names, as Python
- * wheels bundle, would make it load a second UCX. */
-static bool module_would_bind_to(const Dl_info *caller)
+static bool exists_beside_us(const char *name, char *path)
 {
-    void *symbol = find_in("libuct.so.0", "uct_query_components");
-    Dl_info libuct;
+    const char *slash;
+    Dl_info self;
 
-    return symbol != NULL && dladdr(symbol, &libuct) &&
-           libuct.dli_fbase == caller->dli_fbase;
+    dladdr((void *)exists_beside_us, &self);
+    slash = strrchr(self.dli_fname, '/');
+    return slash != NULL &&
+           snprintf(path, PATH_MAX, "%.*s/%s", (int)(slash - self.dli_fname),
+                    self.dli_fname, name) < PATH_MAX &&
+           access(path, F_OK) == 0;
 }
 
-static bool series_matches(const void *in_libuct)
+/* No lock: threads that race here meet in dlopen(). */
+static cis_attach_t *open_module(void)
 {
-    void (*get_version)(unsigned *, unsigned *, unsigned *) = NULL;
-    unsigned major, minor, patch;
-    char text[PATH_MAX];
-    void *libucp = NULL;
-
-    /* Never closed: its constructors link it into lists that libucs owns. */
-    if (path_beside(in_libuct, "libucp.so.0", text)) {
-        libucp = dlopen(text, RTLD_LAZY | RTLD_LOCAL);
-    }
-    if (libucp != NULL) {
-        get_version = dlsym(libucp, "ucp_get_version");
-    }
-    if (get_version == NULL) {
-        stay_out("no libucp.so.0 beside libuct tells which UCX this is");
-        return false;
-    }
-
-    get_version(&major, &minor, &patch);
-    if (major != UCT_VERNO_MAJOR || minor != UCT_VERNO_MINOR) {
-        snprintf(text, sizeof(text),
-                 "it was built for UCX %d.%d, but this process runs UCX "
-                 "%u.%u.%u; rebuild it against that UCX",
-                 UCT_VERNO_MAJOR, UCT_VERNO_MINOR, major, minor, patch);
-        stay_out(text);
-        return false;
-    }
-    return true;
-}
-
-static void open_module(void)
-{
+    cis_attach_t *attach = NULL;
     char path[PATH_MAX];
+    void *module;
 
-    if (!(path_beside(&decided, CIS_MODULE_FILE, path) &&
-          access(path, F_OK) == 0) &&
-        !(path_beside(&decided, "../" CIS_BUILT_MODULE_DIR "/" CIS_MODULE_FILE,
-                      path) &&
-          access(path, F_OK) == 0)) {
-        stay_out("there is no " CIS_MODULE_FILE " beside " CIS_PRELOAD_FILE);
-    } else if (dlopen(path, RTLD_NOW | RTLD_LOCAL) == NULL) {
-        stay_out(dlerror());
+    if (!exists_beside_us(CIS_MODULE_FILE, path) &&
+        !exists_beside_us("../" CIS_BUILT_MODULE_DIR "/" CIS_MODULE_FILE,
+                          path)) {
+        cis_run_stay_out("there is no " CIS_MODULE_FILE
+                         " beside " CIS_PRELOAD_FILE);
+        return NULL;
+    }
+
+    module = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    if (module != NULL) {
+        attach = dlsym(module, CIS_ATTACH_SYMBOL);
+    }
+    if (attach == NULL) {
+        cis_run_stay_out(dlerror());
+    }
+    return attach;
+}
+
+/* Tells `doctor -- COMMAND` which UCX this is and what surrounds it, and waits
+ * for the doctor to end the command. The rename makes the report whole. */
+static _Noreturn void report_to_doctor(const char *file, const void *in_libucs)
+{
+    Dl_info libucp = {.dli_fname = ""};
+    char draft[PATH_MAX];
+    FILE *report;
+
+    snprintf(draft, sizeof(draft), "%s.%d", file, (int)getpid());
+    report = fopen(draft, "wxe");
+    if (report != NULL) {
+        dladdr(cis_loaded_ucp(in_libucs), &libucp);
+        fprintf(report, "%s%c", libucp.dli_fname, '\0');
+        for (char **variable = environ; *variable != NULL; ++variable) {
+            fprintf(report, "%s%c", *variable, '\0');
+        }
+        fclose(report);
+        rename(draft, file);
+    }
+    _exit(EXIT_SUCCESS);
+}
+
+static void bring_module(const void *in_caller)
+{
+    static _Atomic(cis_attach_t *) attach;
+    const void *in_libucs = find_original(in_caller, CIS_LIBUCS_MARK);
+    const char *report    = secure_getenv(CIS_REPORT_VARIABLE);
+
+    if (report != NULL) {
+        report_to_doctor(report, in_libucs);
+    }
+
+    if (attach == NULL) {
+        attach = open_module();
+    }
+    if (attach != NULL) {
+        attach(in_libucs);
     }
 }
 
+/* init_once is a static variable of the calling library. Unlike the return
+ * address, it still names that library after a tail call. */
 void ucs_load_modules(const char *framework, const char *modules,
                       void *init_once, unsigned flags)
 {
-    Dl_info caller = {0};
-    load_modules_t *original;
+    __typeof__(ucs_load_modules) *original =
+        find_original(init_once, "ucs_load_modules");
 
-    /* init_once is a static variable of the calling library. Unlike the return
-     * address, it still names that library after a tail call. */
-    dladdr(init_once, &caller);
-
-    /* No lock: threads that race here meet in dlopen(), which returns to each
-     * only when the module has registered. */
-    if (strcmp(framework, "uct") == 0 && !atomic_load(&decided)) {
-        if (!module_would_bind_to(&caller)) {
-            stay_out("this process has a private copy of UCX, which the "
-                     "module is not linked with");
-        } else {
-            if (series_matches(init_once)) {
-                open_module();
-            }
-            atomic_store(&decided, true);
-        }
+    if (strcmp(framework, "uct") == 0) {
+        bring_module(init_once);
     }
-
-    original = find_original(&caller);
     if (original != NULL) {
         original(framework, modules, init_once, flags);
     }
+}
+
+typedef struct {
+    const char *name;
+    void *found;
+} search_t;
+
+static bool has_symbol(const void *address, void *arg)
+{
+    search_t *search = arg;
+
+    search->found = cis_loaded_symbol(address, CIS_LIBUCS_MARK);
+    search->found = cis_loaded_symbol(search->found, search->name);
+    return search->found != NULL;
+}
+
+/* UCP reads its settings before it asks for modules, and the module must see
+ * it read the list of transports. A table is nearly always static. */
+ucs_status_t fill_opts(void *values, void *table, void *third, void *fourth,
+                       void *fifth)
+{
+    search_t original     = {.name = "ucs_config_parser_fill_opts"};
+    const void *in_caller = table;
+    Dl_info caller;
+
+    if (!dladdr(table, &caller)) {
+        in_caller = __builtin_return_address(0);
+    } else if (strncmp(basename(caller.dli_fname), "libucp", 6) == 0) {
+        bring_module(table);
+    }
+
+    /* A caller that relies on another library to bring libucs gets the first.
+     */
+    original.found = find_original(in_caller, original.name);
+    if (original.found == NULL && !cis_loaded_each(has_symbol, &original)) {
+        return UCS_ERR_UNSUPPORTED;
+    }
+    return ((fill_opts_t *)original.found)(values, table, third, fourth, fifth);
 }

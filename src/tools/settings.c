@@ -5,12 +5,11 @@
  * stays, and only what is unset gets our value.
  */
 #include "settings.h"
-#include "child.h"
 #include "layout.h"
 #include "tls.h"
 #include "util.h"
 
-#include <uct/api/version.h>
+#include "abi/run.h"
 
 #include <errno.h>
 #include <libgen.h>
@@ -42,82 +41,77 @@ static void extend(const char *name, const char *list, const char *separators,
     free(value);
 }
 
-/* A variable hides what a site or user wrote in a ucx.conf, so start from that.
- * Only UCX knows which files and sections apply. The caller frees the result,
- * which is NULL if there is no such setting. */
-static char *ucx_setting(const char *name)
+/* NIXL can open its UCX so that no preloaded library is asked. */
+static bool needs_plugin_path(void)
 {
-    /* Memory hooks take most of a second to install, and the log file is the
-     * job's. */
-    static char *const quick[] = {"UCX_MEM_EVENTS=no", "UCX_LOG_FILE=", NULL};
-    const char *given          = cis_getenv(name);
-    cis_child_t child;
-    char *value;
+    const char *deepbind = cis_getenv("NIXL_UCX_DEEPBIND");
 
-    if (given != NULL) {
-        return cis_format("%s", given);
-    }
-
-    unsetenv(name);
-    child = cis_child_run(name, quick, 60);
-    value = (*child.answer == '\0') ? NULL : cis_format("%s", child.answer);
-    cis_child_free(&child);
-    return value;
-}
-
-static void allow_module(void)
-{
-    const char *modules = cis_getenv("UCX_MODULES");
-
-    if (modules == NULL || strcmp(modules, "all") == 0) {
-        return;
-    }
-
-    if (modules[0] != '^') {
-        extend("UCX_MODULES", modules, ",", CIS_MODULE_NAME);
-    } else if (cis_list_has(modules + 1, ",", CIS_MODULE_NAME)) {
-        cis_complain("UCX_MODULES=%s keeps cuda_safe from loading", modules);
-    }
+    return deepbind != NULL && strcmp(deepbind, "0") != 0;
 }
 
 static void load_module(void)
 {
-    const bool preload     = UCT_VERNO_MAJOR == 1 && UCT_VERNO_MINOR < 22;
-    const char *name       = preload ? "LD_PRELOAD" : "UCX_PLUGIN_PATH";
-    const char *separators = preload ? ": " : ":";
-    const char *path =
-        preload ? cis_layout()->preload : cis_layout()->plugin_dir;
+    const char *preload = cis_layout()->preload;
+    const char *modules = cis_getenv("UCX_MODULES");
 
-    if (strpbrk(path, separators) != NULL) {
+    if (strpbrk(preload, ":;") != NULL) {
         cis_die(CIS_EXIT_BROKEN,
-                "%s cannot hold '%s': install in a path without a colon%s",
-                name, path, preload ? " or a space" : "");
+                "LD_PRELOAD cannot hold '%s': install in a path without a "
+                "colon or a semicolon",
+                preload);
     }
 
-    if (preload) {
-        /* Last, because a sanitizer's runtime must stay first. */
-        extend(name, cis_getenv(name), separators, path);
-    } else {
-        char *list = ucx_setting(name);
+    /* A space divides LD_PRELOAD, but not the library path. */
+    if (strchr(preload, ' ') != NULL) {
+        char *directory = cis_format("%s", preload);
 
-        extend(name, list, separators, path);
-        free(list);
-        allow_module();
+        extend("LD_LIBRARY_PATH", cis_getenv("LD_LIBRARY_PATH"), ":",
+               dirname(directory));
+        free(directory);
+        preload = CIS_PRELOAD_FILE;
+    }
+
+    /* Last, because a sanitizer's runtime must stay first. One that is linked
+     * would refuse to start behind us, although we replace nothing of its. */
+    extend("LD_PRELOAD", cis_getenv("LD_PRELOAD"), ": ", preload);
+    extend("ASAN_OPTIONS", cis_getenv("ASAN_OPTIONS"), ":",
+           "verify_asan_link_order=0");
+
+    if (needs_plugin_path()) {
+        extend("UCX_PLUGIN_PATH", cis_getenv("UCX_PLUGIN_PATH"), ":",
+               cis_layout()->plugin_dir);
+        if (modules != NULL && modules[0] != '^' &&
+            strcmp(modules, "all") != 0) {
+            extend("UCX_MODULES", modules, ",", CIS_MODULE_NAME);
+        }
     }
 }
 
-static void choose_transports(bool keep_stock)
+static void choose_transports(const cis_wishes_t *wishes)
 {
-    char *given = ucx_setting("UCX_TLS");
-    char *tls   = cis_tls_rewrite(given, keep_stock);
+    const char *given    = cis_getenv("UCX_TLS");
+    const char *obstacle = cis_tls_obstacle(given);
+    /* Given to us, "^cuda_ipc" is about stock. From the program it means that
+     * there is to be no IPC. */
+    const bool beside = wishes->keep_stock || cis_tls_denies_stock(given);
+    char *tls         = cis_tls_complete(given, beside || needs_plugin_path());
+    char *mode = cis_format("%s%s", beside ? CIS_RUN_BESIDE : CIS_RUN_REPLACE,
+                            wishes->require ? "," CIS_RUN_REQUIRE : "");
 
-    if (cis_tls_obstacle(tls) != NULL) {
+    if (obstacle != NULL) {
         cis_complain("UCX_TLS=%s turns off %s, so cuda_safe will not be used",
-                     tls, cis_tls_obstacle(tls));
+                     given, obstacle);
+        if (wishes->require) {
+            exit(CIS_EXIT_BROKEN);
+        }
     }
-    set("UCX_TLS", tls);
+
+    if (tls != NULL) {
+        set("UCX_TLS", tls);
+    }
+    set(CIS_RUN_VARIABLE, mode);
+    free(mode);
     free(tls);
-    free(given);
 }
 
 /* Which of a setting's names the user set, or NULL. */
@@ -186,12 +180,16 @@ static bool open_mpi_has_cuda(const char *command)
  * better-known mca_base_env_list would make every -x option an error. */
 static void forward_to_other_nodes(void)
 {
-    const char *name = "PMIX_MCA_pmdl_ompi_include_envars";
+    static const char *const ours[] = {"LD_PRELOAD", "LD_LIBRARY_PATH",
+                                       "ASAN_OPTIONS", CIS_RUN_VARIABLE};
+    const char *name                = "PMIX_MCA_pmdl_ompi_include_envars";
 
     extend(name, cis_getenv(name) ? cis_getenv(name) : "OMPI_*,OPAL_*", ",",
            "UCX_*");
-    if (cis_list_has(changed, ",", "LD_PRELOAD")) {
-        extend(name, cis_getenv(name), ",", "LD_PRELOAD");
+    for (size_t i = 0; i < CIS_COUNT(ours); ++i) {
+        if (cis_list_has(changed, ",", ours[i])) {
+            extend(name, cis_getenv(name), ",", ours[i]);
+        }
     }
 }
 
@@ -251,10 +249,10 @@ static void set_up_mpich(void)
     }
 }
 
-void cis_settings_apply(bool keep_stock, const char *command)
+void cis_settings_apply(const cis_wishes_t *wishes, const char *command)
 {
     load_module();
-    choose_transports(keep_stock);
+    choose_transports(wishes);
     set_up_open_mpi(command);
     set_up_mpich();
 }

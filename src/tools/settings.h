@@ -5,9 +5,14 @@
 
 #include <stdbool.h>
 
+typedef struct {
+    bool keep_stock;
+    bool require; /* A process in which the module cannot work ends. */
+} cis_wishes_t;
+
 /* Extends the user's settings, and says on stderr which of them stand in the
  * way. `command` is the program about to run, or NULL. */
-void cis_settings_apply(bool keep_stock, const char *command);
+void cis_settings_apply(const cis_wishes_t *wishes, const char *command);
 
 /* Prints the variables that were set as commands for a POSIX shell. */
 void cis_settings_print(void);

@@ -68,8 +68,8 @@ void cis_table_print_text(void)
 }
 
 /* Paths and variables need not be UTF-8, so only ASCII is passed through. */
-static void print_json_field(const char *name, const char *text,
-                             const char *after)
+void cis_table_print_json_field(const char *name, const char *text,
+                                const char *after)
 {
     printf("\"%s\": \"", name);
     for (const unsigned char *c = (const void *)text; *c != '\0'; ++c) {
@@ -90,11 +90,12 @@ void cis_table_print_json(void)
         bool failed = strcmp(rows[i].status, CIS_FAIL) == 0;
 
         fputs("    {", stdout);
-        print_json_field("name", rows[i].check, ", ");
-        print_json_field("status", failed ? "fail" : rows[i].status, ", ");
-        print_json_field("detail", rows[i].detail, ", ");
-        print_json_field("fix", rows[i].fix,
-                         (i + 1 < row_count) ? "},\n" : "}\n");
+        cis_table_print_json_field("name", rows[i].check, ", ");
+        cis_table_print_json_field("status", failed ? "fail" : rows[i].status,
+                                   ", ");
+        cis_table_print_json_field("detail", rows[i].detail, ", ");
+        cis_table_print_json_field("fix", rows[i].fix,
+                                   (i + 1 < row_count) ? "},\n" : "}\n");
     }
     puts("  ]\n}");
 }

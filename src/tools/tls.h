@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * Rewrites UCX_TLS so that cuda_safe takes the place of stock cuda_ipc. */
+ * What the wrapper does about a UCX_TLS that it is given. The rest happens in
+ * the module, which also sees the lists of a ucx.conf and of the program. */
 #ifndef CIS_TOOLS_TLS_H
 #define CIS_TOOLS_TLS_H
 
@@ -9,9 +10,12 @@
  * needs; else NULL. `tls` may be NULL. */
 const char *cis_tls_obstacle(const char *tls);
 
-/* Returns the new value, which the caller frees. Applying it twice changes
- * nothing more. A list with an obstacle is the user's decision, and comes back
- * as it is. `tls` may be NULL. */
-char *cis_tls_rewrite(const char *tls, bool keep_stock);
+/* `tls` may be NULL. */
+bool cis_tls_denies_stock(const char *tls);
+
+/* An allow list with what CUDA IPC needs, which the caller frees; NULL for any
+ * other value. Applying it twice changes nothing more. `by_name` puts cuda_safe
+ * itself in the list, and not stock for it to replace. */
+char *cis_tls_complete(const char *tls, bool by_name);
 
 #endif

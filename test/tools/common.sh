@@ -16,17 +16,14 @@ tools=$CIS_BUILD_DIR/src/tools
 # shellcheck disable=SC2034 # For the scripts.
 tool=$tools/ucx-cuda-safe module_dir=$CIS_BUILD_DIR/src/uct/cuda_ipc_safe/.libs
 shim=$tools/.libs/libucx_cuda_safe_preload.so
+# shellcheck disable=SC2034
 minor=$(ucx_minor "$CIS_UCX_PREFIX")
 LD_PRELOAD=${LD_PRELOAD:-}
 export LD_PRELOAD=${LD_PRELOAD/$shim/}
 
-# The variable that loads the module, and what ucx-cuda-safe puts in it.
-# shellcheck disable=SC2034
-if ((minor < 22)); then
-    loader=LD_PRELOAD loaded=$(realpath "$shim")
-else
-    loader=UCX_PLUGIN_PATH loaded=$(realpath "$module_dir")
-fi
+libuct=$(compgen -G "$CIS_UCX_PREFIX/lib*/libuct.so.0" ||
+    compgen -G "$CIS_UCX_PREFIX/lib/*/libuct.so.0")
+libuct=${libuct%%$'\n'*} libdir=${libuct%/*}
 
 scratch=$(realpath "$(mktemp -d)")
 trap 'rm -rf "$scratch"' EXIT
@@ -57,8 +54,26 @@ exits() {
 copy_build() {
     mkdir -p "$1"
     (cd "$CIS_BUILD_DIR" && cp -L --parents src/tools/ucx-cuda-safe{,-probe} \
-        "${shim#"$CIS_BUILD_DIR"/}" \
+        src/tools/.libs/libucx_cuda_safe_{preload,probe}.so \
         src/uct/cuda_ipc_safe/.libs/libuct_cudaipcsafe.so.0 "$1")
+}
+
+# A second UCX in wheel/, as in a Python wheel: every library has another name.
+make_wheel() {
+    local name file renames=()
+
+    mkdir -p wheel/ucx
+    for name in libuc{m,s,t,p}; do
+        file=wheel/$name-12ab.so.0.0.0
+        patchelf --set-soname "${file#*/}" --output "$file" "$libdir/$name.so.0"
+        patchelf --set-rpath "$scratch/wheel:$libdir" "$file"
+        ((${#renames[@]} == 0)) || patchelf "${renames[@]}" "$file"
+        renames+=(--replace-needed "$name.so.0" "${file#*/}")
+    done
+    for name in libuc{m,t}_cuda; do
+        patchelf "${renames[@]}" --output "wheel/ucx/$name.so.0.0.0" "$libdir/ucx/$name.so.0"
+        patchelf --set-soname "$name-12ab.so" "wheel/ucx/$name.so.0.0.0"
+    done
 }
 
 # Runs a command as on a login node. Only the simulator can be taken away.

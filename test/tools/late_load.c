@@ -33,9 +33,12 @@ int main(int argc, char **argv)
 {
     asker_t askers[THREADS] = {0};
 
-    libuct = (argc == 2) ? dlopen(argv[1], RTLD_NOW | RTLD_LOCAL) : NULL;
+    libuct = (argc < 2) ? NULL
+                        : dlopen(argv[1], RTLD_NOW | ((argc > 2) ? RTLD_DEEPBIND
+                                                                 : RTLD_LOCAL));
     if (libuct == NULL) {
-        fprintf(stderr, "usage: late_load LIBUCT (%s)\n", dlerror());
+        fprintf(stderr, "usage: late_load LIBUCT [--deepbind] (%s)\n",
+                dlerror());
         return 2;
     }
 

@@ -47,4 +47,5 @@ def main() -> None:
     ucp.ucp_cleanup(context)
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -43,13 +43,20 @@ test_case "UCX_TLS" finds 1 UCX_TLS FAIL .cuda_copy "take cuda_copy out" UCX_TLS
 test_case "no transport for messages" finds 1 plain FAIL "cannot connect" "such as sm" UCX_TLS=cuda
 test_case "a wrong setting" finds 1 module FAIL "CACHE_MAX_SIZE.*lots" "correct it" \
     UCX_CUDA_IPC_SAFE_CACHE_MAX_SIZE=lots
+test_case "a value out of range" finds 1 module FAIL "BATCH_MAX must be" "correct it" \
+    UCX_CUDA_IPC_SAFE_BATCH_MAX=0
+test_case "stock's settings" finds 0 stock warn "ignores UCX_CUDA_IPC_CACHE=n" UCX_CUDA_IPC_SAFE_ \
+    UCX_CUDA_IPC_CACHE=n UCX_CUDA_IPC_LAT=3us
+mkdir site
+echo UCX_TLS=^cuda >site/ucx.conf
+test_case "UCX_TLS in ucx.conf" finds 1 UCX_TLS FAIL .cuda "take cuda out" -u UCX_TLS UCX_CONFIG_DIR=site
 test_case "another route" finds 1 plain FAIL "not over cuda_safe" UCX_SHM_DEVICES \
     UCX_SHM_DEVICES=memory
 test_case "no hooks" finds 0 hooks warn "misses cuMemFree" UCX_MEM_CUDA_HOOK_MODE \
     UCX_MEM_CUDA_HOOK_MODE=none
 test_case "no GPU" finds 1 gpus FAIL none CUDA_VISIBLE_DEVICES CUDA_VISIBLE_DEVICES=-1
 test_case "no CUDA in UCX" finds 1 ucx FAIL "without cuda_copy" with-cuda UCX_MODULES=cma
-test_case "another UCX" finds 1 ucx FAIL "1.9.7.* built for 1.$minor" with-ucx \
+test_case "another UCX" finds 1 ucx FAIL "1.9.7.* knows 1.16 to 1.23" "those series" \
     LD_PRELOAD="$CIS_BUILD_DIR/test/tools/.libs/other_version.so:$LD_PRELOAD"
 test_case "wrong bytes" finds 1 plain FAIL "wrong bytes" "do not use" \
     LD_PRELOAD="$CIS_BUILD_DIR/test/tools/.libs/short_send.so:$LD_PRELOAD"
@@ -79,7 +86,7 @@ json_is_right() {
 import json
 found = json.load(open("found.json"))
 checks = {check["name"]: check for check in found["checks"]}
-assert found["ok"] is False and len(checks) == 11
+assert found["ok"] is False and len(checks) == 12
 assert checks["UCX_TLS"]["detail"] == '^cuda,"\\\t\xff' and checks["UCX_TLS"]["fix"]
 assert [checks[name]["status"] for name in ("module", "UCX_TLS", "pool")] == ["ok", "fail", "skip"]
 EOF
@@ -90,6 +97,21 @@ else
     echo "skip JSON: Python is missing"
 fi
 
+test_case "a command without UCX" exits 1 "command +FAIL +it ended with status 3" \
+    "$tool" doctor -- sh -c 'exit 3'
+test_case "a command that idles" exits 1 "command +FAIL +it used no UCX within 1 s" \
+    "$tool" doctor --timeout=1 -- sleep 200
+test_case "a command's own settings" exits 1 "command +ok.*UCX_TLS +FAIL +.cuda_copy" \
+    "$tool" doctor -- sh -c 'UCX_TLS=^cuda_copy ucx_info -d; sleep 200'
+if command -v patchelf >/dev/null; then
+    make_wheel
+    test_case "a command's own UCX" exits 0 "ucx +ok $any/wheel/libucp-12ab.*plain +ok" \
+        env UCX_MODULE_DIR="$scratch/wheel/ucx" "$tool" doctor -- \
+        "$CIS_BUILD_DIR/test/tools/late_load" "$scratch"/wheel/libuct-*
+else
+    echo "skip a command's own UCX: patchelf is missing"
+fi
+
 copy_build "$scratch/copy"
 tool=copy/src/tools/ucx-cuda-safe
 echo damaged >copy/src/uct/cuda_ipc_safe/.libs/libuct_cudaipcsafe.so.0
@@ -97,7 +119,6 @@ echo damaged >copy/src/uct/cuda_ipc_safe/.libs/libuct_cudaipcsafe.so.0
 LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$CIS_UCX_PREFIX/lib \
     test_case "a damaged module" finds 1 module FAIL "too short" "install it again"
 
-export UCX_PLUGIN_PATH=/nowhere
 printf '#!/bin/sh\necho last words; kill -KILL $$\n' >"$tool-probe"
 test_case "a crash" finds 1 ucx FAIL "crashed .Killed.: last words" --verbose
 printf '#!/bin/sh\nexec sleep 200\n' >"$tool-probe"

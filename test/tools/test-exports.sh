@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # SPDX-License-Identifier: BSD-3-Clause
-# What is loaded into other people's programs adds no names to them, and what
+# What is loaded into other people's programs adds few names to them, and what
 # must start on any node needs only libc.
 # shellcheck disable=SC2329 # test_case calls the functions.
 set -euo pipefail
@@ -16,7 +16,7 @@ fi
 exports() {
     readelf --wide --dyn-syms "$1" | awk '
         $1 ~ /^[0-9]+:$/ && $5 != "LOCAL" && $7 != "UND" &&
-        $8 !~ /^(_init|_fini|_edata|_end|__bss_start)$/ { print $8 }'
+        $8 !~ /^(_init|_fini|_edata|_end|__bss_start)$/ { print $8 }' | sort | xargs
 }
 
 needs_beyond_libc() {
@@ -24,12 +24,12 @@ needs_beyond_libc() {
         /NEEDED/ && $2 !~ /^(lib(c|dl|m|pthread|rt)\.so|ld-)/ { print $2 }' | sort | xargs
 }
 
-# The module registers from a constructor, so UCX needs no symbol of it.
 module=$module_dir/libuct_cudaipcsafe.so.0
-test_case "the module exports nothing" prints "" exports "$module"
-test_case "the module needs only UCX" prints "libucm.so.0 libucs.so.0 libuct.so.0" \
-    needs_beyond_libc "$module"
-test_case "the preload library exports one function" prints ucs_load_modules exports "$shim"
+test_case "the module exports its two ways in" prints "cuda_ipc_safe_attach ucs_module_global_init" \
+    exports "$module"
+test_case "the module needs only libc" prints "" needs_beyond_libc "$module"
+test_case "the preload library exports two functions" prints \
+    "ucs_config_parser_fill_opts ucs_load_modules" exports "$shim"
 test_case "the preload library needs only libc" prints "" needs_beyond_libc "$shim"
 test_case "the command needs only libc" prints "" needs_beyond_libc "$tool"
 

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # SPDX-License-Identifier: BSD-3-Clause
-# The preload library loads the module into its own UCX, and harms nothing else.
+# The preload library loads the module into any UCX that it knows, and harms nothing else.
 # shellcheck disable=SC2016 # Inner shells expand what is in single quotes.
 # shellcheck disable=SC2329 # test_case calls the functions.
 set -euo pipefail
@@ -8,9 +8,6 @@ set -euo pipefail
 source "$(dirname "$0")/common.sh"
 
 late_load=$CIS_BUILD_DIR/test/tools/late_load
-libuct=$(compgen -G "$CIS_UCX_PREFIX/lib*/libuct.so.0" ||
-    compgen -G "$CIS_UCX_PREFIX/lib/*/libuct.so.0")
-libuct=${libuct%%$'\n'*} libdir=${libuct%/*}
 
 preloaded() {
     LD_PRELOAD=$LD_PRELOAD:$shim "$@"
@@ -65,24 +62,10 @@ stays_out() {
 mkdir other
 ln -s "$libdir"/{libuc[mst].so.0,ucx} other
 test_case "a UCX of unknown version" stays_out "$scratch/other/libuct.so.0" \
-    "no libucp.so.0 beside libuct tells which UCX this is"
+    "no libucp beside libuct tells which UCX this is"
 cp "$CIS_BUILD_DIR/test/tools/.libs/other_version.so" other/libucp.so.0
 test_case "another series" stays_out "$scratch/other/libuct.so.0" \
-    "it was built for UCX 1.$minor, but this process runs UCX 1.9.7; rebuild it against that UCX"
-
-# A UCX as in a Python wheel, where every library has another name.
-make_wheel() {
-    local name renames=()
-
-    mkdir wheel
-    for name in libuc{m,s,t,p}; do
-        patchelf --set-soname "$name-12ab.so.0.0.0" --output "wheel/$name" "$libdir/$name.so.0"
-        patchelf --set-rpath "$scratch/wheel:$libdir" "wheel/$name"
-        ((${#renames[@]} == 0)) || patchelf "${renames[@]}" "wheel/$name"
-        mv "wheel/$name" "wheel/$name-12ab.so.0.0.0"
-        renames+=(--replace-needed "$name.so.0" "$name-12ab.so.0.0.0")
-    done
-}
+    "this process runs UCX 1.9.7, and it knows 1.16 to 1.23"
 
 serves_wheel() {
     "$CIS_SOURCE_DIR/contrib/module-for-wheel" "$module_dir/libuct_cudaipcsafe.so.0" wheel copy &&
@@ -92,13 +75,12 @@ serves_wheel() {
 if command -v patchelf >/dev/null; then
     make_wheel
     renamed=$scratch/wheel/libuct-12ab.so.0.0.0
-    # The stock modules are not renamed, and would bring the other UCX.
-    export UCX_MODULES=cudaipcsafe
+    # The stock modules that are not renamed would bring the other UCX.
+    export UCX_MODULE_DIR=$scratch/wheel/ucx
     all=$plain plain=$("$late_load" "$renamed")
-    test_case "a renamed UCX" stays_out "$renamed" \
-        "this process has a private copy of UCX, which the module is not linked with"
+    libuct=$renamed test_case "a renamed UCX" adds_only_ours
     ((minor < 22)) || test_case "module-for-wheel serves it" serves_wheel
-    unset UCX_MODULES
+    unset UCX_MODULE_DIR
     plain=$all
 else
     echo "skip a renamed UCX: patchelf is missing"

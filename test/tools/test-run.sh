@@ -23,69 +23,41 @@ keeps_and_says() {
     prints "ucx-cuda-safe: $1=$2 $3"$'\n'"$2" env "$1=$2" "$tool" run printenv "$1"
 }
 
-gdr=
-[[ ! -e /dev/gdrdrv ]] || gdr=,gdr_copy
-
-test_case "UCX_TLS unset" sets UCX_TLS ^cuda_ipc
+test_case "UCX_TLS unset" leaves_unset UCX_TLS
 while read -r given expected; do
-    test_case "UCX_TLS=$given" sets UCX_TLS "$expected" UCX_TLS="${given#-}"
+    test_case "UCX_TLS=$given" sets UCX_TLS "$expected" UCX_TLS="$given"
 done <<EOF
--                         ^cuda_ipc
-all                       ^cuda_ipc
-^all                      ^cuda_ipc
-^tcp,ib                   ^tcp,ib,cuda_ipc
+all                       all
+^tcp,ib                   ^tcp,ib
 ^cuda_ipc,tcp             ^cuda_ipc,tcp
-^\\cuda_ipc               ^\\cuda_ipc
-rc,sm                     rc,sm,cuda_copy,cuda_safe
-rc,cuda_ipc,cuda_copy,sm  rc,cuda_safe,cuda_copy,sm
-\\cuda_ipc,\\cuda_copy    cuda_safe,\\cuda_copy
-sm,cuda,ud:aux            sm,cuda_copy,cuda_safe$gdr,ud:aux
-cuda_safe,cuda_ipc,,sm,   cuda_safe,sm,cuda_copy
-sm,cuda_ipc_safe          sm,cuda_safe,cuda_copy
-cuda_ipc2,xcuda           cuda_ipc2,xcuda,cuda_copy,cuda_safe
+rc,sm                     rc,sm,cuda_copy,cuda_ipc
+\\cuda_ipc,\\cuda_copy    \\cuda_ipc,\\cuda_copy
+sm,cuda,ud:aux            sm,cuda,ud:aux
+cuda_safe,,sm,            cuda_safe,sm,cuda_copy,cuda_ipc
+sm,cuda_ipc_safe          sm,cuda_safe,cuda_copy,cuda_ipc
+cuda_ipc2,xcuda           cuda_ipc2,xcuda,cuda_copy,cuda_ipc
 EOF
 for name in cuda cuda_copy cuda_safe; do
     test_case "UCX_TLS=^$name" keeps_and_says UCX_TLS "^tcp,$name" \
         "turns off $name, so cuda_safe will not be used"
 done
-test_case "UCX_TLS=all,sm" exits 125 "UCX_TLS=all,sm is invalid" \
-    env UCX_TLS=all,sm "$tool" run true
+test_case "required, but turned off" exits 125 "turns off cuda," \
+    env UCX_TLS=^cuda "$tool" run --require true
 
 option=--keep-stock
-test_case "keep stock, unset" sets UCX_TLS all
-test_case "keep stock, denied" sets UCX_TLS ^tcp UCX_TLS=^tcp
+test_case "keep stock, unset" leaves_unset UCX_TLS
 test_case "keep stock, alias" sets UCX_TLS sm,cuda,cuda_safe UCX_TLS=sm,cuda
 test_case "keep stock, named" sets UCX_TLS cuda_ipc,cuda_copy,cuda_safe UCX_TLS=cuda_ipc
 option=
 
-mkdir site
-printf 'UCX_TLS=rc,cuda_ipc\nUCX_PLUGIN_PATH=/site\n' >site/ucx.conf
-test_case "UCX_TLS from ucx.conf" sets UCX_TLS rc,cuda_safe,cuda_copy UCX_CONFIG_DIR=site
-test_case "a variable outranks ucx.conf" sets UCX_TLS ^tcp,cuda_ipc \
-    UCX_CONFIG_DIR=site UCX_TLS=^tcp
-echo earlier >job.log
-test_case "asking UCX leaves its log alone" prints earlier \
-    env UCX_LOG_FILE=job.log UCX_LOG_LEVEL=debug "$tool" run cat job.log
-
-test_case "the module is loaded" sets "$loader" "$loaded" "$loader="
-test_case "beside the user's own" sets "$loader" "libm.so.6:$loaded" "$loader=libm.so.6"
-if ((minor >= 22)); then
-    test_case "UCX_PLUGIN_PATH from ucx.conf" sets "$loader" "/site:$loaded" UCX_CONFIG_DIR=site
-    test_case "UCX_MODULES grows" sets UCX_MODULES cuda,cudaipcsafe UCX_MODULES=cuda
-    test_case "UCX_MODULES denies" keeps_and_says UCX_MODULES ^cudaipcsafe \
-        "keeps cuda_safe from loading"
-fi
-
-# UCX itself must read the result as intended.
-uses_only_ours() {
-    local output
-
-    output=$(env "$@" "$tool" run ucx_info -p -u t) && echo "$output" &&
-        [[ $output == *cuda_safe/cuda* && $output == *cuda_copy/cuda* &&
-            $output != *cuda_ipc/cuda* ]]
-}
-test_case "UCX agrees, unset" uses_only_ours
-test_case "UCX agrees, alias" uses_only_ours UCX_TLS=sm,cuda
+loaded=$(realpath "$shim")
+test_case "the module is loaded" sets LD_PRELOAD "$loaded" LD_PRELOAD=
+test_case "beside the user's own" sets LD_PRELOAD "libm.so.6:$loaded" LD_PRELOAD=libm.so.6
+test_case "a program with ASan may start" sets ASAN_OPTIONS a=1:verify_asan_link_order=0 \
+    ASAN_OPTIONS=a=1
+test_case "a plugin path in ucx.conf is not hidden" leaves_unset UCX_PLUGIN_PATH
+test_case "NIXL's deep binding" sets UCX_MODULES cuda,cudaipcsafe UCX_MODULES=cuda \
+    NIXL_UCX_DEEPBIND=1
 
 away="away from UCX, and so from cuda_safe"
 test_case "pml" sets OMPI_MCA_pml ucx
@@ -114,8 +86,7 @@ test_case "arguments" prints "$(printf '[%s]' "${awkward[@]}")" \
     "$tool" run -- printf '[%s]' "${awkward[@]}"
 test_case "exit status" exits 42 '^$' "$tool" run sh -c 'exit 42'
 test_case "input" prints hello sh -c 'echo hello | "$0" run cat' "$tool"
-test_case "closed descriptors" prints rc,cuda_safe,cuda_copy env UCX_CONFIG_DIR=site \
-    sh -c '"$0" run printenv UCX_TLS <&- 2>&-' "$tool"
+test_case "closed descriptors" prints ucx sh -c '"$0" run printenv OMPI_MCA_pml <&- 2>&-' "$tool"
 
 # A launcher hands its ranks descriptors, and signals them by process id.
 same_as_direct() {
@@ -146,23 +117,23 @@ same_environment() {
 test_case "env gives what run gives" same_environment
 
 if [[ $CIS_DRIVER == sim ]]; then
-    test_case "run on a login node" prints sm,cuda_copy,cuda_safe,gdr_copy \
+    test_case "run on a login node" prints sm,cuda \
         without_driver UCX_TLS=sm,cuda "$tool" run printenv UCX_TLS
-    test_case "env on a login node" exits 0 "export UCX_TLS='.cuda_ipc'" \
-        without_driver "$tool" env
 fi
 
 copy_build "$scratch/moved"
 ln -s moved/src/tools/ucx-cuda-safe link
-test_case "moved, through a link" exits 0 "$loader='[^']*$scratch/moved/src/" ./link env
+test_case "moved, through a link" exits 0 "LD_PRELOAD='[^']*$scratch/moved/src/" ./link env
 rm moved/src/tools/ucx-cuda-safe-probe
-test_case "without its probe" prints ^cuda_ipc ./link run printenv UCX_TLS
-mv moved a:b
+test_case "without its probe" prints ucx ./link run printenv OMPI_MCA_pml
+mv moved "a b"
+test_case "a space in its path" exits 0 "Transport: cuda_safe" "a b/src/tools/ucx-cuda-safe" run ucx_info -d
+mv "a b" a:b
 test_case "a colon in its path" exits 125 "without a colon" a:b/src/tools/ucx-cuda-safe env
 cp "$tool" alone
 test_case "without its module" exits 125 "no libuct_cudaipcsafe.so.0 in" ./alone run true
 
-test_case "--version" exits 0 "^ucx-cuda-safe [0-9.]+ .for UCX 1.$minor.$" ./alone --version
+test_case "--version" exits 0 "^ucx-cuda-safe [0-9.]+ .for UCX 1.16 to 1.23.$" ./alone --version
 test_case "--help" exits 0 "^Usage: " ./alone doctor --help
 test_case "no verb" exits 2 "^Usage: " "$tool"
 test_case "a wrong verb" exits 2 "'mpirun' is not run" "$tool" mpirun
@@ -173,7 +144,7 @@ for seconds in "" 0 -1 1s 99999999999999999999; do
     test_case "--timeout=$seconds" exits 2 "not '$seconds'" "$tool" doctor --timeout="$seconds"
 done
 test_case "a missing command" exits 127 "cannot run './missing'" "$tool" run ./missing
-test_case "not a program" exits 126 "Permission denied" "$tool" run site/ucx.conf
+test_case "not a program" exits 126 "Permission denied" "$tool" run cpu/bin/ompi_info
 test_case "a full disk" exits 125 "cannot write" sh -c '"$0" env >/dev/full' "$tool"
 
 manual_is_complete() {

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * The probe's entry point. */
+ * The entry point of the probe's body. */
 #include "probe.h"
 #include "system.h"
 #include "transfer.h"
@@ -8,7 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-int main(int argc, char **argv)
+/* NOLINTNEXTLINE(misc-use-internal-linkage): start.c looks it up. */
+int cis_probe_main(int argc, char **argv)
 {
     const char *request = (argc == 2) ? argv[1] : "";
 

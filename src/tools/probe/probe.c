@@ -2,7 +2,8 @@
  * What the probe's checks share: rows, UCX's log and UCX's settings. */
 #include "probe.h"
 
-#include <ucs/config/parser.h>
+#include "abi/setting.h"
+
 #include <ucs/debug/log_def.h>
 
 #include <pthread.h>
@@ -82,23 +83,9 @@ void cis_probe_take_message(char text[CIS_PROBE_TEXT_MAX])
     pthread_mutex_unlock(&message_lock);
 }
 
-/* A table of our own gets UCX's reading of its files without loading a module,
- * and so without waking the driver. */
 char *cis_probe_setting(const char *name)
 {
-    static ucs_config_field_t table[] = {
-        {.dfl_value = "", .doc = "", .parser = UCS_CONFIG_TYPE_STRING},
-        {.name = NULL}};
-    ucs_config_global_list_entry_t entry = {
-        .name = "probe", .prefix = "", .table = table, .size = sizeof(char *)};
-    char *value, *copy;
+    char *value = cis_setting_read(name);
 
-    table[0].name = name;
-    if (ucs_config_parser_fill_opts(&value, &entry, "UCX_", 0) != UCS_OK) {
-        cis_die(EXIT_FAILURE, "cannot read UCX_%s", name);
-    }
-
-    copy = cis_format("%s", value);
-    ucs_config_parser_release_opts(&value, table);
-    return copy;
+    return (value != NULL) ? value : cis_format("%s", "");
 }

@@ -4,6 +4,8 @@
 #include "gpu.h"
 #include "probe.h"
 
+#include "abi/run.h"
+
 #include <ucm/api/ucm.h>
 #include <ucp/api/ucp.h>
 #include <uct/api/uct.h>
@@ -68,12 +70,11 @@ static bool check_ucx(bool have_driver)
     ucp_get_version(&major, &minor, &patch);
     dladdr(ucp_get_version_string(), &library);
 
-    if (major != UCT_VERNO_MAJOR || minor != UCT_VERNO_MINOR) {
-        cis_probe_row("ucx", CIS_FAIL,
-                      "rebuild with ./configure --with-ucx= that UCX's prefix",
-                      "%u.%u.%u in %s, but the module was built for %d.%d",
-                      major, minor, patch, library.dli_fname, UCT_VERNO_MAJOR,
-                      UCT_VERNO_MINOR);
+    if (major != 1 || minor < CIS_UCX_OLDEST || minor > CIS_UCX_NEWEST) {
+        cis_probe_row("ucx", CIS_FAIL, "use one of those series",
+                      "%u.%u.%u in %s, but the module knows 1.%d to 1.%d",
+                      major, minor, patch, library.dli_fname, CIS_UCX_OLDEST,
+                      CIS_UCX_NEWEST);
         return false;
     }
 
@@ -183,7 +184,8 @@ static void check_module(bool have_gpu)
     cis_probe_take_message(message);
     if (state == COMPONENT_READY || (state == COMPONENT_IDLE && !have_gpu)) {
         cis_probe_row("module", CIS_OK, "", "%s", path);
-    } else if (state == COMPONENT_MISCONFIGURED) {
+    } else if (state == COMPONENT_MISCONFIGURED ||
+               (state == COMPONENT_IDLE && *message != '\0')) {
         cis_probe_row("module", CIS_FAIL,
                       "correct it; `ucx-cuda-safe run -- ucx_info -c -f` "
                       "describes every setting",
@@ -195,8 +197,7 @@ static void check_module(bool have_gpu)
                       "it loads, but cannot use this driver");
         /* NOLINTNEXTLINE(*GenericTaint): the doctor names its own module. */
     } else if (dlopen(path, RTLD_NOW) == NULL) {
-        cis_probe_row("module", CIS_FAIL, "build and install it again", "%s",
-                      dlerror());
+        cis_probe_row("module", CIS_FAIL, "install it again", "%s", dlerror());
     } else {
         cis_probe_row("module", CIS_FAIL,
                       "do not exclude cudaipcsafe in UCX_MODULES", "%s",
@@ -233,6 +234,37 @@ static void check_hooks(void)
     }
 }
 
+/* The module adopts the others: abi/stock.c. */
+static void check_stock_settings(void)
+{
+    static const char *const names[] = {
+        "CUDA_IPC_CACHE",          "CUDA_IPC_CACHE_MAX_REGIONS",
+        "CUDA_IPC_CACHE_MAX_SIZE", "CUDA_IPC_MAX_EVENTS",
+        "CUDA_IPC_MAX_POLL",       "CUDA_IPC_MAX_STREAMS"};
+    char *ignored = NULL;
+
+    for (size_t i = 0; i < CIS_COUNT(names); ++i) {
+        char *value = cis_probe_setting(names[i]);
+        char *item  = cis_format("UCX_%s=%s", names[i], value);
+
+        if (*value != '\0') {
+            cis_list_add(&ignored, " ", item);
+        }
+        free(item);
+        free(value);
+    }
+
+    if (ignored == NULL) {
+        cis_probe_row("stock", CIS_OK, "", "none of its settings is ignored");
+    } else {
+        cis_probe_row("stock", CIS_WARN,
+                      "they tune stock's cache and queues; ours begin with "
+                      "UCX_CUDA_IPC_SAFE_",
+                      "cuda_safe ignores %s", ignored);
+    }
+    free(ignored);
+}
+
 void cis_probe_system(void)
 {
     const char *error = cis_gpu_load();
@@ -257,6 +289,12 @@ void cis_probe_system(void)
         check_hooks();
     } else {
         cis_probe_row("hooks", CIS_SKIP, "", "not tried");
+    }
+
+    if (right_ucx) {
+        check_stock_settings();
+    } else {
+        cis_probe_row("stock", CIS_SKIP, "", "not tried");
     }
 
     if (have_gpu) {

@@ -6,13 +6,6 @@ AM_CFLAGS   = $(BASE_CFLAGS) -fvisibility=hidden
 
 noinst_LTLIBRARIES = libcis.la
 libcis_la_SOURCES  = \
-	abi/abi.h \
-	abi/adapter.h \
-	abi/component.c \
-	abi/iface.c \
-	abi/layout.h \
-	abi/md.c \
-	abi/version.c \
 	base/id.h \
 	base/lock.c base/lock.h \
 	base/process.c base/process.h \
@@ -58,7 +51,6 @@ libcis_la_SOURCES  = \
 	ep.c ep.h \
 	iface.c iface.h \
 	md.c md.h \
-	rkey.h \
 	runtime.c runtime.h \
 	settings.c settings.h
 
@@ -67,9 +59,10 @@ libcis_la_SOURCES  = \
 moduledir                     = $(libdir)/ucx
 module_LTLIBRARIES            = libuct_cudaipcsafe.la
 libuct_cudaipcsafe_la_SOURCES = component.c
-libuct_cudaipcsafe_la_LIBADD  = libcis.la $(UCX_LIBS) -ldl
-libuct_cudaipcsafe_la_LDFLAGS = $(UCX_LDFLAGS) -version-info 0:0:0 \
-                                -Wl,-z,nodelete
+libuct_cudaipcsafe_la_LIBADD  = libcis.la -ldl
+libuct_cudaipcsafe_la_LDFLAGS = -version-info 0:0:0 -Wl,-z,nodelete
+
+include $(srcdir)/abi/Makefile.inc
 
 install-data-hook:
 	rm -f $(DESTDIR)$(moduledir)/libuct_cudaipcsafe.la

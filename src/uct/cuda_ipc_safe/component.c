@@ -3,8 +3,14 @@
  */
 #include "ep.h"
 #include "iface.h"
+#include "import/rkey.h"
 #include "md.h"
-#include "rkey.h"
+
+static bool settings_are_valid(const void *md_config, const void *iface_config)
+{
+    return cis_md_config_check(md_config) &&
+           cis_iface_config_check(iface_config);
+}
 
 static const cis_abi_transport_t transport = {
     .component_name = "cuda_ipc_safe",
@@ -21,6 +27,8 @@ static const cis_abi_transport_t transport = {
                      .prefix = CIS_SETTINGS_PREFIX,
                      .table  = cis_iface_config_table,
                      .size   = sizeof(cis_iface_config_t)},
+
+    .settings_are_valid = settings_are_valid,
 
     .is_available    = cis_driver_load,
     .md_open         = cis_md_open,

@@ -9,28 +9,16 @@
 #ifndef CIS_ABI_H
 #define CIS_ABI_H
 
-#include "layout.h"
+#include "series.h"
 
 #include <stdbool.h>
 
 BEGIN_C_DECLS
 
-/* The flags that each series expects of a domain that maps device memory. */
-#if CIS_UCX_SINCE(21)
-#define CIS_ABI_MD_FLAGS_DEVICE_IPC                                            \
-    (UCT_MD_FLAG_MEMTYPE_COPY | UCT_MD_FLAG_RKEY_PTR)
-#elif CIS_UCX_SINCE(19)
-#define CIS_ABI_MD_FLAGS_DEVICE_IPC UCT_MD_FLAG_MEMTYPE_COPY
-#else
-#define CIS_ABI_MD_FLAGS_DEVICE_IPC 0
-#endif
-
-/* The iface flag for a shared-memory device that also reaches other nodes. */
-#if CIS_UCX_SINCE(18)
-#define CIS_ABI_IFACE_FLAG_INTER_NODE UCT_IFACE_FLAG_INTER_NODE
-#else
-#define CIS_ABI_IFACE_FLAG_INTER_NODE 0
-#endif
+/* The flags that the running series expects of a domain that maps device
+ * memory, and of a shared-memory device that also reaches other nodes. */
+#define CIS_ABI_MD_FLAGS_DEVICE_IPC   (cis_abi_series->md_flags)
+#define CIS_ABI_IFACE_FLAG_INTER_NODE (cis_abi_series->inter_node_flag)
 
 /* Zeroed before the callback runs. */
 typedef struct {
@@ -69,6 +57,10 @@ typedef struct {
      * uct_iface_config_t, and their table with CIS_ABI_IFACE_CONFIG_BASE. */
     ucs_config_global_list_entry_t md_config;
     ucs_config_global_list_entry_t iface_config;
+
+    /* Logs an error about the first value that md_open or iface_open would
+     * refuse. */
+    bool (*settings_are_valid)(const void *md_config, const void *iface_config);
 
     /* While this is false, the component has no memory domain. */
     bool (*is_available)(void);
@@ -110,14 +102,11 @@ typedef struct {
     bool (*is_connected)(uct_ep_h ep, const cis_abi_address_t *address);
 } cis_abi_transport_t;
 
-#define CIS_ABI_IFACE_CONFIG_BASE                                              \
-    {"", "", NULL, 0, UCS_CONFIG_TYPE_TABLE(uct_iface_config_table)}
+#define CIS_ABI_IFACE_CONFIG_BASE {"", "", NULL, 0, UCS_CONFIG_TYPE_TABLE(NULL)}
 
-/* Adds the transport to UCX for good; call it from an ELF constructor, since
- * UCX calls no entry point in a module that it did not open itself. Returns
- * false, having changed nothing, if another copy of the module came first or
- * if the process runs another UCX series; only the latter logs a warning. */
-bool cis_abi_register(const cis_abi_transport_t *transport);
+/* Call it from an ELF constructor. The transport joins the UCX that loads the
+ * module, for good, and no function of UCX may be called before a callback. */
+void cis_abi_register(const cis_abi_transport_t *transport);
 
 /* Prepares UCX's part of an iface, and copies ops into it, adding
  * iface_is_reachable. After success, and only then, call cis_abi_iface_cleanup

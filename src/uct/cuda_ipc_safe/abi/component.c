@@ -1,30 +1,68 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Registers the transport, and adapts the calls made on its component. */
+#include "component.h"
 #include "adapter.h"
+#include "md.h"
+#include "run.h"
+#include "setting.h"
+#include "stock.h"
 
 #include <ucs/debug/log_def.h>
 
-#include <stdio.h>
-#include <string.h>
+static struct uct_component ours;
+static uct_tl_t tl;
 
-const cis_abi_transport_t *cis_abi_transport;
-
-ucs_status_t cis_abi_unsupported(void)
+static void adopt_stock_settings(void)
 {
-    return UCS_ERR_UNSUPPORTED;
+    cis_stock_adopt_settings(ours.md_config.table);
+    cis_stock_adopt_settings(tl.config.table);
+}
+
+static bool is_excluded(void)
+{
+    char *modules = cis_setting_read("MODULES");
+    bool excluded = modules != NULL && modules[0] == '^' &&
+                    cis_setting_lists(modules + 1, CIS_MODULE_NAME);
+
+    free(modules);
+    return excluded;
+}
+
+/* UCP gives up on a worker if one of its ifaces does not open, so all settings
+ * must be known to be right before stock steps aside. UCX logs what is not. */
+static bool settings_are_valid(void)
+{
+    static atomic_bool refused;
+    void *md_config    = refused ? NULL : cis_setting_read_all(&ours.md_config);
+    void *iface_config = refused ? NULL : cis_setting_read_all(&tl.config);
+    bool valid = md_config != NULL && iface_config != NULL &&
+                 cis_abi_transport->settings_are_valid(md_config, iface_config);
+
+    cis_setting_free_all(&ours.md_config, md_config);
+    cis_setting_free_all(&tl.config, iface_config);
+    refused = !valid;
+    return valid;
 }
 
 static ucs_status_t query_md_resources(uct_component_h component,
                                        uct_md_resource_desc_t **resources_p,
                                        unsigned *count_p)
 {
+    cis_stock_step_aside_for(NULL);
+    adopt_stock_settings();
+
     if (!cis_abi_transport->is_available()) {
-        *resources_p = NULL;
-        *count_p     = 0;
-        return UCS_OK;
+        cis_stock_carry_on("there is no GPU with a driver for CUDA 12.0 or "
+                           "later; UCX_LOG_LEVEL=debug says more");
+    } else if (getenv(CIS_RUN_VARIABLE) != NULL && !settings_are_valid()) {
+        cis_stock_carry_on("one of its settings is wrong");
+    } else {
+        return uct_md_query_single_md_resource(component, resources_p, count_p);
     }
 
-    return uct_md_query_single_md_resource(component, resources_p, count_p);
+    *resources_p = NULL;
+    *count_p     = 0;
+    return UCS_OK;
 }
 
 static ucs_status_t query_devices(uct_md_h md,
@@ -34,24 +72,6 @@ static ucs_status_t query_devices(uct_md_h md,
     return uct_single_device_resource(
         md, cis_abi_transport->device_name, UCT_DEVICE_TYPE_SHM,
         UCS_SYS_DEVICE_ID_UNKNOWN, devices_p, count_p);
-}
-
-static ucs_status_t rkey_unpack(uct_component_h component, const void *packed,
-#if CIS_UCX_SINCE(19)
-                                const uct_rkey_unpack_params_t *params,
-#endif
-                                uct_rkey_t *rkey_p, void **handle_p)
-{
-#if CIS_UCX_SINCE(19)
-    ucs_sys_device_t local_device =
-        CIS_ABI_PARAM(params, UCT_RKEY_UNPACK_FIELD_SYS_DEVICE, sys_device,
-                      UCS_SYS_DEVICE_ID_UNKNOWN);
-#else
-    ucs_sys_device_t local_device = UCS_SYS_DEVICE_ID_UNKNOWN;
-#endif
-
-    *handle_p = NULL;
-    return cis_abi_transport->rkey_unpack(packed, local_device, rkey_p);
 }
 
 static ucs_status_t rkey_ptr(uct_component_h component, uct_rkey_t rkey,
@@ -85,56 +105,50 @@ static void md_vfs_init(uct_md_h md)
 {
 }
 
-static bool is_registered(const char *name)
+bool cis_abi_add_component(void)
 {
-    uct_component_h component;
+    const cis_abi_transport_t *transport = cis_abi_transport;
 
-    ucs_list_for_each (component, &uct_components_list, list) {
-        if (strncmp(component->name, name, sizeof(component->name)) == 0) {
-            return true;
-        }
-    }
-
-    return false;
-}
-
-bool cis_abi_register(const cis_abi_transport_t *transport)
-{
-    static struct uct_component component = {
-        .query_md_resources = query_md_resources,
-        .md_open            = cis_abi_md_open,
-        .cm_open            = cis_abi_unsupported,
-        .rkey_unpack        = rkey_unpack,
-        .rkey_ptr           = rkey_ptr,
-        .rkey_release       = rkey_release,
-        .rkey_compare       = rkey_compare,
-        .cm_config          = UCS_CONFIG_EMPTY_GLOBAL_LIST_ENTRY,
-        .md_vfs_init        = md_vfs_init,
-    };
-    static uct_tl_t tl = {.query_devices = query_devices};
-
-    /* The version comes first: walking UCX's list relies on the layout. */
-    if (!cis_abi_check_version(transport->component_name)) {
-        return false;
-    }
-
-    if (is_registered(transport->component_name)) {
+    if (cis_abi_find_component(transport->component_name) != NULL) {
         ucs_debug("%s is already loaded", transport->component_name);
         return false;
     }
 
-    cis_abi_transport = transport;
+    if (is_excluded()) {
+        cis_run_stay_out("UCX_MODULES excludes " CIS_MODULE_NAME);
+        return false;
+    }
 
-    snprintf(component.name, sizeof(component.name), "%s",
-             transport->component_name);
-    component.md_config = transport->md_config;
-    ucs_list_head_init(&component.tl_list);
-
+    ours = (struct uct_component){
+        .query_md_resources = query_md_resources,
+        .md_open            = cis_abi_md_open,
+        .rkey_ptr           = rkey_ptr,
+        .rkey_release       = rkey_release,
+        .rkey_compare       = rkey_compare,
+        .md_config          = transport->md_config,
+        .cm_config          = UCS_CONFIG_EMPTY_GLOBAL_LIST_ENTRY,
+        .md_vfs_init        = md_vfs_init,
+    };
+    tl = (uct_tl_t){
+        .query_devices = query_devices,
+        .iface_open    = transport->iface_open,
+        .config        = transport->iface_config,
+    };
+    cis_abi_series->fill_component(&ours);
+    snprintf(ours.name, sizeof(ours.name), "%s", transport->component_name);
     snprintf(tl.name, sizeof(tl.name), "%s", transport->transport_name);
-    tl.iface_open = transport->iface_open;
-    tl.config     = transport->iface_config;
+    ucs_list_head_init(&ours.tl_list);
 
-    uct_component_register(&component);
-    uct_tl_register(&component, &tl);
+    ours.md_config.table =
+        cis_abi_series->convert_settings(ours.md_config.table);
+    tl.config.table = cis_abi_series->convert_settings(tl.config.table);
+    if (ours.md_config.table == NULL || tl.config.table == NULL) {
+        cis_run_stay_out("out of memory");
+        return false;
+    }
+
+    adopt_stock_settings();
+    uct_component_register(&ours);
+    uct_tl_register(&ours, &tl);
     return true;
 }

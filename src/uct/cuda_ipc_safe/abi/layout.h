@@ -6,6 +6,7 @@
  * counterpart in the library's debug information by that name. It checks all
  * that this file declares, so constants are enumerators, never macros, and
  * each symbol is declared "extern". Nothing private is declared elsewhere.
+ * Where the installed headers have the name too, ours begins with "cis_own_".
  */
 #ifndef CIS_ABI_LAYOUT_H
 #define CIS_ABI_LAYOUT_H
@@ -16,16 +17,42 @@
 #include <uct/api/uct.h>
 #include <uct/api/version.h>
 
-#if UCT_VERNO_MAJOR != 1 || UCT_VERNO_MINOR < 16 || UCT_VERNO_MINOR > 23
-#error "UCX's private layouts are known only for 1.16 to 1.23"
+/* The series to describe, which need not be that of the headers. */
+#ifndef CIS_UCX_MINOR
+#define CIS_UCX_MINOR UCT_VERNO_MINOR
 #endif
 
-#define CIS_UCX_SINCE(minor) (UCT_VERNO_MINOR >= (minor))
+#define CIS_UCX_SINCE(minor) (CIS_UCX_MINOR >= (minor))
 
 BEGIN_C_DECLS
 
 /* A slot that we refuse whatever its arguments. Only its place is checked. */
 typedef ucs_status_t (*cis_abi_unused_slot_t)(void);
+
+/* Modules and settings */
+
+extern void ucs_load_modules(const char *framework, const char *modules,
+                             void *init_once, unsigned flags);
+
+typedef struct {
+    int (*read)(const char *text, void *value, const void *arg);
+    int (*write)(char *text, size_t max, const void *value, const void *arg);
+    ucs_status_t (*clone)(const void *value, void *copy, const void *arg);
+    void (*release)(void *value, const void *arg);
+    void (*help)(char *text, size_t max, const void *arg);
+#if CIS_UCX_SINCE(17)
+    void (*doc)(void *text, const void *arg);
+#endif
+    const void *arg;
+} cis_own_ucs_config_parser_t;
+
+typedef struct {
+    const char *name;
+    const char *dfl_value;
+    const char *doc;
+    size_t offset;
+    cis_own_ucs_config_parser_t parser;
+} cis_own_ucs_config_field_t;
 
 /* Memory domains */
 
@@ -272,7 +299,7 @@ typedef struct {
 
 /* Interfaces and transports */
 
-#define CIS_UCX_HAS_IFACE_QUERY_V2 (UCT_VERNO_MINOR == 20 || CIS_UCX_SINCE(22))
+#define CIS_UCX_HAS_IFACE_QUERY_V2 (CIS_UCX_MINOR == 20 || CIS_UCX_SINCE(22))
 
 typedef struct {
 #if CIS_UCX_HAS_IFACE_QUERY_V2
@@ -281,7 +308,7 @@ typedef struct {
     ucs_status_t (*iface_estimate_perf)(uct_iface_h iface,
                                         uct_perf_attr_t *attr);
     void (*iface_vfs_refresh)(uct_iface_h iface);
-#if UCT_VERNO_MINOR == 20
+#if CIS_UCX_MINOR == 20
     cis_abi_unused_slot_t iface_mem_element_pack;
 #endif
     cis_abi_unused_slot_t ep_query;

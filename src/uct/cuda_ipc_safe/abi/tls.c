@@ -1,0 +1,176 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Lets cuda_safe follow stock's names in UCP's list of transports. */
+#include "tls.h"
+#include "adapter.h"
+#include "run.h"
+#include "setting.h"
+
+#include <pthread.h>
+
+typedef struct {
+    ucs_list_link_t link;
+    ucs_config_allow_list_t *list; /* Inside a ucp_config_t. */
+    const void *arg;
+    char *text; /* What it was parsed from; NULL once it has been looked at. */
+
+    /* Another thread may be reading the list when it is rewritten, so its old
+     * names last as long as it does. */
+    ucs_config_allow_list_t old;
+} watched_t;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static UCS_LIST_HEAD(watched_lists);
+
+/* Written once, before the parser is ours. */
+static int (*ucp_read)(const char *text, void *list, const void *arg);
+static void (*ucp_release)(void *list, const void *arg);
+static bool site_denies_stock;
+
+static int read_list(const char *text, void *list, const void *arg)
+{
+    watched_t *watched;
+
+    if (!ucp_read(text, list, arg)) {
+        return 0;
+    }
+
+    watched = malloc(sizeof(*watched));
+    if (watched != NULL) {
+        *watched = (watched_t){.list     = list,
+                               .arg      = arg,
+                               .text     = strdup(text),
+                               .old.mode = UCS_CONFIG_ALLOW_LIST_ALLOW_ALL};
+        pthread_mutex_lock(&lock);
+        ucs_list_add_tail(&watched_lists, &watched->link);
+        pthread_mutex_unlock(&lock);
+    }
+    return 1;
+}
+
+static void release_list(void *list, const void *arg)
+{
+    watched_t *watched, *next;
+
+    pthread_mutex_lock(&lock);
+    ucs_list_for_each_safe (watched, next, &watched_lists, link) {
+        if (watched->list == list) {
+            ucs_list_del(&watched->link);
+            ucp_release(&watched->old, arg);
+            free(watched->text);
+            free(watched);
+        }
+    }
+    pthread_mutex_unlock(&lock);
+    ucp_release(list, arg);
+}
+
+void cis_tls_watch(void)
+{
+    char *site = (getenv("UCX_TLS") == NULL) ? cis_setting_read("TLS") : NULL;
+    ucs_config_global_list_entry_t *table;
+
+    site_denies_stock = site != NULL && site[0] == '^' &&
+                        cis_setting_lists(site + 1, "cuda_ipc");
+    free(site);
+
+    ucs_list_for_each (table, CIS_ABI_IMPORTED(ucs_config_global_list), list) {
+        if (strcmp(table->name, "UCP context") != 0) {
+            continue;
+        }
+
+        for (ucs_config_field_t *entry = table->table; entry->name != NULL;
+             entry                     = cis_abi_next_setting(entry)) {
+            if (strcmp(entry->name, "TLS") == 0) {
+                ucp_read              = entry->parser.read;
+                ucp_release           = entry->parser.release;
+                entry->parser.release = release_list;
+                entry->parser.read    = read_list;
+                return;
+            }
+        }
+    }
+}
+
+/* We cannot work without cuda_copy. Whoever denies only stock from outside the
+ * program wants us in its place; a program that does so wants no IPC. */
+static bool denial_covers_us(const char *names)
+{
+    return cis_setting_lists(names, "cuda") ||
+           cis_setting_lists(names, "cuda_copy") ||
+           (cis_setting_lists(names, "cuda_ipc") && !site_denies_stock &&
+            cis_run_asks(CIS_RUN_REPLACE));
+}
+
+static bool allowance_covers_us(const char *names)
+{
+    return getenv(CIS_RUN_VARIABLE) != NULL &&
+           (cis_setting_lists(names, "cuda") ||
+            cis_setting_lists(names, "cuda_ipc"));
+}
+
+/* The new text, which the caller frees, or NULL. Every name keeps its place. */
+static char *with_our_name(const ucs_config_allow_list_t *list,
+                           const char *text)
+{
+    const bool denies = list->mode == UCS_CONFIG_ALLOW_LIST_NEGATE;
+    const char *ours  = cis_abi_transport->transport_name;
+    char *result      = NULL;
+    size_t length;
+    FILE *stream;
+
+    if (list->mode == UCS_CONFIG_ALLOW_LIST_ALLOW_ALL ||
+        !(denies ? denial_covers_us(text + 1) : allowance_covers_us(text))) {
+        return NULL;
+    }
+
+    stream = open_memstream(&result, &length);
+    if (stream == NULL) {
+        return NULL;
+    }
+
+    fputs(denies ? "^" : "", stream);
+    for (unsigned i = 0; i < list->array.count; ++i) {
+        const char *name = list->array.names[i];
+
+        /* UCP would warn about the name of a transport that stepped aside. */
+        if (!denies && cis_run_asks(CIS_RUN_REPLACE) &&
+            cis_setting_lists(name, "cuda_ipc")) {
+            name = ours;
+        }
+        fprintf(stream, "%s,", name);
+    }
+    fputs(ours, stream);
+    fclose(stream);
+    return result;
+}
+
+static void rewrite(watched_t *watched)
+{
+    ucs_config_allow_list_t *list = watched->list, fresh;
+    char *text                    = with_our_name(list, watched->text);
+
+    if (text != NULL && ucp_read(text, &fresh, watched->arg)) {
+        watched->old = *list;
+        __atomic_store_n(&list->array.names, fresh.array.names,
+                         __ATOMIC_RELEASE);
+        __atomic_store_n(&list->array.count, fresh.array.count,
+                         __ATOMIC_RELEASE);
+    }
+
+    free(text);
+    free(watched->text);
+    watched->text = NULL;
+}
+
+void cis_tls_rewrite(void)
+{
+    watched_t *watched;
+
+    pthread_mutex_lock(&lock);
+    ucs_list_for_each (watched, &watched_lists, link) {
+        if (watched->text != NULL) {
+            rewrite(watched);
+        }
+    }
+    pthread_mutex_unlock(&lock);
+}

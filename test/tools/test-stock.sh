@@ -1,0 +1,117 @@
+#!/usr/bin/env bash
+# SPDX-License-Identifier: BSD-3-Clause
+# Under ucx-cuda-safe run, cuda_safe serves wherever stock would have, and stock
+# carries on wherever cuda_safe cannot.
+# shellcheck disable=SC2016 # Inner shells expand what is in single quotes.
+# shellcheck disable=SC2329 # test_case calls the functions.
+set -euo pipefail
+# shellcheck source=test/tools/common.sh
+source "$(dirname "$0")/common.sh"
+
+if ! command -v python3 >/dev/null; then
+    echo "Python is missing"
+    exit 77
+fi
+
+libucp=$libdir/libucp.so.0
+transports=(python3 -B "$CIS_SOURCE_DIR/test/tools/transports.py")
+
+# has EXPECTED [SETTING...]: the IPC transports of a context with UCX's settings.
+has() {
+    prints "$1" env "${@:2}" "$tool" run ${option:+"$option"} "${transports[@]}" "$libucp" -
+}
+
+# in_conf LINE...: prints the setting that makes UCX read these lines.
+in_conf() {
+    local folder
+
+    folder=$(mktemp -dp "$scratch")
+    printf '%s\n' "$@" >"$folder/ucx.conf"
+    echo "HOME=$folder"
+}
+
+test_case "no list" has cuda_safe
+for list in sm,self,cuda sm,self,cuda_copy,cuda_ipc sm,self,cuda_copy,cuda_safe ^tcp ^cuda_ipc; do
+    test_case "UCX_TLS=$list" has cuda_safe UCX_TLS="$list"
+    test_case "$list in ucx.conf" has cuda_safe "$(in_conf "UCX_TLS=$list")"
+done
+test_case "^cuda in ucx.conf" has none "$(in_conf UCX_TLS=^cuda)"
+option=--keep-stock test_case "stock is kept" has "cuda_ipc cuda_safe"
+
+lists=() expected=()
+while read -r list transport; do
+    lists+=("TLS=$list") expected+=("$transport")
+done <<'END'
+self,tcp,cuda                 cuda_safe
+^cuda_safe                    cuda_ipc
+self,tcp,cuda_copy,\cuda_ipc  cuda_safe
+^cuda_ipc                     none
+all                           cuda_safe
+^cuda                         none
+^cuda_copy,cuda_ipc           none
+self,tcp,cuda_copy            none
+self,tcp,cuda_copy,cuda_safe  cuda_safe
+END
+test_case "the program's own lists" prints "$(printf '%s\n' "${expected[@]}")" \
+    "$tool" run "${transports[@]}" "$libucp" "${lists[@]}"
+test_case "the program sets UCX_TLS=^cuda_ipc" prints none \
+    "$tool" run env UCX_TLS=^cuda_ipc "${transports[@]}" "$libucp" -
+test_case "without the wrapper, names mean what they say" prints $'cuda_ipc\ncuda_safe\nnone' \
+    env LD_PRELOAD="$LD_PRELOAD:$shim" "${transports[@]}" "$libucp" \
+    TLS=tcp,cuda TLS=^cuda_ipc TLS=^cuda
+
+# carries_on REASON [SETTING...]: it is said once, and with --require it is fatal.
+carries_on() {
+    local command=("${transports[@]}" "$libucp" - "TLS=tcp,cuda_copy,cuda_ipc")
+
+    prints "cuda_ipc_safe is disabled: $1"$'\ncuda_ipc\ncuda_ipc' \
+        env UCX_LOG_FILE=log "${@:2}" "$tool" run "${command[@]}" &&
+        prints "cuda_ipc_safe is required, but disabled: $1"$'\n125' \
+            env UCX_LOG_FILE=log "${@:2}" sh -c '"$@"; echo $?' sh "$tool" run --require "${command[@]}"
+}
+for setting in CACHE=perhaps PEER_TIMEOUT=0 BW=fast BATCH_MAX=0; do
+    test_case "a wrong $setting" carries_on "one of its settings is wrong" "UCX_CUDA_IPC_SAFE_$setting"
+done
+test_case "an excluded module" carries_on "UCX_MODULES excludes cudaipcsafe" UCX_MODULES=^cudaipcsafe
+copy_build "$scratch/copy"
+damaged=$scratch/copy/src/tools/.libs/../../uct/cuda_ipc_safe/.libs/libuct_cudaipcsafe.so.0
+echo damaged >"$damaged"
+tool=copy/src/tools/ucx-cuda-safe test_case "a damaged module" carries_on "$damaged: file too short"
+
+option=--require test_case "required, and there" has cuda_safe
+test_case "no GPU is no news" exits 0 "^none$" env CUDA_VISIBLE_DEVICES=-1 UCX_LOG_FILE=log \
+    "$tool" run "${transports[@]}" "$libucp" -
+test_case "no GPU, but required" exits 125 "required, but disabled: there is no GPU" \
+    env CUDA_VISIBLE_DEVICES=-1 UCX_LOG_FILE=log "$tool" run --require "${transports[@]}" "$libucp" -
+
+# takes NAME VALUE [SETTING...]: what UCX then shows for one of our settings.
+takes() {
+    exits 0 $'\n'"UCX_CUDA_IPC_SAFE_$1=$2"$'\n' env "${@:3}" "$tool" run ucx_info -c
+}
+test_case "stock's MNNVL" takes ENABLE_MNNVL n UCX_CUDA_IPC_ENABLE_MNNVL=n
+test_case "stock's get" takes ENABLE_GET_ZCOPY off UCX_CUDA_IPC_ENABLE_GET_ZCOPY=off
+test_case "stock's bandwidth" takes BW '500.00MBps' UCX_CUDA_IPC_BW=500MBps
+test_case "stock's latency, from ucx.conf" takes LATENCY 2.50us "$(in_conf UCX_CUDA_IPC_LAT=2.5us)"
+test_case "stock's overhead" takes OVERHEAD 3.30us UCX_CUDA_IPC_OVERHEAD=3.3us
+test_case "ours outranks stock's" takes OVERHEAD 7.00us UCX_CUDA_IPC_OVERHEAD=3.3us \
+    "$(in_conf UCX_CUDA_IPC_SAFE_OVERHEAD=7us)"
+test_case "stock's other settings earn no warning" has cuda_safe UCX_CUDA_IPC_MAX_STREAMS=4
+
+if ! command -v patchelf >/dev/null; then
+    echo "skip two copies of UCX: patchelf is missing"
+    end_script
+fi
+
+make_wheel
+export UCX_MODULE_DIR=$scratch/wheel/ucx
+renamed=$scratch/wheel/libucp-12ab.so.0.0.0
+test_case "two copies of UCX" prints $'cuda_safe\ncuda_safe\ncuda_ipc' \
+    "$tool" run "${transports[@]}" "$libucp" - "$renamed" TLS=tcp,cuda TLS=^cuda_safe
+test_case "a renamed UCX in the global scope" prints cuda_safe \
+    "$tool" run "${transports[@]}" --global "$renamed" TLS=tcp,cuda
+if ((minor >= 22)); then
+    test_case "a UCX that is bound deeply" exits 0 cuda_ipc_safe env NIXL_UCX_DEEPBIND=1 \
+        "$tool" run "$CIS_BUILD_DIR/test/tools/late_load" "$libuct" --deepbind
+fi
+
+end_script
