@@ -17,13 +17,25 @@ stage_lint() {
     contrib/lint
 }
 
-add_stage dist "make distcheck, and that the tarball is complete"
+add_stage dist "make distcheck with Debian's own gcc and GoogleTest"
 stage_dist() {
+    local ucx=$CIS_WORK_DIR/ucx-alone packages=(g++ make libgtest-dev) sudo=()
+
+    if ! dpkg -s "${packages[@]}" &>/dev/null; then
+        ((EUID == 0)) || sudo=(sudo)
+        "${sudo[@]}" apt-get update -q
+        "${sudo[@]}" apt-get install -qy "${packages[@]}"
+    fi
+
+    # Debian's UCX is too old, and the main environment has its own GoogleTest.
+    conda_install "$ucx" ucx=1.22 cuda-version=12.9 cuda-{cudart,driver,nvml}-dev
     use_environment test
     configure_test_build
-    run_make distcheck DISTCHECK_CONFIGURE_FLAGS="--without-gtest CFLAGS=-O0"
+    run_make all
+    PATH=/usr/bin:/bin run_make distcheck DISTCHECK_CONFIGURE_FLAGS="--with-gtest \
+        --with-ucx=$ucx --with-cuda=$ucx CXXFLAGS=-O0"
+    grep -Ex '[0-9]+ passed, .*' "$CIS_BUILD_DIR/make.log"
 
-    # Quicker than building the C++ tests once more, and it misses less.
     tar -tf "$CIS_BUILD_DIR"/*.tar.gz | cut -d/ -f2- >"$CIS_BUILD_DIR/shipped"
     if git ls-files ':!.*' ':!ruff.toml' | grep -vxFf "$CIS_BUILD_DIR/shipped"; then
         die "the tarball lacks these files: list them in a Makefile.am"
@@ -38,35 +50,38 @@ stage_cuda13() {
     conda_install "$headers" cuda-version=13 cuda-cudart-dev_linux-64
     configure_build build-cuda13 --enable-werror --disable-tests \
         --with-cuda="$headers"
-    run_make tests
+    run_make all
 }
 
-add_stage asan "the GoogleTest cases under ASan and UBSan"
-# Only GoogleTest cases: the scripts start programs that have no sanitizer.
+add_stage asan "the GoogleTest cases and unit tests under ASan and UBSan"
+# Not the other scripts: they start programs that have no sanitizer.
 stage_asan() {
     use_environment test
     export CIS_SANITIZE=address,undefined
     configure_build build-asan --with-gtest="$CIS_TOOLS" --without-mpi \
         --enable-sanitize=$CIS_SANITIZE --enable-assertions CFLAGS="-O1 -g"
-    run_make tests
-    UBSAN_OPTIONS=print_stacktrace=1 run_tests :
+    run_make test/sim test/gtest test/contract test/unit
+    UBSAN_OPTIONS=print_stacktrace=1 run_tests '^(gtest|contract|unit)/'
 }
 
-add_stage tsan "the tests named *Thread* under TSan"
+add_stage tsan "the module's GoogleTest cases under TSan"
+# Only the module and the simulator are instrumented, which saves compiling the
+# tests again: they are just linked with the runtime.
 stage_tsan() {
-    local others
+    local program
 
     use_environment test
-    export CIS_SANITIZE=thread
-    configure_build build-tsan --with-gtest="$CIS_TOOLS" --without-mpi \
-        --enable-sanitize=thread --enable-assertions CFLAGS="-O1 -g"
-    run_make SUBDIRS="src/uct/cuda_ipc_safe test/sim" all
+    configure_test_build
+    run_make all
+    run_make -C test/gtest with_tsan
+    program=$CIS_BUILD_DIR/test/gtest/with_tsan
 
-    # Most files hold no such test, and compiling is what takes the time.
-    others=$(cd test/gtest && grep -L Thread -- */test_*.cc | sed 's/cc$/o/' | xargs)
-    run_make -C test/gtest test_cuda_safe test_cuda_safe_OBJECTS="\$(filter-out \
-        $others, \$(am_test_cuda_safe_OBJECTS))" >/dev/null
-    TSAN_OPTIONS=halt_on_error=1 run_tests ':.*Thread'
+    export CIS_SANITIZE=thread
+    configure_build build-tsan --without-gtest --without-mpi \
+        --enable-sanitize=thread --enable-assertions CFLAGS="-O1 -g"
+    run_make test/sim
+    ln -f "$program" "$CIS_BUILD_DIR/test/gtest/test_cuda_safe"
+    TSAN_OPTIONS=halt_on_error=1:atexit_sleep_ms=0 run_tests ^gtest/
 }
 
 add_stage coverage "the lines of src/ that the tests reach"
@@ -81,7 +96,7 @@ stage_coverage() {
 
     configure_build build-coverage --disable-tests --enable-coverage \
         CFLAGS="-O0 -g"
-    run_make tests
+    run_make all
     find "$CIS_BUILD_DIR" -name '*.gcda' -delete
     rm -rf "$CIS_BUILD_DIR/test"
     cp -al "$tests" "$CIS_BUILD_DIR/test"
@@ -97,7 +112,7 @@ stage_fuzz() {
     use_environment test ci
     configure_build build-fuzz --without-gtest --without-mpi --enable-fuzzers \
         --enable-sanitize=address,undefined CC=clang CFLAGS="-O1 -g"
-    run_make tests
+    run_make test/fuzz
     for fuzzer in "$CIS_BUILD_DIR"/test/fuzz/fuzz_*; do
         [[ -f $fuzzer && -x $fuzzer ]] || continue
         # A fuzzer adds to the first corpus that it is given, so not to ours.

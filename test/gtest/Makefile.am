@@ -98,6 +98,12 @@ test_cuda_safe_LDADD = $(top_builddir)/src/uct/cuda_ipc_safe/libcis.la $(LDADD)
 EXTRA_PROGRAMS = test_compat
 test_compat_SOURCES = uct/test_smoke.cc
 
+# The same objects, for a module that was built with ThreadSanitizer.
+EXTRA_PROGRAMS += with_tsan
+with_tsan_SOURCES = $(test_cuda_safe_SOURCES)
+with_tsan_LDADD   = $(test_cuda_safe_LDADD)
+with_tsan_LDFLAGS = $(AM_LDFLAGS) -fsanitize=thread
+
 # Parsing GoogleTest is almost half the cost of each test file.
 precompiled.h.gch:
 	$(AM_V_GEN)echo '#include "common/fixture.h"' >precompiled.h && \
