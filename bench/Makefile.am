@@ -1,25 +1,26 @@
 # SPDX-License-Identifier: BSD-3-Clause
-# The measuring programs. bench/run starts them and judges what they print.
+# host_work counts on the simulated driver, with the measuring program's ranks
+# and transfers. bench/run starts both and judges what they answer.
 
-AM_CPPFLAGS = -I$(top_srcdir)/test/sim -I$(top_srcdir)/src/uct/cuda_ipc_safe \
+AM_CPPFLAGS = -I$(top_srcdir)/test/sim -I$(top_srcdir)/src \
+              -I$(top_srcdir)/src/uct/cuda_ipc_safe \
               $(UCX_CPPFLAGS) $(CUDA_CPPFLAGS)
 AM_CFLAGS   = $(BASE_CFLAGS)
-# libucp must find the uct_iface_open of src/route.c.
-AM_LDFLAGS  = -no-install -export-dynamic $(UCX_LDFLAGS)
 
-# The stub only names the symbols; LD_LIBRARY_PATH picks the driver at run time.
-LDADD = $(UCP_LIBS) -ldl -L$(CUDA_INCLUDEDIR)/../lib/stubs -lcuda
+include ../src/tools/measure/Makefile.inc
 
-shared_sources = \
-    src/area.c src/area.h \
-    src/lane.c src/lane.h \
-    src/pair.c src/pair.h \
-    src/route.c src/route.h \
-    src/workload.c src/workload.h
+noinst_PROGRAMS   = host_work
+host_work_SOURCES = src/host_work.c src/link.c src/link.h \
+                    $(harness_sources) $(route_sources) ../src/tools/util.c
+# Flags of its own give the shared files objects of their own.
+host_work_CFLAGS  = $(AM_CFLAGS)
+host_work_LDFLAGS = -no-install -export-dynamic $(UCX_LDFLAGS)
+host_work_LDADD   = $(UCP_LIBS) -ldl
 
-noinst_PROGRAMS = host_work timed timed_spoiled
-host_work_SOURCES = $(shared_sources) src/host_work.c src/link.c src/link.h
-timed_SOURCES     = $(shared_sources) src/timed.c src/bare.c src/bare.h
-timed_spoiled_SOURCES = $(timed_SOURCES) src/spoil.c
+noinst_LTLIBRARIES      = broken_stock.la
+broken_stock_la_SOURCES = ../test/bench/broken_stock.c
+broken_stock_la_CFLAGS  = $(WARN_CFLAGS)
+broken_stock_la_LDFLAGS = -module -avoid-version -rpath /nowhere
+broken_stock_la_LIBADD  = -ldl
 
 EXTRA_DIST = run ruff.toml lib

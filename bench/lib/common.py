@@ -11,6 +11,7 @@ from typing import Any, Dict, Iterable, List, NamedTuple, Optional, Sequence
 SAFE = "cuda_safe"
 STOCK = "cuda_ipc"
 BARE = "bare"
+UNBATCHED = "unbatched"  # cuda_safe with a copy call and an event for each
 
 KIB = 1 << 10
 MIB = 1 << 20
@@ -37,13 +38,20 @@ class Options(NamedTuple):
     full: bool
     repeats: Optional[int]
     output: Path
+    append: bool = False
 
     def selects(self, name: str) -> bool:
         return re.search(self.pattern, name) is not None
 
 
-def program(name: str) -> str:
-    return os.path.join(os.environ["CIS_BUILD_DIR"], "bench", name)
+def built(path: str) -> str:
+    return os.path.join(os.environ["CIS_BUILD_DIR"], path)
+
+
+def measuring(*words: str) -> List[str]:
+    """The command for a job of src/tools/measure/measure.h."""
+    request = " ".join(["measure", *words])
+    return [built("src/tools/ucx-cuda-safe-probe"), request]
 
 
 def environment(transport: str, **settings: str) -> Dict[str, str]:
@@ -85,22 +93,34 @@ def run(command: Sequence[str], env: Dict[str, str]) -> str:
 
 
 def run_records(command: Sequence[str], env: Dict[str, str]) -> List[Record]:
-    """Returns the command's lines of JSON, and shows UCX's messages."""
+    """Returns the command's answers, and shows UCX's messages."""
     records = []
-    for line in run(command, env).splitlines():
-        if line.startswith("{"):
-            records.append(json.loads(line))
+    joined = ["sh", "-c", 'exec "$@" 3>&1', "sh", *command]
+    for line in run(joined, env).splitlines():
+        if "\t" in line and re.match(r"\w+=", line):
+            fields = (field.partition("=") for field in line.split("\t"))
+            records.append({name: value for name, _, value in fields})
         else:
             print(line)
     return records
 
 
+def run_figures(command: Sequence[str], env: Dict[str, str]) -> List[Record]:
+    return [
+        {name: float(value) for name, value in record.items()}
+        for record in run_records(command, env)
+    ]
+
+
 def describe_machine() -> Record:
-    return run_records([program("timed"), "devices"], environment(SAFE))[0]
+    found = run_records(measuring("machine"), environment(SAFE))[0]
+    return dict(
+        found, cards=int(found["cards"]), simulated=found["simulated"] == "1"
+    )
 
 
 def argument(op: str, **fields: int) -> str:
-    """A workload, as src/workload.h describes it."""
+    """A workload, as measure/workload.h describes it."""
     return ",".join([op, *(f"{k}={v}" for k, v in fields.items())])
 
 

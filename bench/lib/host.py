@@ -99,8 +99,8 @@ def run(
     prefix: List[str], transport: str, selected: List[Case]
 ) -> List[Record]:
     arguments = [case.argument for case in selected]
-    return common.run_records(
-        [*prefix, common.program("host_work"), transport, *arguments],
+    return common.run_figures(
+        [*prefix, common.built("bench/host_work"), transport, *arguments],
         common.environment(
             transport,
             # The scan for freed memory is paid per second, not per operation.

@@ -22,12 +22,18 @@ def main() -> int:
     extent.add_argument("--full", action="store_true")
     parser.add_argument("--repeats", type=int, metavar="N")
     parser.add_argument("--output", default="bench-results", metavar="DIR")
+    parser.add_argument("--append", action="store_true")
     args = parser.parse_args(sys.argv[2:])
     if args.repeats is not None and args.repeats < 1:
         parser.error("--repeats must be at least 1")
 
     options = Options(
-        args.pattern, args.quick, args.full, args.repeats, Path(args.output)
+        args.pattern,
+        args.quick,
+        args.full,
+        args.repeats,
+        Path(args.output),
+        args.append,
     )
     try:
         options.selects("")

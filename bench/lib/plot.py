@@ -98,7 +98,7 @@ def draw(title: str, results: List[Result]) -> str:
                 line([(left, top - 8), (left + 24, top - 8)], colour, 3)
             )
             parts.append(text(left + 30, top - 4, name))
-        times = [t for r in by_size for s in r.samples.values() for t in s]
+        times = [t for r in by_size for c in COLOURS for t in r.samples[c]]
         for index, op in enumerate(OPS):
             panel = [r for r in by_size if r.workload.op == op]
             if panel:

@@ -60,12 +60,13 @@ def read_logs(directory: str) -> Dict[str, List[Choice]]:
 
 def ask_ucp(transport: str) -> Dict[str, List[Choice]]:
     """UCP prints all sizes as soon as it has sent one."""
-    command = [common.program("timed"), transport]
-    command += [
-        common.argument(op, size=16 * MIB) for op in ("tag", "put", "get")
-    ]
+    command = common.measuring(
+        "speed",
+        transport,
+        *(common.argument(op, size=16 * MIB) for op in ("tag", "put", "get")),
+    )
     with tempfile.TemporaryDirectory() as directory:
-        common.run(
+        common.run_records(
             command, common.environment(transport, **log_settings(directory))
         )
         choices = read_logs(directory)

@@ -2,24 +2,28 @@
 """Times the transports in turn, and reports."""
 
 import itertools
+import json
 from typing import List
 
 import common
 import perftest
 import plot
-from common import BARE, SAFE, STOCK, BenchError, Options, Record
+from common import BARE, SAFE, STOCK, UNBATCHED, BenchError, Options, Record
 from results import Result, judge
 from workloads import Workload, all_workloads
 
-TRANSPORTS = [SAFE, STOCK, BARE]
+TRANSPORTS = [SAFE, STOCK, BARE, UNBATCHED]
 
 
 def measure(transport: str, workloads: List[Workload]) -> List[Record]:
     if workloads[0].group == "perftest":
         return perftest.measure(transport, workloads)
-    return common.run_records(
-        [common.program("timed"), transport, *(w.argument for w in workloads)],
-        common.environment(transport, **common.FORCE_IPC),
+    settings = dict(common.FORCE_IPC)
+    if transport == UNBATCHED:
+        transport, settings["UCX_CUDA_IPC_SAFE_GATHER"] = SAFE, "n"
+    return common.run_figures(
+        common.measuring("speed", transport, *(w.argument for w in workloads)),
+        common.environment(transport, **settings),
     )
 
 
@@ -42,14 +46,14 @@ def describe(machine: Record) -> str:
     if machine["simulated"]:
         return "SIMULATED DRIVER: these times mean nothing about any GPU"
     if machine["cards"] == 1:
-        where = f"One {machine['devices'][0]} for both ranks (not NVLink)"
+        where = f"One {machine['card']} for both ranks (not NVLink)"
     else:
-        where = " to ".join(machine["devices"])
-    return f"{where}, CUDA driver {machine['driver']}, UCX {machine['ucx']}"
+        where = "{card} to {other_card}, link: {link}".format(**machine)
+    return f"{where}, driver {machine['driver']}, UCX {machine['ucx']}"
 
 
 def print_group(group: str, results: List[Result], simulated: bool) -> None:
-    rows = [["", SAFE, "spread", STOCK, "spread", BARE, "spread"]]
+    rows = [["", *(cell for name in TRANSPORTS for cell in (name, "spread"))]]
     rows[0] += ["x stock", "x bare", "" if simulated else "GB/s"]
     for result in results:
         row = [result.workload.name[len(group) + 1 :]]
@@ -102,6 +106,18 @@ def summary(result: Result) -> Record:
     }
 
 
+def earlier_results(options: Options, others: List[Workload]) -> List[Result]:
+    """What timed.json already has for these workloads."""
+    path = options.output / "timed.json"
+    saved = json.loads(path.read_text())["workloads"] if path.exists() else []
+    times = {found["name"]: found["seconds_per_operation"] for found in saved}
+    results = [Result(w) for w in others if w.name in times]
+    for result in results:
+        for transport, found in times[result.workload.name].items():
+            result.samples[transport] = found["samples"]
+    return results
+
+
 def report(
     options: Options,
     machine: Record,
@@ -113,6 +129,8 @@ def report(
         print(f"\nNo verdict on speed. {describe(machine)}")
     elif options.quick:
         print("\nNo verdict on speed: a quick run is too short")
+    elif machine["cards"] == 1:
+        print("\nNo verdict on speed: the targets are for two cards")
     else:
         verdicts = list(judge(results))
         print_verdicts(verdicts)
@@ -145,7 +163,9 @@ def main(options: Options) -> bool:
         raise BenchError(f"no workload matches '{options.pattern}'")
     print(describe(machine))
 
-    results, failures = [], []
+    others = [w for w in all_workloads(quick) if w not in selected]
+    results = earlier_results(options, others) if options.append else []
+    failures = []
     for group, workloads in itertools.groupby(selected, lambda w: w.group):
         measured = [Result(workload) for workload in workloads]
         try:

@@ -3,15 +3,15 @@
  *
  * Counts driver calls in steady state, on the simulated driver in its stepped
  * mode. All pending copies end just before each progress call, so that neither
- * transport polls more often than its design makes it. Prints one line of JSON
- * per workload, with the sums over both ranks.
+ * transport polls more often than its design makes it. Answers as the measuring
+ * program does, once per workload, with the sums over both ranks.
  */
-#include "area.h"
 #include "cudasim.h"
-#include "lane.h"
 #include "link.h"
-#include "pair.h"
-#include "route.h"
+#include "tools/measure/lane.h"
+#include "tools/measure/pair.h"
+#include "tools/measure/route.h"
+#include "tools/protocol.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -49,41 +49,43 @@ enum {
 
 static void on_complete(uct_completion_t *completion)
 {
-    check_ucx(completion->status, "an operation");
+    cis_check_ucx(completion->status, "an operation");
     --rma_outstanding;
 }
 
 static void post_rma(rma_t *rma, size_t piece, uct_completion_t *completion)
 {
-    const area_t *area  = rma->link.area;
-    const uct_iov_t iov = {.buffer =
-                               (void *)area_address(area, &area->own, piece),
-                           .length = area->workload->size,
-                           .count  = 1};
-    uint64_t remote     = area_address(area, &area->peer, piece);
-    uct_rkey_t key = rma->link.keys[side_allocation(&area->peer, piece)].rkey;
+    const cis_area_t *area = rma->link.area;
+    const uct_iov_t iov    = {
+        .buffer = (void *)cis_area_address(area, &area->own, piece),
+        .length = area->workload->size,
+        .count  = 1};
+    uint64_t remote = cis_area_address(area, &area->peer, piece);
+    uct_rkey_t key =
+        rma->link.keys[cis_side_allocation(&area->peer, piece)].rkey;
     ucs_status_t status;
 
     *completion = (uct_completion_t){.func = on_complete, .count = 1};
     status =
-        area->workload->op == OP_PUT
+        area->workload->op == CIS_OP_PUT
             ? uct_ep_put_zcopy(rma->link.ep, &iov, 1, remote, key, completion)
             : uct_ep_get_zcopy(rma->link.ep, &iov, 1, remote, key, completion);
-    check_ucx(status, "posting");
+    cis_check_ucx(status, "posting");
     rma_outstanding += status == UCS_INPROGRESS;
 }
 
 static void rma_round(void *state, size_t round)
 {
-    rma_t *rma                 = state;
-    const workload_t *workload = rma->link.area->workload;
+    rma_t *rma                     = state;
+    const cis_workload_t *workload = rma->link.area->workload;
 
-    if (pair_rank != 0) {
+    if (cis_pair_rank != 0) {
         return;
     }
 
     for (size_t i = 0; i < workload->window; ++i) {
-        post_rma(rma, workload_piece(workload, round, i), &rma->completions[i]);
+        post_rma(rma, cis_workload_piece(workload, round, i),
+                 &rma->completions[i]);
     }
     for (size_t i = 0; i < workload->empty_polls; ++i) {
         uct_worker_progress(rma->link.worker);
@@ -96,19 +98,20 @@ static void rma_round(void *state, size_t round)
 
 static void keys_round(void *state, size_t round)
 {
-    link_t *link               = state;
-    const workload_t *workload = link->area->workload;
-    const side_t *side = pair_rank == 0 ? &link->area->peer : &link->area->own;
+    link_t *link                   = state;
+    const cis_workload_t *workload = link->area->workload;
+    const cis_side_t *side =
+        cis_pair_rank == 0 ? &link->area->peer : &link->area->own;
 
     for (size_t i = 0; i < workload->window; ++i) {
         size_t allocation =
-            side_allocation(side, workload_piece(workload, round, i));
+            cis_side_allocation(side, cis_workload_piece(workload, round, i));
         uct_rkey_bundle_t key;
 
-        if (pair_rank == 0) {
-            UCX(uct_rkey_unpack(link->component, &link->packed[allocation],
-                                &key));
-            UCX(uct_rkey_release(link->component, &key));
+        if (cis_pair_rank == 0) {
+            CIS_UCX(uct_rkey_unpack(link->component, &link->packed[allocation],
+                                    &key));
+            CIS_UCX(uct_rkey_release(link->component, &key));
         } else {
             link_pack(link, allocation);
         }
@@ -116,36 +119,36 @@ static void keys_round(void *state, size_t round)
 }
 
 /* Only one rank runs at a time, so each run sees the same order of events. */
-static unsigned take_turns(const lane_t *lane)
+static unsigned take_turns(const cis_lane_t *lane)
 {
     unsigned events = 0;
 
     for (int rank = 0; rank < 2; ++rank) {
-        if (rank == pair_rank) {
+        if (rank == cis_pair_rank) {
             sim->step(UINT64_MAX);
             events = ucp_worker_progress(lane->worker);
         }
-        pair_barrier();
+        cis_pair_barrier();
     }
     return events;
 }
 
 static void tag_round(void *state, size_t round)
 {
-    lane_t *lane    = state;
-    bool unexpected = lane->area->workload->op == OP_UNEXPECTED;
-    bool first      = pair_rank == (unexpected ? 1 : 0);
+    cis_lane_t *lane = state;
+    bool unexpected  = lane->area->workload->op == CIS_OP_UNEXPECTED;
+    bool first       = cis_pair_rank == (unexpected ? 1 : 0);
 
     if (first) {
-        lane_post(lane, round);
+        cis_lane_post(lane, round);
     }
-    pair_barrier();
-    while (unexpected && !pair_agree(take_turns(lane) == 0)) {
+    cis_pair_barrier();
+    while (unexpected && !cis_pair_agree(take_turns(lane) == 0)) {
     }
     if (!first) {
-        lane_post(lane, round);
+        cis_lane_post(lane, round);
     }
-    while (!pair_agree(lane->outstanding == 0)) {
+    while (!cis_pair_agree(lane->outstanding == 0)) {
         take_turns(lane);
     }
 }
@@ -159,20 +162,21 @@ static void measured_rounds(round_t run_round, void *state, size_t rounds)
     }
 }
 
-static void warm_up(round_t run_round, void *state, const workload_t *workload)
+static void warm_up(round_t run_round, void *state,
+                    const cis_workload_t *workload)
 {
-    for (size_t i = 0; i < WARM_LAPS * workload_lap(workload); ++i) {
+    for (size_t i = 0; i < WARM_LAPS * cis_workload_lap(workload); ++i) {
         run_round(state, i);
     }
-    pair_barrier();
+    cis_pair_barrier();
 }
 
 /* Returns how many operations it measured. */
 static size_t measure(round_t run_round, void *state,
-                      const workload_t *workload)
+                      const cis_workload_t *workload)
 {
     __typeof__(measured_rounds) *volatile never_inlined = measured_rounds;
-    size_t lap    = workload_lap(workload);
+    size_t lap    = cis_workload_lap(workload);
     size_t rounds = workload->rounds > lap ? workload->rounds : lap;
     uint64_t counts[KINDS], *theirs;
 
@@ -182,84 +186,86 @@ static size_t measure(round_t run_round, void *state,
         counts[i] = sim->calls(kinds[i].calls);
     }
 
-    theirs = pair_swap(counts, sizeof(counts));
-    if (pair_rank == 0) {
-        printf("{\"operations\": %zu", rounds * workload->window);
+    theirs = cis_pair_swap(counts, sizeof(counts));
+    if (cis_pair_rank == 0) {
+        dprintf(CIS_PROBE_FD, "operations=%zu", rounds * workload->window);
         for (size_t i = 0; i < KINDS; ++i) {
-            printf(", \"%s\": %zu", kinds[i].name,
-                   (size_t)(counts[i] + theirs[i]));
+            dprintf(CIS_PROBE_FD, "\t%s=%zu", kinds[i].name,
+                    (size_t)(counts[i] + theirs[i]));
         }
-        printf("}\n");
+        dprintf(CIS_PROBE_FD, "\n");
     }
     free(theirs);
     return rounds * workload->window;
 }
 
-static void count_uct(const char *transport, const area_t *area)
+static void count_uct(const char *transport, const cis_area_t *area)
 {
-    const workload_t *workload = area->workload;
+    const cis_workload_t *workload = area->workload;
     rma_t rma;
 
     link_open(&rma.link, transport, area);
-    rma.completions =
-        checked_calloc(workload->window, sizeof(*rma.completions));
+    rma.completions = cis_calloc(workload->window, sizeof(*rma.completions));
 
     /* This also fills the cache, which stock does only at post. */
     warm_up(rma_round, &rma, workload);
-    if (workload->op == OP_KEYS) {
+    if (workload->op == CIS_OP_KEYS) {
         link_release_keys(&rma.link);
         warm_up(keys_round, &rma.link, workload);
         measure(keys_round, &rma.link, workload);
     } else {
-        area_clear(area);
+        cis_area_clear(area);
         measure(rma_round, &rma, workload);
-        area_check(area, 0);
+        cis_area_check(area, 0);
     }
 
     link_close(&rma.link);
     free(rma.completions);
 }
 
-static void count_ucp(const char *transport, const area_t *area)
+static void count_ucp(const char *transport, const cis_area_t *area)
 {
-    ucp_context_h context = lane_context_create();
+    ucp_context_h context = cis_lane_context_create();
     size_t operations;
-    lane_t lane;
+    cis_lane_t lane;
 
-    route_watch(transport);
-    lane_open(&lane, context, area);
+    cis_route_watch(transport);
+    cis_lane_open(&lane, context, area);
     warm_up(tag_round, &lane, area->workload);
 
-    area_clear(area);
-    route_take_bytes();
+    cis_area_clear(area);
+    cis_route_take_bytes();
     operations = measure(tag_round, &lane, area->workload);
-    route_check(route_take_bytes(), operations * area->workload->size);
-    area_check(area, 0);
+    cis_lane_check_route(cis_route_take_bytes(),
+                         operations * area->workload->size);
+    cis_area_check(area, 0);
 
-    lane_close(&lane);
-    route_watch(NULL);
+    cis_lane_close(&lane);
+    cis_route_watch(NULL);
     ucp_cleanup(context);
 }
 
-static void run_rank(int argc, char **argv)
+static void run_rank(char **words)
 {
     sim = cudasim_find();
     if (sim == NULL) {
-        fail("host work is counted on the simulated driver: use contrib/sim");
+        cis_fail(
+            "host work is counted on the simulated driver: use contrib/sim");
     }
 
-    for (int i = 2; i < argc; ++i) {
-        workload_t workload = workload_parse(argv[i]);
-        area_t area;
+    cis_pair_enter();
+    for (unsigned i = 1; words[i] != NULL; ++i) {
+        cis_workload_t workload = cis_workload_parse(words[i]);
+        cis_area_t area;
 
-        area_create(&area, &workload, i);
-        area_clear(&area);
-        if (workload_is_tag(&workload)) {
-            count_ucp(argv[1], &area);
+        cis_area_create(&area, &workload, i);
+        cis_area_clear(&area);
+        if (cis_workload_is_tag(&workload)) {
+            count_ucp(words[0], &area);
         } else {
-            count_uct(argv[1], &area);
+            count_uct(words[0], &area);
         }
-        area_destroy(&area);
+        cis_area_destroy(&area);
     }
 }
 
@@ -272,5 +278,5 @@ int main(int argc, char **argv)
 
     setenv("CUDASIM_STEPPED", "1", 1);
     setenv("CUDASIM_QUERIES", "0", 1);
-    return pair_run(run_rank, argc, argv);
+    return cis_pair_run(run_rank, argv + 1);
 }

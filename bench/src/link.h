@@ -6,7 +6,7 @@
 #ifndef BENCH_LINK_H
 #define BENCH_LINK_H
 
-#include "area.h"
+#include "tools/measure/area.h"
 
 #include <uct/api/uct.h>
 
@@ -16,7 +16,7 @@ typedef struct {
 } packed_key_t;
 
 typedef struct {
-    const area_t *area;
+    const cis_area_t *area;
     uct_component_h component;
     uct_md_h md;
     ucs_async_context_t *async;
@@ -28,7 +28,7 @@ typedef struct {
     uct_mem_h *memory;       /* Rank 1 */
 } link_t;
 
-void link_open(link_t *link, const char *transport, const area_t *area);
+void link_open(link_t *link, const char *transport, const cis_area_t *area);
 
 /* Rank 0: releases its keys, leaving the transport's cache as it is. */
 void link_release_keys(link_t *link);

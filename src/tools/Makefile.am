@@ -8,27 +8,30 @@ AM_CPPFLAGS = -I$(top_srcdir)/src/uct/cuda_ipc_safe $(UCX_CPPFLAGS) \
               --relative-to='$(bindir)' '$(privatedir)')\"
 AM_CFLAGS   = $(BASE_CFLAGS)
 
+include compare/Makefile.inc
+include measure/Makefile.inc
+
 bin_PROGRAMS          = ucx-cuda-safe
 ucx_cuda_safe_SOURCES = \
 	child.c child.h doctor.c doctor.h layout.c layout.h main.c observe.c \
 	observe.h protocol.h settings.c settings.h status.c status.h table.c \
-	table.h tls.c tls.h util.c util.h
+	table.h tls.c tls.h util.c util.h $(compare_sources)
 dist_man_MANS         = ucx-cuda-safe.1
 
 private_PROGRAMS            = ucx-cuda-safe-probe
-ucx_cuda_safe_probe_SOURCES = probe/start.c util.c
+ucx_cuda_safe_probe_SOURCES = probe/start.c util.c $(route_sources)
 ucx_cuda_safe_probe_LDADD   = -ldl
 # A run path that yields to LD_LIBRARY_PATH: the doctor must meet the UCX that
 # a loaded environment module gives to the user's programs.
-ucx_cuda_safe_probe_LDFLAGS = $(UCX_LDFLAGS) -Wl,--enable-new-dtags
+ucx_cuda_safe_probe_LDFLAGS = $(UCX_LDFLAGS) -Wl,--enable-new-dtags \
+	-export-dynamic
 
 module_build        = $(top_builddir)/src/uct/cuda_ipc_safe
 private_LTLIBRARIES = libucx_cuda_safe_probe.la libucx_cuda_safe_preload.la
 
 libucx_cuda_safe_probe_la_SOURCES = \
-	probe/gpu.c probe/gpu.h probe/main.c probe/pair.c probe/pair.h \
-	probe/probe.c probe/probe.h probe/system.c probe/system.h \
-	probe/transfer.c probe/transfer.h util.c
+	probe/main.c probe/probe.c probe/probe.h probe/system.c probe/system.h \
+	probe/transfer.c probe/transfer.h util.c $(measure_sources)
 libucx_cuda_safe_probe_la_CFLAGS  = $(AM_CFLAGS)
 libucx_cuda_safe_probe_la_LDFLAGS = -module -avoid-version
 libucx_cuda_safe_probe_la_LIBADD  = $(module_build)/libsetting.la -ldl

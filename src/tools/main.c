@@ -3,7 +3,10 @@
  * starts on any node. */
 #include "config.h"
 
+#include "abi/run.h"
+#include "compare/compare.h"
 #include "doctor.h"
+#include "observe.h"
 #include "settings.h"
 #include "status.h"
 #include "table.h"
@@ -26,6 +29,8 @@ static const char help[] =
     "       ucx-cuda-safe doctor [--json] [--verbose] [--timeout=SECONDS]\n"
     "                            [-- COMMAND...]\n"
     "       ucx-cuda-safe status [--json] [PID]\n"
+    "       ucx-cuda-safe compare [--quick] [--json] [--timeout=SECONDS]\n"
+    "                             [-- COMMAND...]\n"
     "\n"
     "Makes UCX, Open MPI and MPICH use the cuda_safe transport for CUDA IPC.\n"
     "\n"
@@ -34,14 +39,18 @@ static const char help[] =
     "  doctor  check this node, with a real transfer of each kind of memory;\n"
     "          exit with 1 if cuda_safe would not be used. With COMMAND,\n"
     "          check the UCX that it loads\n"
+    "  compare measure the speed and safety of cuda_safe beside stock, here;\n"
+    "          with COMMAND, on the UCX that it loads\n"
     "  status  print the counters of your running processes\n"
     "\n"
     "  --keep-stock       leave stock cuda_ipc enabled beside cuda_safe\n"
     "  --require          end a process in which cuda_safe cannot work,\n"
     "                     instead of leaving it to stock\n"
+    "  --quick            compare in half a minute, not in two\n"
     "  --json             print the findings as JSON\n"
     "  --verbose          also show what UCX printed, on stderr\n"
-    "  --timeout=SECONDS  give up on UCX or the driver after this long (120)\n"
+    "  --timeout=SECONDS  give up on UCX or the driver after this long (120;\n"
+    "                     in compare, 60 for each step, or 15 with --quick)\n"
     "  --help, --version\n"
     "\n"
     "With UCX_CUDA_IPC_SAFE_REPORT=y each process says what cuda_safe did.\n";
@@ -49,6 +58,7 @@ static const char help[] =
 typedef struct {
     cis_wishes_t wishes;
     bool json;
+    bool quick;
     bool verbose;
     unsigned timeout;
     pid_t pid;
@@ -105,8 +115,9 @@ static options_t parse_options(const char *verb, char **words)
     static const char timeout[] = "--timeout=";
     const bool doctor           = strcmp(verb, "doctor") == 0;
     const bool status           = strcmp(verb, "status") == 0;
+    const bool compare          = strcmp(verb, "compare") == 0;
     const bool wraps  = strcmp(verb, "run") == 0 || strcmp(verb, "env") == 0;
-    options_t options = {.timeout = 120};
+    options_t options = {0};
 
     while (*words != NULL && (**words == '-' || (status && options.pid == 0))) {
         const char *word = *words++;
@@ -124,9 +135,12 @@ static options_t parse_options(const char *verb, char **words)
             options.wishes.require = true;
         } else if (!wraps && strcmp(word, "--json") == 0) {
             options.json = true;
+        } else if (compare && strcmp(word, "--quick") == 0) {
+            options.quick = true;
         } else if (doctor && strcmp(word, "--verbose") == 0) {
             options.verbose = true;
-        } else if (doctor && strncmp(word, timeout, strlen(timeout)) == 0) {
+        } else if ((doctor || compare) &&
+                   strncmp(word, timeout, strlen(timeout)) == 0) {
             options.timeout = parse_timeout(word + strlen(timeout));
         } else {
             cis_die(CIS_EXIT_USAGE, "%s has no option '%s'" SEE_HELP, verb,
@@ -134,9 +148,12 @@ static options_t parse_options(const char *verb, char **words)
         }
     }
 
-    if (strcmp(verb, "run") != 0 && !doctor && *words != NULL) {
+    if (strcmp(verb, "run") != 0 && !doctor && !compare && *words != NULL) {
         cis_die(CIS_EXIT_USAGE, "%s takes no argument '%s'" SEE_HELP, verb,
                 *words);
+    }
+    if (options.timeout == 0) {
+        options.timeout = doctor ? 120 : options.quick ? 15 : 60;
     }
     options.operands = words;
     return options;
@@ -183,13 +200,32 @@ static int status(const options_t *options)
                                                          : EXIT_FAILURE;
 }
 
+static int compare(const options_t *options)
+{
+    cis_settings_apply(&options->wishes, options->operands[0]);
+    if (options->operands[0] != NULL) {
+        char *failure = cis_observe(options->operands, 120, false);
+
+        if (failure != NULL) {
+            cis_die(EXIT_FAILURE, "cannot find the command's UCX: %s", failure);
+        }
+    }
+
+    /* The module still loads, but the names in UCX_TLS mean what they say. */
+    unsetenv(CIS_RUN_VARIABLE);
+    return cis_compare(options->quick, options->json, options->timeout);
+}
+
 int main(int argc, char **argv)
 {
     static const struct {
         const char *name;
         int (*function)(const options_t *options);
-    } verbs[] = {
-        {"run", run}, {"env", env}, {"doctor", doctor}, {"status", status}};
+    } verbs[] = {{"run", run},
+                 {"env", env},
+                 {"doctor", doctor},
+                 {"compare", compare},
+                 {"status", status}};
 
     if (argc < 2) {
         fputs(help, stderr);
@@ -205,6 +241,7 @@ int main(int argc, char **argv)
         }
     }
 
-    cis_die(CIS_EXIT_USAGE, "'%s' is not run, env, doctor or status" SEE_HELP,
+    cis_die(CIS_EXIT_USAGE,
+            "'%s' is not run, env, doctor, compare or status" SEE_HELP,
             argv[1]);
 }

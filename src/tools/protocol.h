@@ -7,6 +7,7 @@
  *   UCX_<NAME>  that setting, from the environment or any ucx.conf
  *   system      rows for CIS_SYSTEM_CHECKS, in order
  *   transfer    rows for CIS_TRANSFER_CHECKS, in order
+ *   measure ... see measure/measure.h
  *
  * A row is a line of four fields between tabs: check, status, detail and fix.
  */

@@ -176,7 +176,7 @@ static void print_process(const process_t *process, bool json)
     if (json) {
         printf("%s\n    {\"pid\": %d, ", (process == processes) ? "" : ",",
                (int)process->pid);
-        cis_table_print_json_field("command", command, ", ");
+        cis_print_json_field("command", command, ", ");
         printf("\"answered\": %s, \"counters\": {",
                process->answered ? "true" : "false");
     } else {

@@ -67,21 +67,6 @@ void cis_table_print_text(void)
              : "\ncuda_safe works here under `ucx-cuda-safe run`.");
 }
 
-/* Paths and variables need not be UTF-8, so only ASCII is passed through. */
-void cis_table_print_json_field(const char *name, const char *text,
-                                const char *after)
-{
-    printf("\"%s\": \"", name);
-    for (const unsigned char *c = (const void *)text; *c != '\0'; ++c) {
-        if (*c < ' ' || *c > '~') {
-            printf("\\u%04x", *c);
-        } else {
-            printf("%s%c", (*c == '"' || *c == '\\') ? "\\" : "", *c);
-        }
-    }
-    printf("\"%s", after);
-}
-
 void cis_table_print_json(void)
 {
     printf("{\n  \"version\": \"%s\",\n  \"ok\": %s,\n  \"checks\": [\n",
@@ -90,12 +75,11 @@ void cis_table_print_json(void)
         bool failed = strcmp(rows[i].status, CIS_FAIL) == 0;
 
         fputs("    {", stdout);
-        cis_table_print_json_field("name", rows[i].check, ", ");
-        cis_table_print_json_field("status", failed ? "fail" : rows[i].status,
-                                   ", ");
-        cis_table_print_json_field("detail", rows[i].detail, ", ");
-        cis_table_print_json_field("fix", rows[i].fix,
-                                   (i + 1 < row_count) ? "},\n" : "}\n");
+        cis_print_json_field("name", rows[i].check, ", ");
+        cis_print_json_field("status", failed ? "fail" : rows[i].status, ", ");
+        cis_print_json_field("detail", rows[i].detail, ", ");
+        cis_print_json_field("fix", rows[i].fix,
+                             (i + 1 < row_count) ? "},\n" : "}\n");
     }
     puts("  ]\n}");
 }

@@ -17,8 +17,4 @@ bool cis_table_failed(void);
 void cis_table_print_text(void);
 void cis_table_print_json(void);
 
-/* Prints "name": "text", and then `after`. */
-void cis_table_print_json_field(const char *name, const char *text,
-                                const char *after);
-
 #endif

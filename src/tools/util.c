@@ -80,3 +80,17 @@ void cis_list_add(char **list, const char *separators, const char *item)
         free(old);
     }
 }
+
+/* Paths and variables need not be UTF-8, so only ASCII is passed through. */
+void cis_print_json_field(const char *name, const char *text, const char *after)
+{
+    printf("\"%s\": \"", name);
+    for (const unsigned char *c = (const void *)text; *c != '\0'; ++c) {
+        if (*c < ' ' || *c > '~') {
+            printf("\\u%04x", *c);
+        } else {
+            printf("%s%c", (*c == '"' || *c == '\\') ? "\\" : "", *c);
+        }
+    }
+    printf("\"%s", after);
+}

@@ -37,4 +37,8 @@ bool cis_list_has(const char *list, const char *separators, const char *item);
  * the heap, and stays the caller's. */
 void cis_list_add(char **list, const char *separators, const char *item);
 
+/* Prints "name": "text" on stdout, and then `after` as it is. */
+void cis_print_json_field(const char *name, const char *text,
+                          const char *after);
+
 #endif

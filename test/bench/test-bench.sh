@@ -27,7 +27,8 @@ prints() {
 }
 
 writes_every_group() {
-    prints "No verdict on speed" bench timed && python3 - "$results" <<'END'
+    bench timed '^latency' &&
+        prints "No verdict on speed" bench timed --append '^(?!latency)' && python3 - "$results" <<'END'
 import json, sys, xml.dom.minidom
 
 found = json.load(open(sys.argv[1] + "/timed.json"))
@@ -55,8 +56,8 @@ test_case "verdicts and profiles" env PYTHONPATH="$CIS_SOURCE_DIR/bench/lib" \
     python3 -B "$CIS_SOURCE_DIR/test/bench/test_judging.py"
 test_case "quick run" writes_every_group
 test_case "protocols" prints cuda_safe/cuda bench protocols
-test_case "one wrong byte is noticed" fails_with "wrong data" \
-    "$CIS_BUILD_DIR/bench/timed_spoiled" bare get,size=4096
+LD_PRELOAD=$CIS_BUILD_DIR/bench/.libs/broken_stock.so:${LD_PRELOAD:-} \
+    test_case "misplaced data is noticed" fails_with "wrong data" bench timed "bandwidth put 64"
 
 if [[ $CIS_DRIVER == sim ]]; then
     CUDASIM_FAIL=cuIpcOpenMemHandle:1:1:1 test_case "a fallback is noticed" \

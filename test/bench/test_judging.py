@@ -106,8 +106,10 @@ class Targets(unittest.TestCase):
         self.assertEqual(self.missed("bandwidth put 256 KiB", STOCK, 1), [])
         self.assertEqual(self.missed("bandwidth put 4 MiB", BARE, 0.5), [])
 
-    def report(self, simulated: bool) -> Tuple[bool, str]:
-        machine = {"devices": ["G", "G"], "cards": 1, "driver": 1, "ucx": "1"}
+    def report(self, simulated: bool, cards: int = 2) -> Tuple[bool, str]:
+        machine = dict.fromkeys(
+            ["card", "other_card", "link", "driver", "ucx"], "x"
+        )
         results = list(self.results.values())
         printed = io.StringIO()
         with tempfile.TemporaryDirectory() as name, contextlib.redirect_stdout(
@@ -115,18 +117,24 @@ class Targets(unittest.TestCase):
         ):
             options = Options("", False, True, None, Path(name))
             passed = timed.report(
-                options, dict(machine, simulated=simulated), results, []
+                options,
+                {**machine, "simulated": simulated, "cards": cards},
+                results,
+                [],
             )
             return passed, printed.getvalue() + Path(
                 name, "timed.svg"
             ).read_text()
 
-    def test_only_a_gpu_gets_a_verdict(self) -> None:
+    def test_only_two_gpus_get_a_verdict(self) -> None:
         self.assertTrue(self.report(simulated=False)[0])
         self.missed("latency put 8 B", STOCK, 0.5)
         passed, output = self.report(simulated=False)
         self.assertFalse(passed)
         self.assertIn(MISSED, output)
+
+        passed, output = self.report(simulated=False, cards=1)
+        self.assertTrue(passed)
         self.assertIn("not NVLink", output)
 
         passed, output = self.report(simulated=True)

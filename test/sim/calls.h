@@ -162,8 +162,10 @@ enum {
     X(nvmlDeviceGetGpuFabricInfo, 0, SIM_EARLY)                                \
     X(nvmlDeviceGetGpuFabricInfoV, 0, SIM_EARLY)                               \
     X(nvmlDeviceGetHandleByIndex, 0, SIM_EARLY)                                \
+    X(nvmlDeviceGetHandleByPciBusId, 0, SIM_EARLY)                             \
     X(nvmlDeviceGetHandleByUUID, 0, SIM_EARLY)                                 \
     X(nvmlDeviceGetNvLinkRemotePciInfo, 0, SIM_EARLY)                          \
+    X(nvmlDeviceGetP2PStatus, 0, SIM_EARLY)                                    \
     X(nvmlDeviceGetPciInfo, 0, SIM_EARLY)                                      \
     X(nvmlDeviceGetUUID, 0, SIM_EARLY)
 

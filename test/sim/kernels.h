@@ -4,8 +4,7 @@
  * A GPU compiles this text. The simulator knows each kernel by its name, and
  * does the same on the host (kernel.c).
  *
- *   spin(stop, nanoseconds)  one thread; runs until the 32-bit word at `stop`,
- *                            in pinned memory, is not 0, or the time is up
+ *   spin(stop, nanoseconds)  see spin.h
  *   fault()                  one thread; writes to address 0
  *   copy(pieces)             block i copies pieces[i], which is three 64-bit
  *                            words in pinned memory: destination, source and
@@ -15,26 +14,10 @@
 #ifndef CUDASIM_KERNELS_H
 #define CUDASIM_KERNELS_H
 
+#include "../../src/tools/measure/spin.h"
+
 #define TEST_KERNELS_PTX                                                       \
-    ".version 6.0\n"                                                           \
-    ".target sm_50\n"                                                          \
-    ".address_size 64\n"                                                       \
-    ".visible .entry spin(.param .u64 stop, .param .u64 nanoseconds) {\n"      \
-    "    .reg .u64 flag, end, now;\n"                                          \
-    "    .reg .u32 word;\n"                                                    \
-    "    .reg .pred going;\n"                                                  \
-    "    ld.param.u64 flag, [stop];\n"                                         \
-    "    ld.param.u64 end, [nanoseconds];\n"                                   \
-    "    mov.u64 now, %globaltimer;\n"                                         \
-    "    add.u64 end, end, now;\n"                                             \
-    "again:\n"                                                                 \
-    "    ld.volatile.u32 word, [flag];\n"                                      \
-    "    mov.u64 now, %globaltimer;\n"                                         \
-    "    setp.lt.u64 going, now, end;\n"                                       \
-    "    setp.eq.and.u32 going, word, 0, going;\n"                             \
-    "    @going bra again;\n"                                                  \
-    "    ret;\n"                                                               \
-    "}\n"                                                                      \
+    CIS_SPIN_PTX                                                               \
     ".visible .entry fault() {\n"                                              \
     "    .reg .u64 null;\n"                                                    \
     "    mov.u64 null, 0;\n"                                                   \

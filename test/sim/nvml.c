@@ -9,6 +9,7 @@
 #include <dlfcn.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define CALLER __builtin_return_address(0)
@@ -132,6 +133,34 @@ int nvmlDeviceGetHandleByUUID(const char *uuid, device_t *device)
     }
 
     return NVML_ERROR_NOT_FOUND;
+}
+
+int nvmlDeviceGetHandleByPciBusId_v2(const char *bus_id, device_t *device)
+{
+    const char *colon = strchr(bus_id, ':');
+    sim_identity_t node;
+
+    *device =
+        colon ? (strtoul(colon + 1, NULL, 16) - SIM_FIRST_PCI_BUS + 1) : 0;
+    return enter_device("nvmlDeviceGetHandleByPciBusId", CALLER, *device,
+                        &node);
+}
+
+int nvmlDeviceGetP2PStatus(device_t device, device_t other, int kind,
+                           int *answer)
+{
+    sim_identity_t node;
+    int status = enter_device("nvmlDeviceGetP2PStatus", CALLER, device, &node);
+
+    if (status != NVML_SUCCESS) {
+        return status;
+    }
+
+    *answer = (node.nvlinks > 0) ? 0 : NVML_P2P_STATUS_NOT_SUPPORTED;
+    return ((kind == NVML_P2P_CAPS_INDEX_NVLINK) &&
+            (other - 1 < node.device_count))
+               ? NVML_SUCCESS
+               : NVML_ERROR_NOT_SUPPORTED;
 }
 
 int nvmlDeviceGetUUID(device_t device, char *uuid, unsigned length)

@@ -20,6 +20,8 @@ enum {
 
 enum {
     NVML_FI_DEV_NVLINK_LINK_COUNT   = 91,
+    NVML_P2P_CAPS_INDEX_NVLINK      = 2,
+    NVML_P2P_STATUS_NOT_SUPPORTED   = 5,
     NVML_VALUE_TYPE_UNSIGNED_INT    = 1,
     NVML_GPU_FABRIC_STATE_COMPLETED = 3
 };
@@ -60,6 +62,9 @@ int nvmlDeviceGetCount_v2(unsigned *count);
 int nvmlDeviceGetHandleByIndex(unsigned index, device_t *device);
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, device_t *device);
 int nvmlDeviceGetHandleByUUID(const char *uuid, device_t *device);
+int nvmlDeviceGetHandleByPciBusId_v2(const char *bus_id, device_t *device);
+int nvmlDeviceGetP2PStatus(device_t device, device_t other, int kind,
+                           int *answer);
 int nvmlDeviceGetUUID(device_t device, char *uuid, unsigned length);
 int nvmlDeviceGetPciInfo_v3(device_t device, pci_info_t *pci);
 int nvmlDeviceGetNvLinkRemotePciInfo(device_t device, unsigned link,

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * The entry point of the probe's body. */
+#include "../measure/measure.h"
 #include "probe.h"
 #include "system.h"
 #include "transfer.h"
@@ -26,11 +27,11 @@ int cis_probe_main(int argc, char **argv)
     if (strcmp(request, "system") == 0) {
         cis_probe_system();
     } else if (strcmp(request, "transfer") == 0) {
-        cis_probe_transfer();
-    } else if (strcmp(request, "peer") == 0) {
-        cis_probe_peer();
+        return cis_probe_transfer();
+    } else if (strncmp(request, "measure ", strlen("measure ")) == 0) {
+        return cis_measure(request + strlen("measure "));
     } else {
-        cis_die(CIS_EXIT_USAGE, "this is a part of ucx-cuda-safe doctor");
+        cis_die(CIS_EXIT_USAGE, "this is a part of ucx-cuda-safe");
     }
     return EXIT_SUCCESS;
 }

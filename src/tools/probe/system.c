@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * The checks that one process can make: UCX, driver, GPUs, module and hooks. */
 #include "system.h"
-#include "gpu.h"
+#include "../measure/gpu.h"
 #include "probe.h"
 
 #include "abi/run.h"

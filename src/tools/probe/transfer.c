@@ -1,13 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Sends a buffer of each kind to a second process and gets another back, then
- * judges the bytes and, from the module's counters, the route. */
+ * judges the bytes and the route. */
 #include "transfer.h"
-#include "gpu.h"
-#include "pair.h"
-#include "probe.h"
 
-#include <ucs/datastruct/string_buffer.h>
-#include <ucs/vfs/base/vfs_obj.h>
+#include "../measure/lane.h"
+#include "../measure/pair.h"
+#include "../measure/route.h"
+#include "probe.h"
 
 #include <stdint.h>
 #include <stdio.h>
@@ -33,23 +32,26 @@ typedef struct {
     char message[CIS_PROBE_TEXT_MAX];
 } outcome_t;
 
-static uint64_t read_counter(const char *path)
+/* What UCP takes the memory for, or UCS_MEMORY_TYPE_UNKNOWN. */
+static ucs_memory_type_t memory_type(const cis_lane_t *lane,
+                                     CUdeviceptr address)
 {
-    ucs_string_buffer_t text;
-    uint64_t value = 0;
+    const ucp_mem_map_params_t params = {.field_mask =
+                                             UCP_MEM_MAP_PARAM_FIELD_ADDRESS |
+                                             UCP_MEM_MAP_PARAM_FIELD_LENGTH |
+                                             UCP_MEM_MAP_PARAM_FIELD_FLAGS,
+                                         .address = (void *)address,
+                                         .length  = CIS_BUFFER_SIZE,
+                                         .flags   = UCP_MEM_MAP_NONBLOCK};
+    ucp_mem_attr_t attr = {.field_mask = UCP_MEM_ATTR_FIELD_MEM_TYPE,
+                           .mem_type   = UCS_MEMORY_TYPE_UNKNOWN};
+    ucp_mem_h memory;
 
-    ucs_string_buffer_init(&text);
-    if (ucs_vfs_path_read_file(path, &text) == UCS_OK) {
-        value = strtoull(ucs_string_buffer_cstr(&text), NULL, 10);
+    if (ucp_mem_map(lane->context, &params, &memory) == UCS_OK) {
+        ucp_mem_query(memory, &attr);
+        ucp_mem_unmap(lane->context, memory);
     }
-    ucs_string_buffer_cleanup(&text);
-    return value;
-}
-
-static uint64_t bytes_carried(void)
-{
-    return read_counter("/uct/cuda_ipc_safe/put_bytes") +
-           read_counter("/uct/cuda_ipc_safe/get_bytes");
+    return attr.mem_type;
 }
 
 /* No two words of a run are equal, so misplaced or stale data shows. */
@@ -58,11 +60,10 @@ static uint32_t word_of(unsigned message, size_t index)
     return (uint32_t)((message << 24) + index + 1) * 2654435761U;
 }
 
-static void move_message(cis_pair_t *pair, const cis_buffer_t *buffer,
+static void move_message(cis_lane_t *lane, const cis_buffer_t *buffer,
                          unsigned message, bool send, outcome_t *outcome)
 {
     static uint32_t words[CIS_BUFFER_SIZE / sizeof(uint32_t)];
-    ucs_status_t status;
     CUresult result;
 
     for (size_t i = 0; i < CIS_COUNT(words); ++i) {
@@ -73,14 +74,7 @@ static void move_message(cis_pair_t *pair, const cis_buffer_t *buffer,
         result = cis_gpu.CtxSynchronize();
     }
 
-    status = cis_pair_move(pair, send, (void *)buffer->address, sizeof(words));
-    if (status != UCS_OK) {
-        /* UCP does not tell the other side, which would wait for ever. */
-        cis_complain("cannot %s: %s", send ? "send" : "receive",
-                     ucs_status_string(status));
-        _Exit(EXIT_FAILURE);
-    }
-
+    cis_lane_move(lane, send, (void *)buffer->address, sizeof(words));
     if (result == CUDA_SUCCESS) {
         result = cis_gpu.MemcpyDtoH(words, buffer->address, sizeof(words));
     }
@@ -94,12 +88,15 @@ static void move_message(cis_pair_t *pair, const cis_buffer_t *buffer,
 
 /* Exchanges outcomes, and folds them into one that is the same on both sides,
  * but for `gpu`, which is the other side's. */
-static outcome_t agree(cis_pair_t *pair, outcome_t *mine)
+static outcome_t agree(cis_lane_t *lane, outcome_t *mine)
 {
-    outcome_t both;
+    outcome_t both, *theirs;
 
+    cis_lane_barrier(lane);
     cis_probe_take_message(mine->message);
-    cis_pair_swap(pair, mine, &both, sizeof(both));
+    theirs = cis_pair_swap(mine, sizeof(*mine));
+    both   = *theirs;
+    free(theirs);
 
     both.driver = (mine->driver != CUDA_SUCCESS) ? mine->driver : both.driver;
     both.ucx    = (mine->ucx != UCS_OK) ? mine->ucx : both.ucx;
@@ -117,7 +114,7 @@ static outcome_t agree(cis_pair_t *pair, outcome_t *mine)
  * must not fail a node whose jobs use nothing else. */
 static void judge_unrecognised(cis_kind_t kind, const char *detail)
 {
-    if (UCP_API_MINOR < 18 && kind != CIS_KIND_PLAIN) {
+    if (!cis_ucx_since(18) && kind != CIS_KIND_PLAIN) {
         cis_probe_row(checks[kind], CIS_WARN,
                       "if you send such memory, use UCX 1.18 or later", "%s",
                       detail);
@@ -183,56 +180,51 @@ static void judge(cis_kind_t kind, const outcome_t *outcome)
     }
 }
 
-static outcome_t try_kind(cis_pair_t *pair, cis_kind_t kind, int gpu)
+static outcome_t try_kind(cis_lane_t *lane, cis_kind_t kind, int gpu)
 {
-    const bool first = pair->peer != 0;
-    uint64_t before  = bytes_carried();
+    const bool first = cis_pair_rank == 0;
     cis_buffer_t buffer;
     outcome_t mine = {.gpu = gpu, .driver = cis_buffer_alloc(kind, &buffer)};
     outcome_t both;
 
     /* The host can read managed memory, so UCX may take that for anything. */
     if (mine.driver == CUDA_SUCCESS && kind != CIS_KIND_MANAGED) {
-        ucs_memory_type_t type =
-            cis_pair_memory_type(pair, (void *)buffer.address, CIS_BUFFER_SIZE);
+        ucs_memory_type_t type = memory_type(lane, buffer.address);
 
         mine.taken_for_host    = type == UCS_MEMORY_TYPE_HOST;
         mine.taken_for_managed = type == UCS_MEMORY_TYPE_CUDA_MANAGED;
     }
-    both = agree(pair, &mine);
+    both = agree(lane, &mine);
 
     if (both.driver == CUDA_SUCCESS && !both.taken_for_host) {
-        move_message(pair, &buffer, 2 * kind, first, &mine);
-        move_message(pair, &buffer, (2 * kind) + 1, !first, &mine);
-        mine.carried = bytes_carried() - before;
-        both         = agree(pair, &mine);
+        move_message(lane, &buffer, 2 * kind, first, &mine);
+        move_message(lane, &buffer, (2 * kind) + 1, !first, &mine);
+        mine.carried = cis_route_take_bytes();
+        both         = agree(lane, &mine);
     }
 
     cis_buffer_free(&buffer);
     return both;
 }
 
-static void take_part(cis_pair_t *pair)
+static void take_part(char **words)
 {
-    const bool first  = pair->peer != 0;
-    const char *error = cis_gpu_load();
-    outcome_t mine    = {0}, ready;
-    int count         = 0;
+    const bool first      = cis_pair_rank == 0;
+    outcome_t mine        = {.gpu = cis_pair_device(cis_pair_rank)}, ready;
+    ucp_context_h context = NULL;
+    cis_lane_t lane;
+    ucs_status_t status;
 
-    if (error != NULL) {
-        cis_die(EXIT_FAILURE, "%s", error);
-    }
-
-    cis_gpu.Init(0);
-    cis_gpu.DeviceGetCount(&count);
-    mine.gpu    = !first && count > 1;
+    cis_route_watch("cuda_safe");
     mine.driver = cis_gpu_enter(mine.gpu);
-    mine.ucx    = cis_pair_connect(pair);
-    ready       = agree(pair, &mine);
+    mine.ucx    = cis_lane_context_try(&context);
+    status      = cis_lane_connect(&lane, context);
+    mine.ucx    = (mine.ucx != UCS_OK) ? mine.ucx : status;
+    ready       = agree(&lane, &mine);
 
     for (cis_kind_t kind = 0; kind < CIS_KIND_LAST; ++kind) {
         if (ready.driver == CUDA_SUCCESS && ready.ucx == UCS_OK) {
-            outcome_t outcome = try_kind(pair, kind, mine.gpu);
+            outcome_t outcome = try_kind(&lane, kind, mine.gpu);
 
             if (first) {
                 judge(kind, &outcome);
@@ -244,7 +236,10 @@ static void take_part(cis_pair_t *pair)
         }
     }
 
-    cis_pair_close(pair);
+    cis_lane_close(&lane);
+    if (context != NULL) {
+        ucp_cleanup(context);
+    }
     if (mine.driver == CUDA_SUCCESS) {
         cis_gpu_leave();
     }
@@ -257,26 +252,15 @@ static void offer_pools(void)
 {
     char *value = cis_probe_setting(POOL_SETTING);
 
-    pools_need_setting = UCP_API_MINOR >= 18 && strcasecmp(value, "cuda") != 0;
+    pools_need_setting = cis_ucx_since(18) && strcasecmp(value, "cuda") != 0;
     if (pools_need_setting) {
         setenv("UCX_" POOL_SETTING, "cuda", 1);
     }
     free(value);
 }
 
-void cis_probe_transfer(void)
+int cis_probe_transfer(void)
 {
-    cis_pair_t pair;
-
     offer_pools();
-    cis_pair_start(&pair);
-    take_part(&pair);
-}
-
-void cis_probe_peer(void)
-{
-    cis_pair_t pair;
-
-    cis_pair_join(&pair);
-    take_part(&pair);
+    return cis_pair_run(take_part, NULL);
 }

@@ -2,8 +2,7 @@
 #ifndef CIS_PROBE_TRANSFER_H
 #define CIS_PROBE_TRANSFER_H
 
-/* The first starts a probe with the argument "peer", which calls the second. */
-void cis_probe_transfer(void);
-void cis_probe_peer(void);
+/* Answers with the rows for CIS_TRANSFER_CHECKS. Returns an exit status. */
+int cis_probe_transfer(void);
 
 #endif

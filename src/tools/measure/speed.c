@@ -1,37 +1,31 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * Usage: timed TRANSPORT|bare WORKLOAD...
- *        timed devices
- *
- * Times each workload, checks its data and its route, and prints one line of
- * JSON for it.
+ * Times each workload, and checks its data and its route.
  */
 #include "area.h"
 #include "bare.h"
-#include "cudasim.h"
+#include "jobs.h"
 #include "lane.h"
 #include "pair.h"
 #include "route.h"
 
 #include <pthread.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 typedef struct run run_t;
 
 typedef struct {
     run_t *run;
     pthread_t id;
-    area_t area;
-    lane_t lane;
-    bare_t bare;
+    cis_area_t area;
+    cis_lane_t lane;
+    cis_bare_t bare;
     double start, end;
     size_t routed_bytes;
 } thread_t;
 
 struct run {
-    workload_t workload;
+    cis_workload_t workload;
     ucp_context_h context; /* NULL for the bare copy */
     thread_t *threads;
     /* The threads and the main one meet here before and after each pass. */
@@ -40,18 +34,10 @@ struct run {
     size_t rounds; /* 0 ends the threads */
 };
 
-static double now(void)
-{
-    struct timespec time;
-
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
-}
-
 static bool rank_takes_part(const run_t *run)
 {
-    return pair_rank == 0 ||
-           (run->context != NULL && workload_is_tag(&run->workload));
+    return cis_pair_rank == 0 ||
+           (run->context != NULL && cis_workload_is_tag(&run->workload));
 }
 
 static void run_rounds(thread_t *thread)
@@ -60,9 +46,9 @@ static void run_rounds(thread_t *thread)
 
     for (size_t i = 0; i < run->rounds; ++i) {
         if (run->context != NULL) {
-            lane_run_round(&thread->lane, run->first_round + i);
+            cis_lane_run_round(&thread->lane, run->first_round + i);
         } else {
-            bare_run_round(&thread->bare, run->first_round + i);
+            cis_bare_run_round(&thread->bare, run->first_round + i);
         }
     }
 }
@@ -72,18 +58,18 @@ static void *thread_main(void *arg)
     thread_t *thread = arg;
     run_t *run       = thread->run;
 
-    CUDA(cuCtxSetCurrent(pair_context));
+    cis_pair_enter();
     for (;;) {
         pthread_barrier_wait(&run->gate);
         if (run->rounds == 0) {
             return NULL;
         }
-        thread->start = now();
+        thread->start = cis_seconds();
         if (rank_takes_part(run)) {
             run_rounds(thread);
         }
-        thread->end          = now();
-        thread->routed_bytes = route_take_bytes();
+        thread->end          = cis_seconds();
+        thread->routed_bytes = cis_route_take_bytes();
         pthread_barrier_wait(&run->gate);
     }
 }
@@ -103,16 +89,16 @@ static void serve_peer(void *arg)
 /* Returns, in both ranks, how long rank 0 took. */
 static double run_pass(run_t *run, size_t first_round, size_t rounds)
 {
-    const workload_t *workload = &run->workload;
+    const cis_workload_t *workload = &run->workload;
     double start = 0, end = 0, seconds, *theirs;
     size_t routed_bytes = 0;
 
     run->first_round = first_round;
     run->rounds      = rounds;
-    pair_barrier();
+    cis_pair_barrier();
     pthread_barrier_wait(&run->gate);
     pthread_barrier_wait(&run->gate);
-    pair_barrier_with(serve_peer, run);
+    cis_pair_barrier_with(serve_peer, run);
 
     for (size_t i = 0; i < workload->threads; ++i) {
         const thread_t *thread = &run->threads[i];
@@ -122,14 +108,14 @@ static double run_pass(run_t *run, size_t first_round, size_t rounds)
         routed_bytes += thread->routed_bytes;
     }
     if (run->context != NULL) {
-        route_check(routed_bytes + route_take_bytes(),
-                    workload->threads * rounds * workload->window *
-                        workload->size);
+        cis_lane_check_route(routed_bytes + cis_route_take_bytes(),
+                             workload->threads * rounds * workload->window *
+                                 workload->size);
     }
 
     seconds = end - start;
-    theirs  = pair_swap(&seconds, sizeof(seconds));
-    seconds = pair_rank == 0 ? seconds : *theirs;
+    theirs  = cis_pair_swap(&seconds, sizeof(seconds));
+    seconds = cis_pair_rank == 0 ? seconds : *theirs;
     free(theirs);
     return seconds;
 }
@@ -137,9 +123,9 @@ static double run_pass(run_t *run, size_t first_round, size_t rounds)
 /* Warms up, and returns how many rounds to time. */
 static size_t warm_up(run_t *run)
 {
-    const workload_t *workload = &run->workload;
-    double wanted              = (double)workload->milliseconds * 1e-3;
-    size_t rounds              = workload_lap(workload);
+    const cis_workload_t *workload = &run->workload;
+    double wanted                  = (double)workload->milliseconds * 1e-3;
+    size_t rounds                  = cis_workload_lap(workload);
     double seconds;
 
     if (workload->fresh) {
@@ -163,20 +149,20 @@ static void start_threads(run_t *run, unsigned seed)
 {
     size_t count = run->workload.threads;
 
-    run->threads = checked_calloc(count, sizeof(*run->threads));
+    run->threads = cis_calloc(count, sizeof(*run->threads));
     pthread_barrier_init(&run->gate, NULL, count + 1);
     for (size_t i = 0; i < count; ++i) {
         thread_t *thread = &run->threads[i];
 
         thread->run = run;
-        area_create(&thread->area, &run->workload, seed * count + i);
+        cis_area_create(&thread->area, &run->workload, seed * count + i);
         if (run->context != NULL) {
-            lane_open(&thread->lane, run->context, &thread->area);
+            cis_lane_open(&thread->lane, run->context, &thread->area);
         } else {
-            bare_open(&thread->bare, &thread->area);
+            cis_bare_open(&thread->bare, &thread->area);
         }
         if (pthread_create(&thread->id, NULL, thread_main, thread) != 0) {
-            fail("cannot start a thread");
+            cis_fail("cannot start a thread");
         }
     }
 }
@@ -188,9 +174,9 @@ static void stop_threads(run_t *run)
     for (size_t i = 0; i < run->workload.threads; ++i) {
         pthread_join(run->threads[i].id, NULL);
         if (run->context != NULL) {
-            lane_close(&run->threads[i].lane);
+            cis_lane_close(&run->threads[i].lane);
         } else {
-            bare_close(&run->threads[i].bare);
+            cis_bare_close(&run->threads[i].bare);
         }
     }
     pthread_barrier_destroy(&run->gate);
@@ -198,21 +184,21 @@ static void stop_threads(run_t *run)
 
 static void time_workload(const char *text, bool bare, unsigned seed)
 {
-    run_t run = {.workload = workload_parse(text),
-                 .context  = bare ? NULL : lane_context_create()};
-    const workload_t *workload = &run.workload;
-    size_t first_round         = workload->fresh ? 1 : 0;
+    run_t run = {.workload = cis_workload_parse(text),
+                 .context  = bare ? NULL : cis_lane_context_create()};
+    const cis_workload_t *workload = &run.workload;
+    size_t first_round             = workload->fresh ? 1 : 0;
     size_t rounds;
     double seconds;
 
     start_threads(&run, seed);
     rounds = warm_up(&run);
     for (size_t i = 0; i < workload->threads; ++i) {
-        area_clear(&run.threads[i].area);
+        cis_area_clear(&run.threads[i].area);
     }
     seconds = run_pass(&run, first_round, rounds);
     for (size_t i = 0; i < workload->threads; ++i) {
-        area_check(&run.threads[i].area, first_round * workload->window);
+        cis_area_check(&run.threads[i].area, first_round * workload->window);
     }
 
     stop_threads(&run);
@@ -220,60 +206,21 @@ static void time_workload(const char *text, bool bare, unsigned seed)
         ucp_cleanup(run.context);
     }
     for (size_t i = 0; i < workload->threads; ++i) {
-        area_destroy(&run.threads[i].area);
+        cis_area_destroy(&run.threads[i].area);
     }
     free(run.threads);
 
-    if (pair_rank == 0) {
-        printf("{\"operations\": %zu, \"seconds\": %.9f}\n",
-               workload->threads * rounds * workload->window, seconds);
+    if (cis_pair_rank == 0) {
+        cis_answer("operations=%zu\tseconds=%.9f",
+                   workload->threads * rounds * workload->window, seconds);
     }
 }
 
-static void describe_devices(void)
+void cis_job_speed(char **words)
 {
-    struct {
-        char name[128];
-        CUuuid uuid;
-    } mine = {0}, *theirs;
-    CUdevice device;
-    int version;
-
-    CUDA(cuDriverGetVersion(&version));
-    CUDA(cuCtxGetDevice(&device));
-    CUDA(cuDeviceGetName(mine.name, sizeof(mine.name), device));
-    CUDA(cuDeviceGetUuid(&mine.uuid, device));
-    theirs = pair_swap(&mine, sizeof(mine));
-
-    if (pair_rank == 0) {
-        printf("{\"devices\": [\"%s\", \"%s\"], \"cards\": %d, "
-               "\"driver\": %d, \"simulated\": %s, \"ucx\": \"%s\"}\n",
-               mine.name, theirs->name,
-               memcmp(&mine.uuid, &theirs->uuid, sizeof(CUuuid)) ? 2 : 1,
-               version, cudasim_find() ? "true" : "false",
-               ucp_get_version_string());
+    cis_pair_enter();
+    cis_route_watch(words[0]);
+    for (unsigned i = 1; words[i] != NULL; ++i) {
+        time_workload(words[i], strcmp(words[0], "bare") == 0, i);
     }
-    free(theirs);
-}
-
-static void run_rank(int argc, char **argv)
-{
-    if (strcmp(argv[1], "devices") == 0) {
-        describe_devices();
-        return;
-    }
-
-    route_watch(argv[1]);
-    for (int i = 2; i < argc; ++i) {
-        time_workload(argv[i], strcmp(argv[1], "bare") == 0, i);
-    }
-}
-
-int main(int argc, char **argv)
-{
-    if (argc < 2) {
-        fprintf(stderr, "Usage: %s TRANSPORT|bare WORKLOAD...\n", argv[0]);
-        return 2;
-    }
-    return pair_run(run_rank, argc, argv);
 }

@@ -4,20 +4,20 @@
  * Rank 0 does all the work; a tag workload is a get. Both ranks open and close
  * in the main thread. In between, one thread at a time may run rounds.
  */
-#ifndef BENCH_BARE_H
-#define BENCH_BARE_H
+#ifndef CIS_MEASURE_BARE_H
+#define CIS_MEASURE_BARE_H
 
 #include "area.h"
 
 typedef struct {
-    const area_t *area;
+    const cis_area_t *area;
     CUipcMemHandle *handles;
-    side_t mapped; /* The peer's side; a base is 0 until its first use */
+    cis_side_t mapped; /* The peer's side; a base is 0 until its first use */
     CUstream stream;
-} bare_t;
+} cis_bare_t;
 
-void bare_open(bare_t *bare, const area_t *area);
-void bare_close(bare_t *bare);
-void bare_run_round(bare_t *bare, size_t round);
+void cis_bare_open(cis_bare_t *bare, const cis_area_t *area);
+void cis_bare_close(cis_bare_t *bare);
+void cis_bare_run_round(cis_bare_t *bare, size_t round);
 
 #endif

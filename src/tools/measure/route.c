@@ -3,10 +3,8 @@
  */
 #include "route.h"
 
-#include "pair.h"
-
 #include <dlfcn.h>
-#include <stdlib.h>
+#include <stdbool.h>
 #include <string.h>
 #include <uct/api/uct.h>
 
@@ -38,6 +36,23 @@ static ucs_status_t counting_get(uct_ep_h ep, const uct_iov_t *iov,
     return count(real_get(ep, iov, iovcnt, address, rkey, comp), iov, iovcnt);
 }
 
+/* cuda_safe can answer to stock's name, so ask whose code it is. */
+static bool is_watched(uct_iface_h iface, const char *name)
+{
+    Dl_info module;
+    const char *file;
+
+    if (dladdr((void *)iface->ops.ep_put_zcopy, &module) == 0) {
+        return false;
+    }
+
+    file = strrchr(module.dli_fname, '/');
+    if (strstr(file ? file : module.dli_fname, "cudaipcsafe") != NULL) {
+        name = "cuda_safe";
+    }
+    return strcmp(name, watched) == 0;
+}
+
 ucs_status_t uct_iface_open(uct_md_h md, uct_worker_h worker,
                             const uct_iface_params_t *params,
                             const uct_iface_config_t *config,
@@ -48,7 +63,7 @@ ucs_status_t uct_iface_open(uct_md_h md, uct_worker_h worker,
 
     if (status == UCS_OK && watched != NULL &&
         (params->open_mode & UCT_IFACE_OPEN_MODE_DEVICE) &&
-        strcmp(params->mode.device.tl_name, watched) == 0) {
+        is_watched(*iface_p, params->mode.device.tl_name)) {
         uct_iface_ops_t *ops = &(*iface_p)->ops;
 
         real_put          = ops->ep_put_zcopy;
@@ -59,26 +74,20 @@ ucs_status_t uct_iface_open(uct_md_h md, uct_worker_h worker,
     return status;
 }
 
-void route_watch(const char *transport)
+void cis_route_watch(const char *transport)
 {
     watched = transport;
 }
 
-size_t route_take_bytes(void)
+const char *cis_route_watched(void)
+{
+    return watched;
+}
+
+size_t cis_route_take_bytes(void)
 {
     size_t bytes = accepted;
 
     accepted = 0;
     return bytes;
-}
-
-void route_check(size_t bytes, size_t expected)
-{
-    size_t *theirs = pair_swap(&bytes, sizeof(bytes));
-
-    if (bytes + *theirs != expected) {
-        fail("wrong route: %s carried %zu of %zu bytes", watched,
-             bytes + *theirs, expected);
-    }
-    free(theirs);
 }

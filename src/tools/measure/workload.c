@@ -8,23 +8,23 @@
 #include <stdlib.h>
 #include <string.h>
 
-static op_t parse_op(const char *name)
+static cis_op_t parse_op(const char *name)
 {
-    static const char *const names[] = {[OP_PUT]        = "put",
-                                        [OP_GET]        = "get",
-                                        [OP_TAG]        = "tag",
-                                        [OP_UNEXPECTED] = "unexpected",
-                                        [OP_KEYS]       = "keys"};
+    static const char *const names[] = {[CIS_OP_PUT]        = "put",
+                                        [CIS_OP_GET]        = "get",
+                                        [CIS_OP_TAG]        = "tag",
+                                        [CIS_OP_UNEXPECTED] = "unexpected",
+                                        [CIS_OP_KEYS]       = "keys"};
 
     for (size_t op = 0; op < sizeof(names) / sizeof(names[0]); ++op) {
         if (strcmp(name, names[op]) == 0) {
-            return (op_t)op;
+            return (cis_op_t)op;
         }
     }
-    fail("unknown operation '%s'", name);
+    cis_fail("unknown operation '%s'", name);
 }
 
-static size_t *find_field(workload_t *workload, const char *name)
+static size_t *find_field(cis_workload_t *workload, const char *name)
 {
     const struct {
         const char *name;
@@ -45,19 +45,19 @@ static size_t *find_field(workload_t *workload, const char *name)
             return fields[i].value;
         }
     }
-    fail("unknown field '%s'", name);
+    cis_fail("unknown field '%s'", name);
 }
 
-workload_t workload_parse(const char *text)
+cis_workload_t cis_workload_parse(const char *text)
 {
-    workload_t workload = {.size        = 1,
-                           .window      = 1,
-                           .pieces      = 1,
-                           .allocations = 1,
-                           .threads     = 1,
-                           .rounds      = 1};
-    char *copy          = strdupa(text);
-    char *rest          = copy;
+    cis_workload_t workload = {.size        = 1,
+                               .window      = 1,
+                               .pieces      = 1,
+                               .allocations = 1,
+                               .threads     = 1,
+                               .rounds      = 1};
+    char *copy              = strdupa(text);
+    char *rest              = copy;
 
     workload.op = parse_op(strsep(&rest, ","));
     while (rest != NULL) {
@@ -69,13 +69,13 @@ workload_t workload_parse(const char *text)
             *field = strtoul(value, &end, 10);
         }
         if (end == value || *end != '\0') {
-            fail("'%s' has a field without a number", text);
+            cis_fail("'%s' has a field without a number", text);
         }
     }
 
     if (!workload.size || !workload.window || !workload.threads ||
         !workload.allocations || workload.allocations > workload.pieces) {
-        fail("'%s' does not describe a workload", text);
+        cis_fail("'%s' does not describe a workload", text);
     }
     return workload;
 }

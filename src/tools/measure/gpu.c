@@ -1,16 +1,20 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * The probe's use of the driver: one context, and a buffer of each kind. */
+ * The probe's use of the driver: its calls, and a buffer of each kind. */
 #include "gpu.h"
 
 #include <dlfcn.h>
 #include <stddef.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 enum {
     VMM_CHUNKS = 2
 };
 
 cis_gpu_t cis_gpu;
-static CUdevice device;
+static void *driver;
+static _Thread_local CUdevice device;
 
 const char *cis_gpu_load(void)
 {
@@ -21,9 +25,9 @@ const char *cis_gpu_load(void)
         void **slot;
     } entries[] = {CIS_GPU_FUNCTIONS(ENTRY)};
 #undef ENTRY
-    void *driver = dlopen("libcuda.so.1", RTLD_NOW);
     PFN_cuGetProcAddress_v12000 find;
 
+    driver = dlopen("libcuda.so.1", RTLD_NOW);
     if (driver == NULL) {
         return dlerror();
     }
@@ -49,6 +53,29 @@ const char *cis_gpu_error(CUresult result)
 
     cis_gpu.GetErrorName(result, &name);
     return (name == NULL) ? "an unknown error" : name;
+}
+
+bool cis_gpu_is_simulated(void)
+{
+    return dlsym(driver, "cudasim_controls") != NULL;
+}
+
+void cis_gpu_release(char release[CIS_GPU_RELEASE_MAX])
+{
+    static const char stem[] = "/libcuda.so.";
+    const char *name         = NULL;
+    char *path               = NULL;
+    Dl_info library;
+
+    if (dladdr(dlsym(driver, "cuInit"), &library) != 0) {
+        path = realpath(library.dli_fname, NULL);
+        name = (path == NULL) ? NULL : strstr(path, stem);
+    }
+    snprintf(release, CIS_GPU_RELEASE_MAX, "%s",
+             cis_gpu_is_simulated() ? "simulated"
+             : (name == NULL)       ? "unknown"
+                                    : (name + strlen(stem)));
+    free(path);
 }
 
 CUresult cis_gpu_enter(int ordinal)

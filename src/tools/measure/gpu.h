@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * The probe's use of the driver: one context, and a buffer of each kind. */
-#ifndef CIS_PROBE_GPU_H
-#define CIS_PROBE_GPU_H
+ * The probe's use of the driver: its calls, and a buffer of each kind. */
+#ifndef CIS_MEASURE_GPU_H
+#define CIS_MEASURE_GPU_H
 
 #include <cuda.h>
 #include <cudaTypedefs.h>
@@ -15,6 +15,7 @@
     X(DeviceGet, 2000)                                                         \
     X(DeviceGetCount, 2000)                                                    \
     X(DeviceGetName, 2000)                                                     \
+    X(DeviceGetPCIBusId, 4010)                                                 \
     X(DeviceGetAttribute, 2000)                                                \
     X(DeviceCanAccessPeer, 4000)                                               \
     X(DevicePrimaryCtxRetain, 7000)                                            \
@@ -23,6 +24,20 @@
     X(CtxSynchronize, 2000)                                                    \
     X(MemcpyHtoD, 3020)                                                        \
     X(MemcpyDtoH, 3020)                                                        \
+    X(MemcpyDtoDAsync, 3020)                                                   \
+    X(MemsetD8, 3020)                                                          \
+    X(StreamCreate, 2000)                                                      \
+    X(StreamDestroy, 4000)                                                     \
+    X(StreamQuery, 2000)                                                       \
+    X(StreamSynchronize, 2000)                                                 \
+    X(ModuleLoadData, 2000)                                                    \
+    X(ModuleGetFunction, 2000)                                                 \
+    X(LaunchKernel, 4000)                                                      \
+    X(IpcGetMemHandle, 4010)                                                   \
+    X(IpcOpenMemHandle, 11000)                                                 \
+    X(IpcCloseMemHandle, 4010)                                                 \
+    X(MemGetInfo, 3020)                                                        \
+    X(MemAllocHost, 3020)                                                      \
     X(MemAlloc, 3020)                                                          \
     X(MemAllocManaged, 6000)                                                   \
     X(MemFree, 3020)                                                           \
@@ -72,7 +87,14 @@ const char *cis_gpu_load(void);
 
 const char *cis_gpu_error(CUresult result);
 
-/* Makes a device's primary context current, until cis_gpu_leave(). */
+bool cis_gpu_is_simulated(void);
+
+/* Such as "575.57.08", from the name of the driver's file. */
+#define CIS_GPU_RELEASE_MAX 32
+void cis_gpu_release(char release[CIS_GPU_RELEASE_MAX]);
+
+/* Retains a device's primary context and makes it current. The calls below act
+ * on the device that this thread entered last. */
 CUresult cis_gpu_enter(int ordinal);
 void cis_gpu_leave(void);
 

@@ -1,0 +1,258 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Decides what to measure, and has the measuring program do it.
+ *
+ * Each run has processes of its own and a time limit, so a crash or a hang
+ * costs only its own figures. */
+#include "compare.h"
+
+#include "../child.h"
+#include "../util.h"
+#include "print.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define KIB ((size_t)1 << 10)
+#define MIB ((size_t)1 << 20)
+
+/* A window of 0 posts all pieces at once. */
+static const struct {
+    const char *name;
+    cis_unit_t unit;
+    const char *op;
+    size_t size, window, pieces, quick_pieces;
+} workloads[CIS_SPEED_ROWS] = {
+    {"latency, 8 B put", CIS_UNIT_LATENCY, "put", 8, 1, 256, 64},
+    {"latency, 8 B tag", CIS_UNIT_LATENCY, "tag", 8, 1, 256, 64},
+    {"message rate, 4 KiB put", CIS_UNIT_RATE, "put", 4 * KIB, 64, 256, 256},
+    {"message rate, 4 KiB tag", CIS_UNIT_RATE, "tag", 4 * KIB, 64, 256, 256},
+    {"scattered, 45 KiB get", CIS_UNIT_BANDWIDTH, "get", 45 * KIB, 0, 10000,
+     500},
+    {"bandwidth, 16 MiB put", CIS_UNIT_BANDWIDTH, "put", 16 * MIB, 0, 16, 2},
+    {"bandwidth, 16 MiB get", CIS_UNIT_BANDWIDTH, "get", 16 * MIB, 0, 16, 2}};
+
+static const char *const transports[] = {CIS_TRANSPORT_NAMES};
+
+static cis_results_t results = {
+    .safety = {{.name = "freed", .question = "memory that its owner frees"},
+               {.name = "killed", .question = "memory of a killed owner"},
+               {.name = "stale", .question = "a read of freed memory gives"}}};
+
+static unsigned time_limit;
+
+/* Returns a copy of the field's value in the first line of `text`, or NULL. */
+static char *field(const char *text, const char *name)
+{
+    size_t length = strlen(name);
+
+    while (*text != '\0' && *text != '\n') {
+        size_t end = strcspn(text, "\t\n");
+
+        if (strncmp(text, name, length) == 0 && text[length] == '=') {
+            return cis_format("%.*s", (int)(end - length - 1),
+                              text + length + 1);
+        }
+        text += end + (text[end] == '\t');
+    }
+    return NULL;
+}
+
+static const char *next_line(const char *text)
+{
+    const char *end = strchrnul(text, '\n');
+
+    return end + (*end != '\0');
+}
+
+static double number(const char *line, const char *name)
+{
+    char *text   = field(line, name);
+    double value = (text == NULL) ? 0 : strtod(text, NULL);
+
+    free(text);
+    return value;
+}
+
+/* Why `line` of the answer is not the one that was hoped for. */
+static char *explain(const cis_child_t *child, const char *line)
+{
+    char *error = field(line, "error");
+
+    return error ? error
+                 : cis_format("%s",
+                              child->failure ? child->failure : "no answer");
+}
+
+/* Takes over `job`. */
+static cis_child_t measure(int transport, char *job)
+{
+    char *request = cis_format("measure %s", job);
+    char *tls =
+        cis_format("UCX_TLS=self,sm,cuda_copy,%s", transports[transport]);
+    /* UCP's estimates could otherwise send a workload another way. */
+    char *settings[]  = {tls,
+                         "UCX_RNDV_THRESH=0",
+                         "UCX_RNDV_SCHEME=get_zcopy",
+                         "UCX_CUDA_IPC_ENABLE_GET_ZCOPY=on",
+                         "UCX_CUDA_IPC_SAFE_ENABLE_GET_ZCOPY=on",
+                         "UCX_WARN_UNUSED_ENV_VARS=n",
+                         NULL};
+    cis_child_t child = cis_child_run(request, settings, time_limit);
+
+    free(tls);
+    free(request);
+    free(job);
+    return child;
+}
+
+static void describe_machine(cis_machine_t *machine)
+{
+    cis_child_t child = measure(CIS_SAFE, cis_format("machine"));
+    const char *line  = child.answer;
+
+    *machine = (cis_machine_t){.card       = field(line, "card"),
+                               .other_card = field(line, "other_card"),
+                               .link       = field(line, "link"),
+                               .driver     = field(line, "driver"),
+                               .cuda       = field(line, "cuda"),
+                               .ucx        = field(line, "ucx"),
+                               .one_card   = number(line, "cards") < 2,
+                               .simulated  = number(line, "simulated") > 0};
+    if (machine->ucx == NULL) {
+        cis_die(EXIT_FAILURE,
+                "cannot compare: %s; `ucx-cuda-safe doctor` says more",
+                explain(&child, line));
+    }
+    cis_child_free(&child);
+}
+
+static cis_outcome_t find_outcome(int transport, char *job)
+{
+    cis_child_t child   = measure(transport, job);
+    cis_outcome_t found = {.outcome = field(child.answer, "outcome")};
+
+    if (found.outcome == NULL) {
+        found.failure = explain(&child, child.answer);
+        results.ok &= transport != CIS_SAFE;
+    }
+    cis_child_free(&child);
+    return found;
+}
+
+/* The job for the rows from `first` on that have not failed. */
+static char *speed_job(int transport, size_t first)
+{
+    char *job = cis_format("speed %s", transports[transport]);
+
+    for (size_t row = first; row < CIS_SPEED_ROWS; ++row) {
+        size_t pieces =
+            results.quick ? workloads[row].quick_pieces : workloads[row].pieces;
+        char *shorter = job;
+
+        if (results.speed[row].times[transport].failure == NULL) {
+            job = cis_format(
+                "%s %s,size=%zu,window=%zu,pieces=%zu,random=1,milliseconds=%d",
+                shorter, workloads[row].op, workloads[row].size,
+                workloads[row].window ? workloads[row].window : pieces, pieces,
+                results.quick ? 20 : 400);
+            free(shorter);
+        }
+    }
+    return job;
+}
+
+/* Times rows from `row` on, until one fails. Returns the row after that one. */
+static size_t time_rows(int transport, size_t row)
+{
+    cis_child_t child = measure(transport, speed_job(transport, row));
+    const char *line = child.answer, *failure = NULL;
+
+    for (; row < CIS_SPEED_ROWS; ++row) {
+        cis_times_t *times = &results.speed[row].times[transport];
+        double operations  = number(line, "operations");
+
+        if (times->failure != NULL) {
+            continue;
+        }
+
+        if (operations > 0) {
+            times->seconds[times->count++] =
+                number(line, "seconds") / operations;
+            line = next_line(line);
+        } else if (failure == NULL) {
+            times->failure = failure = explain(&child, line);
+            results.ok &= transport != CIS_SAFE;
+        } else if (*line == '\0') {
+            /* It hung, and so might each of the others. */
+            times->failure = "not tried after a hang";
+        } else {
+            break;
+        }
+    }
+    cis_child_free(&child);
+    return row;
+}
+
+static void time_transport(int transport)
+{
+    size_t row = 0;
+
+    while (row < CIS_SPEED_ROWS) {
+        row = results.speed[row].times[transport].failure
+                  ? (row + 1)
+                  : time_rows(transport, row);
+    }
+}
+
+static void show_progress(unsigned steps, const char *what, const char *whose)
+{
+    static unsigned step;
+
+    fprintf(stderr, "[%u/%u] %s: %s\n", ++step, steps, whose, what);
+}
+
+int cis_compare(bool quick, bool json, unsigned seconds)
+{
+    const unsigned turns = quick ? 2 : CIS_MAX_TURNS;
+    const unsigned steps = ((turns + CIS_SAFETY_ROWS) * CIS_TRANSPORTS) + 1;
+
+    time_limit    = seconds;
+    results.quick = quick;
+    results.ok    = true;
+    describe_machine(&results.machine);
+    for (size_t row = 0; row < CIS_SPEED_ROWS; ++row) {
+        results.speed[row] = (cis_speed_t){.name = workloads[row].name,
+                                           .unit = workloads[row].unit,
+                                           .size = workloads[row].size};
+    }
+
+    /* The order turns, so that neither always finds the GPU cold or hot. */
+    for (unsigned i = 0; i < turns * CIS_TRANSPORTS; ++i) {
+        int transport = (int)((i + (i / CIS_TRANSPORTS)) % CIS_TRANSPORTS);
+
+        show_progress(steps, "speed", transports[transport]);
+        time_transport(transport);
+    }
+
+    show_progress(steps, "a close behind a kernel", "driver");
+    results.closing = find_outcome(CIS_SAFE, cis_format("closing"));
+
+    /* Last of all comes stock's stale read, which may fault the GPU. */
+    for (cis_safety_t *row = results.safety;
+         row < results.safety + CIS_SAFETY_ROWS; ++row) {
+        for (int transport = 0; transport < CIS_TRANSPORTS; ++transport) {
+            show_progress(steps, row->name, transports[transport]);
+            row->found[transport] =
+                find_outcome(transport, cis_format("%s %s", row->name,
+                                                   transports[transport]));
+        }
+    }
+
+    fputc('\n', stderr);
+    cis_results_print_text(&results, json ? stderr : stdout);
+    if (json) {
+        cis_results_print_json(&results);
+    }
+    return results.ok ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,13 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * ucx-cuda-safe compare: runs cuda_safe and stock in turn, on this machine. */
+#ifndef CIS_TOOLS_COMPARE_H
+#define CIS_TOOLS_COMPARE_H
+
+#include <stdbool.h>
+
+/* The environment must load the module and leave stock in place. `seconds`
+ * limits each run of the probe. Returns the exit status: a failure unless
+ * everything could be measured for cuda_safe. Stock's failures are results. */
+int cis_compare(bool quick, bool json, unsigned seconds);
+
+#endif
