@@ -13,7 +13,44 @@ stage_bench() {
     bench/run host
 }
 
-add_stage bundle "the GPU bundle, unpacked elsewhere, on the simulated driver"
+add_stage libcuda "NVIDIA's own driver library, old and new, without a device"
+stage_libcuda() {
+    local release prefix=$CIS_WORK_DIR/ptxas architecture
+
+    use_environment test
+    configure_test_build
+    run_make test/sim test/contract
+
+    for release in 575.57.08 595.45.04; do
+        conda_install "$CIS_WORK_DIR/libcuda-$release" "cuda-compat-impl=$release"
+        test/contract/real-libcuda.sh "$CIS_WORK_DIR/libcuda-$release/cuda-compat" \
+            "$CIS_WORK_DIR/libcuda-$release.jsonl"
+        # Beside another release's kernel module, cuInit fails in other ways.
+        has_gpu || diff "test/contract/recordings/$release-no-device.jsonl" \
+            "$CIS_WORK_DIR/libcuda-$release.jsonl"
+    done
+
+    say "Assembling the kernels, which the simulator only knows by name"
+    conda_install "$prefix" cuda-nvcc-tools=12.9
+    gcc -include stdio.h -include test/sim/kernels.h -o "$prefix/print" -x c - \
+        <<<'int main(void) { return puts(TEST_KERNELS_PTX) < 0; }'
+    "$prefix/print" >"$prefix/kernels.ptx"
+    for architecture in sm_70 sm_90 sm_120; do
+        "$prefix/bin/ptxas" --warning-as-error --gpu-name "$architecture" \
+            --output-file /dev/null "$prefix/kernels.ptx"
+    done
+}
+
+add_stage hidden "the tests as on one GPU, on a simulator with hidden controls"
+stage_hidden() {
+    use_environment test
+    configure_test_build
+    run_make tests
+    CIS_DRIVER=sim CUDASIM_HIDE=1 CUDASIM_DEVICES=1 \
+        run_tests '^(gtest/|contract/test_(contract|hooks):)'
+}
+
+add_stage bundle "the GPU bundle, unpacked elsewhere, on such a simulator"
 stage_bundle() {
     local elsewhere
 
@@ -34,6 +71,17 @@ stage_bundle() {
         say "No mount namespace is permitted, so the checkout stays visible"
     fi
     cd "$elsewhere"
+    # It is told that it has a GPU, so it takes every path that it would there.
     "${hide[@]}" env -i PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME="$elsewhere" \
-        CIS_DRIVER=sim "$elsewhere"/cuda-ipc-safe-bundle/run --quick
+        CIS_DRIVER=gpu CUDASIM_HIDE=1 CIS_BUILD_DIR="$elsewhere/cuda-ipc-safe-bundle/build" \
+        cuda-ipc-safe-bundle/source/contrib/sim \
+        cuda-ipc-safe-bundle/run --quick --minutes 10 --output out
+    ! grep 'steps remain' out/report.txt || die "the bundle did not finish"
+    (($(find out -mindepth 1 | wc -l) <= 8)) || die "the bundle wrote too many files"
+
+    # As if a GPU had recorded them: each answer must be one that can be held.
+    cd "$CIS_SOURCE_DIR"
+    export CIS_BUILD_DIR=$CIS_WORK_DIR/build
+    use_environment test
+    contrib/sim python3 -B test/contract/recordings.py "$elsewhere/out/observations.jsonl"
 }

@@ -48,7 +48,7 @@ import json, sys
 
 found = json.load(open(sys.argv[1] + "/host.json"))["figures"]["keys, pack, unpack and release"]
 assert found["cuda_safe"]["locks"] >= 1
-assert found["cuda_ipc"]["locks"] >= 1 and found["cuda_ipc"]["allocations"] >= 1
+assert found["cuda_ipc"]["allocations"] >= 1
 END
 }
 

@@ -21,6 +21,7 @@ compares() {
 }
 
 test_case "two cards" compares 0 healthy
+test_case "a command without UCX" exits 1 "cannot find the command.s UCX" "$tool" compare -- true
 test_case "stock crashes and hangs, on one card whose close blocks" compares 0 broken_stock \
     CUDA_VISIBLE_DEVICES=0 CUDASIM_CLOSE_BLOCKS=1 \
     LD_PRELOAD="$CIS_BUILD_DIR/bench/.libs/broken_stock.so:$LD_PRELOAD"

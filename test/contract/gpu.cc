@@ -45,6 +45,17 @@ void *entry_point(const char *name, int version)
     return function;
 }
 
+void *entry_point_or_skip(const char *name, int version)
+{
+    void *function = entry_point(name, version);
+
+    if (function == nullptr) {
+        skip(std::string("the driver has no such ") + name);
+    }
+
+    return function;
+}
+
 CUcontext use_device(int ordinal)
 {
     CUcontext ctx;
@@ -56,6 +67,7 @@ CUcontext use_device(int ordinal)
         skip("needs more GPUs");
     }
 
+    remember_card(count);
     CU(cuDevicePrimaryCtxRetain(&ctx, ordinal));
     CU(cuCtxSetCurrent(ctx));
     return ctx;

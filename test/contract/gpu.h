@@ -5,9 +5,11 @@
 #ifndef CONTRACT_GPU_H
 #define CONTRACT_GPU_H
 
+#include "observe.h"
 #include "process.h"
 
 #include <cuda.h>
+#include <cudaTypedefs.h>
 
 #include <atomic>
 #include <chrono>
@@ -34,6 +36,12 @@ std::string yes_no(bool answer);
 
 /* NULL if the driver is too old for it. */
 void *entry_point(const char *name, int version);
+
+/* For calls that cannot be linked, since some drivers lack them. */
+void *entry_point_or_skip(const char *name, int version);
+#define CALL_OR_SKIP(name, version)                                            \
+    reinterpret_cast<PFN_##name##_v##version>(                                 \
+        contract::entry_point_or_skip(#name, version))
 
 /* ---- Contexts ---- */
 
@@ -106,7 +114,22 @@ struct Copy {
     size_t size;
 };
 
-/* Through the ABI of `version`, 12080 or 13000. Skips if there is none. */
+/* Copies, laid out once for the batch call and for the kernel "copy". */
+class Pieces
+{
+public:
+    explicit Pieces(const std::vector<Copy> &copies);
+
+    /* Through the ABI of `version`, 12080 or 13000. Skips if there is none. */
+    CUresult batch(CUstream stream, int version = 12080, unsigned flags = 0);
+    void launch(CUfunction kernel, CUstream stream) const;
+
+private:
+    std::vector<CUdeviceptr> m_dsts, m_srcs;
+    std::vector<size_t> m_sizes;
+    void *m_pinned = nullptr;
+};
+
 CUresult copy_batch(const std::vector<Copy> &copies, CUstream stream,
                     int version = 12080);
 
@@ -148,7 +171,10 @@ private:
 void cause_fault(
     CUstream stream, const std::function<void()> &queue_behind = [] {});
 
-/* Whether `call` returns only after a long kernel in another stream. */
+/* Beside a long kernel, makes each call on a thread of its own, in this
+ * context, once the one before has returned or blocked. Says which blocked. */
+std::vector<bool>
+blocked_beside_kernel(const std::vector<std::function<void()>> &calls);
 bool waits_for_kernel(const std::function<void()> &call);
 
 /* Ends a capture, and says whether it was still valid. */

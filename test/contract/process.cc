@@ -9,6 +9,7 @@
 #include <filesystem>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <thread>
 #include <unistd.h>
@@ -124,7 +125,7 @@ void Peer::wait_for_exit() const
         }
     }
 
-    exit(testing::Test::HasFailure() ? 1 : PASSED);
+    pass_and_exit();
 }
 
 static pid_t start(const Body &body, const std::string &world, int socket,
@@ -216,6 +217,37 @@ void run_alone(const std::function<void()> &body)
     run({[&](const Peer &) { body(); }});
 }
 
+std::string in_child(const std::function<void()> &body)
+{
+    const pid_t pid  = start([&](const Peer &) { body(); }, "", -1, -1);
+    const int status = finish(pid, false);
+
+    return (status == PASSED)          ? ""
+           : (status == 128 + SIGALRM) ? "hangs"
+           : (status > 128)            ? "crashes"
+                                       : "fails";
+}
+
+void pass_and_exit()
+{
+    exit(testing::Test::HasFailure() ? 1 : PASSED);
+}
+
+bool become_another_user()
+{
+    constexpr uid_t NOBODY = 65534;
+    const char *world      = getenv("CUDASIM_WORLD");
+
+    /* This test's own world, which lies in a folder that is closed to others.
+     */
+    if (world != nullptr) {
+        check((chmod(world, 0777) == 0) && (chdir(world) == 0), "the world");
+        setenv("CUDASIM_WORLD", ".", 1);
+    }
+
+    return (geteuid() == 0) && (setgid(NOBODY) == 0) && (setuid(NOBODY) == 0);
+}
+
 void die()
 {
     if (testing::Test::HasFailure()) {
@@ -231,13 +263,6 @@ void skip(const std::string &why)
 {
     snprintf(notes->skip_reason, sizeof(notes->skip_reason), "%s", why.c_str());
     throw std::runtime_error(why);
-}
-
-void observe(const std::string &question, const std::string &answer)
-{
-    printf("[ OBSERVED ] %s: %s%s\n", question.c_str(), answer.c_str(),
-           is_simulated() ? " (simulated)" : "");
-    fflush(stdout);
 }
 
 bool eventually(const std::function<bool()> &condition)
@@ -274,6 +299,15 @@ const cudasim_t &sim()
     }
 
     return *controls();
+}
+
+void allow_misuse()
+{
+    /* Also when the controls are hidden, since the simulator still judges. */
+    if (const auto *found = static_cast<const cudasim_t *>(
+            dlsym(RTLD_DEFAULT, "cudasim_controls"))) {
+        found->set("MISUSE", "expect");
+    }
 }
 
 void if_simulated_set(const char *name, const char *value)

@@ -67,8 +67,15 @@ void run_alone(const std::function<void()> &body);
 [[noreturn]] void die();
 [[noreturn]] void skip(const std::string &why);
 
-/* In a body: prints what the driver did where nothing says what it must do. */
-void observe(const std::string &question, const std::string &answer);
+/* In a body that has not started the driver: runs `body` in a child. Returns ""
+ * if that passed, or else "fails", "crashes" or "hangs". */
+std::string in_child(const std::function<void()> &body);
+
+/* In a body: exit() as at its end. */
+[[noreturn]] void pass_and_exit();
+
+/* In a body that has not started the driver. Only root can. */
+bool become_another_user();
 
 /* Polls, for at most 20 seconds. */
 bool eventually(const std::function<bool()> &condition);
@@ -76,6 +83,9 @@ bool eventually(const std::function<bool()> &condition);
 /* In a body: the simulator's controls. On a real driver the test is skipped. */
 const cudasim_t &sim();
 bool is_simulated();
+
+/* For a body that breaks the driver's rules on purpose. */
+void allow_misuse();
 
 /* A setting that a real driver does not need. Give it before cuInit(). */
 void if_simulated_set(const char *name, const char *value);

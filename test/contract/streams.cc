@@ -4,7 +4,7 @@
 #include "gpu.h"
 #include "kernels.h"
 
-#include <cudaTypedefs.h>
+#include <cstring>
 
 namespace contract
 {
@@ -26,38 +26,56 @@ CUevent record_event(CUstream stream)
     return event;
 }
 
-CUresult copy_batch(const std::vector<Copy> &copies, CUstream stream,
-                    int version)
+Pieces::Pieces(const std::vector<Copy> &copies)
+{
+    const size_t bytes = copies.size() * sizeof(Copy);
+
+    for (const Copy &copy : copies) {
+        m_dsts.push_back(copy.dst);
+        m_srcs.push_back(copy.src);
+        m_sizes.push_back(copy.size);
+    }
+
+    CU(cuMemAllocHost(&m_pinned, bytes));
+    memcpy(m_pinned, copies.data(), bytes);
+}
+
+CUresult Pieces::batch(CUstream stream, int version, unsigned flags)
 {
     using Eight =
         CUresult (*)(CUdeviceptr *, CUdeviceptr *, size_t *, size_t,
                      CUmemcpyAttributes *, size_t *, size_t, CUstream);
-    void *function = entry_point("cuMemcpyBatchAsync", version);
-    std::vector<CUdeviceptr> dsts, srcs;
-    std::vector<size_t> sizes;
     CUmemcpyAttributes attributes = {};
     size_t first = 0, failed = 0;
 
-    if (function == nullptr) {
-        skip("the driver has no such batch copy");
-    }
-
-    for (const Copy &copy : copies) {
-        dsts.push_back(copy.dst);
-        srcs.push_back(copy.src);
-        sizes.push_back(copy.size);
-    }
-
     attributes.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM;
+    attributes.flags          = flags;
     if (version >= 13000) {
-        return reinterpret_cast<Eight>(function)(
-            dsts.data(), srcs.data(), sizes.data(), copies.size(), &attributes,
-            &first, 1, stream);
+        return reinterpret_cast<Eight>(entry_point_or_skip(
+            "cuMemcpyBatchAsync", version))(m_dsts.data(), m_srcs.data(),
+                                            m_sizes.data(), m_sizes.size(),
+                                            &attributes, &first, 1, stream);
     }
 
-    return reinterpret_cast<PFN_cuMemcpyBatchAsync_v12080>(function)(
-        dsts.data(), srcs.data(), sizes.data(), copies.size(), &attributes,
-        &first, 1, &failed, stream);
+    /* Looked up once, since this call is timed. */
+    static const auto nine = CALL_OR_SKIP(cuMemcpyBatchAsync, 12080);
+    return nine(m_dsts.data(), m_srcs.data(), m_sizes.data(), m_sizes.size(),
+                &attributes, &first, 1, &failed, stream);
+}
+
+void Pieces::launch(CUfunction kernel, CUstream stream) const
+{
+    void *pieces      = m_pinned;
+    void *arguments[] = {static_cast<void *>(&pieces)};
+
+    CU(cuLaunchKernel(kernel, m_sizes.size(), 1, 1, 512, 1, 1, 0, stream,
+                      arguments, nullptr));
+}
+
+CUresult copy_batch(const std::vector<Copy> &copies, CUstream stream,
+                    int version)
+{
+    return Pieces(copies).batch(stream, version);
 }
 
 Gate::Gate(CUstream stream)
@@ -125,28 +143,48 @@ void cause_fault(CUstream stream, const std::function<void()> &queue_behind)
     queue_behind();
 }
 
-bool waits_for_kernel(const std::function<void()> &call)
+std::vector<bool>
+blocked_beside_kernel(const std::vector<std::function<void()>> &calls)
 {
     using namespace std::chrono;
-    std::atomic<bool> returned{false};
-    bool waited = false;
+    std::vector<std::atomic<bool>> returned(calls.size());
+    std::vector<std::thread> threads;
+    std::vector<bool> blocked;
+    unsigned waiting = 0;
+    CUcontext ctx;
     Spin spin;
 
-    /* Only the simulator can say that a call is blocked, and not just slow. */
-    std::thread watcher([&] {
+    CU(cuCtxGetCurrent(&ctx));
+    for (size_t i = 0; i < calls.size(); i++) {
         const auto limit = steady_clock::now() + milliseconds(500);
 
-        eventually([&] {
-            return returned || (is_simulated() ? (sim().waiting("*") > 0)
-                                               : (steady_clock::now() > limit));
+        threads.emplace_back([&, i] {
+            EXPECT_CU(SUCCESS, cuCtxSetCurrent(ctx));
+            EXPECT_NO_THROW(calls[i]());
+            returned[i] = true;
         });
-        waited = !returned;
-        spin.stop();
-    });
-    EXPECT_NO_THROW(call());
-    returned = true;
-    watcher.join();
-    return waited;
+
+        /* Only the simulator can say that a call is blocked, not just slow. */
+        eventually([&] {
+            return returned[i] ||
+                   (is_simulated() ? (sim().waiting("*") > waiting)
+                                   : (steady_clock::now() > limit));
+        });
+        blocked.push_back(!returned[i]);
+        waiting += blocked.back();
+    }
+
+    spin.stop();
+    for (std::thread &thread : threads) {
+        thread.join();
+    }
+
+    return blocked;
+}
+
+bool waits_for_kernel(const std::function<void()> &call)
+{
+    return blocked_beside_kernel({call})[0];
 }
 
 bool end_capture(CUstream stream)

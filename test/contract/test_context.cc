@@ -109,8 +109,8 @@ TEST(Context, IdsAreNotReused)
         const auto id = context_id();
 
         CU(cuCtxDestroy(old));
-        observe("a new context gets a destroyed one's handle",
-                yes_no(create_context() == old));
+        observe_detail("a new context gets a destroyed one's handle",
+                       yes_no(create_context() == old));
         EXPECT_NE(id, context_id());
     });
 }

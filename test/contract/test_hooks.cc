@@ -20,20 +20,28 @@ struct Freed {
 } // namespace
 
 static Freed freed;
+static bool has_device;
 
-static void subscribe()
+static void subscribe_without_device()
 {
     const ucm_event_callback_t note = [](ucm_event_type_t, ucm_event_t *event,
                                          void *) {
         const auto address =
             reinterpret_cast<CUdeviceptr>(event->mem_type.address);
 
-        freed = {address, event->mem_type.size, buffer_id(address) != 0};
+        freed = {address, event->mem_type.size,
+                 has_device && (buffer_id(address) != 0)};
     };
 
-    use_device();
     ASSERT_EQ(UCS_OK,
               ucm_set_event_handler(UCM_EVENT_MEM_TYPE_FREE, 0, note, nullptr));
+}
+
+static void subscribe()
+{
+    use_device();
+    has_device = true;
+    subscribe_without_device();
 }
 
 static void expect_freed(CUdeviceptr address)
@@ -66,6 +74,26 @@ TEST(Hooks, FireBeforeEachKindOfFree)
     });
 }
 
+/* The hook comes before the call, so the call need not succeed. */
+TEST(Hooks, FireWithoutADevice)
+{
+    run_alone([] {
+        subscribe_without_device();
+        for (const std::string name : {"cuMemFree_v2", "cuMemFreeAsync",
+                                       "cuMemUnmap", "cuMemFreeAsync_ptsz"}) {
+            /* The second argument is a stream, a size or unused. */
+            auto call = reinterpret_cast<CUresult (*)(CUdeviceptr, size_t)>(
+                dlsym(RTLD_DEFAULT, name.c_str()));
+
+            freed = {};
+            EXPECT_CU(ERROR_NOT_INITIALIZED, call(CHUNK, 0));
+            observe("UCM sees " + name, yes_no(freed.address == CHUNK));
+            EXPECT_TRUE((freed.address == CHUNK) ||
+                        (name.find("_ptsz") != std::string::npos));
+        }
+    });
+}
+
 TEST(Hooks, MissAFreeInThePerThreadStream)
 {
     run_alone([] {
@@ -94,8 +122,8 @@ TEST(Hooks, MissAReset)
 TEST(Hooks, DoNotHideTheCallerFromTheSimulator)
 {
     run_alone([] {
-        subscribe();
         sim().set("CALLER", "test_hooks");
+        subscribe();
         sim().reset();
         CU(cuMemFree(allocate(CHUNK)));
         EXPECT_NE(0U, freed.address);

@@ -3,6 +3,7 @@
 
 #include "gpu.h"
 #include "nvml_client.h"
+#include "used_calls.h"
 
 #include <sys/wait.h>
 #include <unistd.h>
@@ -57,14 +58,65 @@ TEST(Loading, VersionAboveTheDriversIsRefusedOrGivesTheNewest)
     });
 }
 
-/* UCM patches the exported symbols, and must catch calls made either way. */
-TEST(Loading, LookupGivesTheExportedSymbols)
+static std::string symbol_at(void *function)
+{
+    Dl_info info;
+
+    return (function == nullptr)                         ? "missing"
+           : (dladdr(function, &info) && info.dli_sname) ? info.dli_sname
+                                                         : "unexported";
+}
+
+/* That also lets UCM, which patches the exported symbols, catch our calls. */
+TEST(Loading, EachCallThatWeUseIsTheSymbolThatWeMean)
 {
     run_alone([] {
-        EXPECT_EQ(dlsym(RTLD_DEFAULT, "cuMemFree_v2"),
-                  entry_point("cuMemFree", 3020));
-        EXPECT_EQ(dlsym(RTLD_DEFAULT, "cuMemUnmap"),
-                  entry_point("cuMemUnmap", 10020));
+        int version;
+
+        CU(cuDriverGetVersion(&version));
+        for (const used_call_t *list : {module_calls, probe_calls}) {
+            for (const used_call_t *call = list; call->name; call++) {
+                void *found = entry_point(call->name, call->version);
+
+                if (call->version <= version) {
+                    EXPECT_NE(nullptr, found) << call->name;
+                    EXPECT_EQ(dlsym(RTLD_DEFAULT, call->symbol), found)
+                        << call->symbol << " is " << symbol_at(found);
+                }
+            }
+        }
+    });
+}
+
+TEST(Loading, PerThreadLookupGivesOtherSymbols)
+{
+    run_alone([] {
+        for (const std::string name :
+             {"cuMemFreeAsync", "cuMemAllocAsync", "cuMemAllocFromPoolAsync"}) {
+            void *function = nullptr;
+
+            CU(cuGetProcAddress(name.c_str(), &function, 12000,
+                                CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM,
+                                nullptr));
+            EXPECT_NE(entry_point(name.c_str(), 12000), function);
+            observe("per-thread " + name, symbol_at(function));
+        }
+    });
+}
+
+TEST(Loading, WithoutADevice)
+{
+    run_alone([] {
+        CUdeviceptr address = 0;
+        CUcontext ctx;
+        int count;
+
+        setenv("CUDA_VISIBLE_DEVICES", "", 1);
+        observe("cuInit without a device", text(cuInit(0)));
+        observe("then cuDeviceGetCount", text(cuDeviceGetCount(&count)));
+        observe("then cuCtxGetCurrent", text(cuCtxGetCurrent(&ctx)));
+        observe("then cuMemAlloc", text(cuMemAlloc(&address, 1)));
+        observe("then cuMemFree(0)", text(cuMemFree(0)));
     });
 }
 
@@ -94,7 +146,7 @@ TEST(Loading, ForkedChildCannotUseTheDriver)
         int status;
 
         use_device();
-        if_simulated_set("MISUSE", "expect");
+        allow_misuse();
         const pid_t child = fork();
         if (child == 0) {
             _exit(cuMemAlloc(&address, 1) != CUDA_SUCCESS);
@@ -132,7 +184,7 @@ TEST(Devices, AreDescribedWithoutAContext)
         EXPECT_EQ(bus, strtol(strchr(bus_id, ':') + 1, nullptr, 16));
         EXPECT_EQ(0, reaches_itself);
         EXPECT_FALSE(primary_is_active());
-        observe("fabric handles are supported", yes_no(fabric != 0));
+        observe_detail("fabric handles are supported", yes_no(fabric != 0));
     });
 }
 
@@ -162,6 +214,6 @@ TEST(Devices, NvmlFindsThemByUuid)
         const Nvml nvml;
 
         EXPECT_NE(nullptr, nvml.device(0));
-        observe("fabric cluster and clique", nvml.fabric(0));
+        observe_detail("fabric cluster and clique", nvml.fabric(0));
     });
 }

@@ -153,8 +153,8 @@ TEST(Pool, FreeDoesNotWaitForAKernel)
         EXPECT_FALSE(waits_for_kernel([&] { CU(cuMemFree(address)); }));
         observe("destroying a pool waits for a kernel",
                 yes_no(waits_for_kernel([&] { CU(cuMemPoolDestroy(pool)); })));
-        observe("a new pool gets a destroyed one's handle",
-                yes_no(create_pool() == pool));
+        observe_detail("a new pool gets a destroyed one's handle",
+                       yes_no(create_pool() == pool));
     });
 }
 

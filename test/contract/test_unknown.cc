@@ -1,83 +1,41 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * Behaviour that nothing documents. These tests print what they see, and fail
- * only if they cannot get as far as looking. Where a GPU's answers differ from
- * the simulator's, the simulator should change. */
+ * Behaviour that nothing documents. These tests observe, and fail only if they
+ * cannot get as far as looking. */
 
-#include "gpu.h"
+#include "kinds.h"
 
 #include <chrono>
+#include <sched.h>
 
 using namespace contract;
 
-namespace
+/* `what` is a call that may wait for the kernel. */
+static void observe_beside_a_kernel(const std::string &what,
+                                    const std::function<void()> &call)
 {
+    const CUdeviceptr buffer = allocate(64);
+    CUfunction kernel        = load_kernel("copy");
+    CUstream stream          = create_stream();
+    CUevent event            = record_event(stream);
+    const Pieces pieces({{buffer, buffer + 8, 8}});
+    const std::vector<const char *> others = {"launch", "copy", "event query",
+                                              "pointer query"};
+    const std::vector<std::function<void()>> calls = {
+        call, [&] { pieces.launch(kernel, stream); },
+        [&] { CU(cuMemcpyAsync(buffer, buffer + 8, 8, stream)); },
+        [&] { CU(cuEventQuery(event)); }, [&] { buffer_id(buffer); }};
 
-/* A way to share LARGE bytes that start with seed 1. */
-struct Kind {
-    const char *name;
-    CUdeviceptr (*share)(const Peer &peer);
-    CUdeviceptr (*import)(const Peer &peer);
-    CUresult (*release)(CUdeviceptr address); /* In the exporter */
-    CUresult (*close)(CUdeviceptr address);   /* In the importer */
-};
+    /* A first use may load code, which waits for kernels too. */
+    calls[1]();
+    calls[2]();
+    CU(cuCtxSynchronize());
 
-void PrintTo(const Kind &kind, std::ostream *out)
-{
-    *out << kind.name;
-}
-
-} // namespace
-
-static CUdeviceptr share_plain(const Peer &peer)
-{
-    const CUdeviceptr address = allocate(LARGE);
-
-    fill(address, CHUNK, 1);
-    peer.send(ipc_handle(address));
-    return address;
-}
-
-static CUdeviceptr share_chunk(const Peer &peer)
-{
-    const Chunk chunk         = create_chunk(LARGE);
-    const CUdeviceptr address = map_chunk(chunk, LARGE);
-
-    fill(address, CHUNK, 1);
-    peer.send_fd(export_chunk(chunk));
-    CU(cuMemRelease(chunk));
-    return address;
-}
-
-static CUdeviceptr import_mapped_chunk(const Peer &peer)
-{
-    const Chunk chunk         = import_chunk(peer.receive_fd());
-    const CUdeviceptr address = map_chunk(chunk, LARGE);
-
-    CU(cuMemRelease(chunk));
-    return address;
-}
-
-static CUresult unmap(CUdeviceptr address)
-{
-    return cuMemUnmap(address, LARGE);
-}
-
-static CUdeviceptr share_pooled(const Peer &peer)
-{
-    CUmemoryPool pool         = create_pool();
-    const CUdeviceptr address = pool_allocate(pool, LARGE);
-
-    fill(address, CHUNK, 1);
-    send_pool(peer, pool);
-    peer.send(pool_export(address));
-    return address;
-}
-
-static CUdeviceptr import_pooled(const Peer &peer)
-{
-    CUmemoryPool pool = receive_pool(peer);
-
-    return pool_import(pool, peer.receive<CUmemPoolPtrExportData>());
+    const std::vector<bool> blocked = blocked_beside_kernel(calls);
+    observe(what + " waits for an unrelated kernel", yes_no(blocked[0]));
+    for (size_t i = 0; i < others.size(); i++) {
+        observe(what + " then blocks another thread's " + others[i],
+                yes_no(blocked[i + 1]));
+    }
 }
 
 namespace
@@ -132,21 +90,6 @@ protected:
         note("that close returns the memory",
              yes_no(after > before + (LARGE / 2)));
     }
-
-    static void as_importer(const std::function<void(CUdeviceptr)> &body)
-    {
-        run({[](const Peer &peer) {
-                 use_device();
-                 GetParam().share(peer);
-                 peer.wait_for_exit();
-             },
-             [&](const Peer &peer) {
-                 use_device();
-                 const CUdeviceptr address = GetParam().import(peer);
-                 ASSERT_TRUE(holds(address, CHUNK, 1));
-                 body(address);
-             }});
-    }
 };
 
 } // namespace
@@ -183,15 +126,15 @@ TEST_P(Unknown, ExporterIsKilledWhileMapped)
 
 TEST_P(Unknown, CloseBesideAKernel)
 {
-    as_importer([](CUdeviceptr address) {
-        note("close waits for an unrelated kernel",
-             yes_no(waits_for_kernel([&] { CU(GetParam().close(address)); })));
+    GetParam().as_importer([](CUdeviceptr address) {
+        observe_beside_a_kernel(GetParam().name + std::string(", close"),
+                                [&] { CU(GetParam().close(address)); });
     });
 }
 
 TEST_P(Unknown, CloseDuringACaptureInGlobalMode)
 {
-    as_importer([](CUdeviceptr address) {
+    GetParam().as_importer([](CUdeviceptr address) {
         CUstream stream = create_stream();
 
         CU(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
@@ -200,9 +143,27 @@ TEST_P(Unknown, CloseDuringACaptureInGlobalMode)
     });
 }
 
+TEST_P(Unknown, CloseDuringAnotherThreadsCapture)
+{
+    GetParam().as_importer([](CUdeviceptr address) {
+        CUstream stream = create_stream();
+
+        CU(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+        on_bare_thread([&] {
+            CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+
+            use_device();
+            CU(cuThreadExchangeStreamCaptureMode(&mode));
+            note("close in a relaxed thread", text(GetParam().close(address)));
+        });
+        note("another thread's capture survives that",
+             yes_no(end_capture(stream)));
+    });
+}
+
 TEST_P(Unknown, CloseAfterAFault)
 {
-    as_importer([](CUdeviceptr address) {
+    GetParam().as_importer([](CUdeviceptr address) {
         CUstream stream = create_stream();
 
         cause_fault(stream);
@@ -213,7 +174,7 @@ TEST_P(Unknown, CloseAfterAFault)
 
 TEST_P(Unknown, ImporterResets)
 {
-    as_importer([](CUdeviceptr address) {
+    GetParam().as_importer([](CUdeviceptr address) {
         CU(cuDevicePrimaryCtxReset(0));
         use_device();
         note("read (was seed 1) after the importer resets",
@@ -221,13 +182,8 @@ TEST_P(Unknown, ImporterResets)
     });
 }
 
-INSTANTIATE_TEST_SUITE_P(
-    Memory, Unknown,
-    testing::Values(
-        Kind{"plain", share_plain, open_from, cuMemFree, cuIpcCloseMemHandle},
-        Kind{"vmm", share_chunk, import_mapped_chunk, unmap, unmap},
-        Kind{"pool", share_pooled, import_pooled, cuMemFree, cuMemFree}),
-    testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Memory, Unknown, testing::Values(PLAIN, VMM, POOL),
+                         testing::PrintToStringParamName());
 
 TEST(UnknownIpc, SecondContextOfTheImporter)
 {
@@ -265,8 +221,8 @@ TEST(UnknownIpc, DeadHandles)
                      text(try_open(peer.receive<CUipcMemHandle>())));
              peer.meet();
              peer.wait_for_exit();
-             observe("open just after the exporter's exit",
-                     text(try_open(kept)));
+             observe_detail("open just after the exporter's exit",
+                            text(try_open(kept)));
          }});
 }
 
@@ -274,7 +230,7 @@ TEST(UnknownPool, PointerImportedTwice)
 {
     run({[](const Peer &peer) {
              use_device();
-             share_pooled(peer);
+             POOL.share(peer);
              peer.wait_for_exit();
          },
          [](const Peer &peer) {
@@ -292,59 +248,203 @@ TEST(UnknownPool, PointerImportedTwice)
          }});
 }
 
-static void observe_cost(const std::string &what,
-                         const std::function<void()> &action)
+/* UCM does not see this free, so the importer is not told. */
+TEST(UnknownPool, PointerFreedUnseenAndReused)
 {
-    using Microseconds  = std::chrono::duration<double, std::micro>;
-    constexpr int TIMES = 100;
+    run({[](const Peer &peer) {
+             auto free_async = reinterpret_cast<decltype(&cuMemFreeAsync)>(
+                 dlsym(RTLD_DEFAULT, "cuMemFreeAsync_ptsz"));
 
-    action();
-    const auto start = std::chrono::steady_clock::now();
-    for (int i = 0; i < TIMES; i++) {
-        action();
-    }
+             use_device();
+             const CUdeviceptr old = POOL.share(peer);
+             auto *pool            = reinterpret_cast<CUmemoryPool>(
+                 attribute(CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, old));
 
-    const Microseconds taken = std::chrono::steady_clock::now() - start;
-    observe("microseconds for " + what,
-            is_simulated() ? "not measured"
-                           : std::to_string(taken.count() / TIMES));
+             peer.meet();
+             CU(free_async(old, nullptr));
+             CU(cuCtxSynchronize());
+             const CUdeviceptr fresh = pool_allocate(pool, LARGE);
+             fill(fresh, CHUNK, 2);
+             observe("a pool reuses an imported address", yes_no(fresh == old));
+             peer.send(pool_export(fresh));
+             peer.wait_for_exit();
+         },
+         [](const Peer &peer) {
+             use_device();
+             CUmemoryPool pool = receive_pool(peer);
+             const CUdeviceptr old =
+                 pool_import(pool, peer.receive<CUmemPoolPtrExportData>());
+             CUdeviceptr fresh = 0;
+
+             peer.meet();
+             auto data = peer.receive<CUmemPoolPtrExportData>();
+             const CUresult status =
+                 cuMemPoolImportPointer(&fresh, pool, &data);
+             observe("import of the new pointer beside the old", text(status));
+             if (status == CUDA_SUCCESS) {
+                 observe("it gives the old address", yes_no(fresh == old));
+                 observe("it reads (seed 2)", contents(fresh, CHUNK));
+                 observe("free of the old pointer", text(cuMemFree(old)));
+                 observe("the new one outlives that",
+                         yes_no(buffer_id(fresh) != 0));
+             }
+         }});
 }
 
-TEST(UnknownCost, OfEachCall)
+TEST(UnknownPool, DestroyedWithLiveAllocations)
 {
-    run({serve_allocation, [](const Peer &peer) {
+    const auto destroy_pool_of = [](const char *side, CUdeviceptr address) {
+        const uint64_t pool =
+            attribute(CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, address);
+
+        observe(side + std::string(" destroys the pool"),
+                text(cuMemPoolDestroy(reinterpret_cast<CUmemoryPool>(pool))));
+        observe(side + std::string(" then reads (seed 1)"),
+                buffer_id(address) ? contents(address, CHUNK) : "not mapped");
+    };
+
+    run({[&](const Peer &peer) {
              use_device();
+             const CUdeviceptr address = POOL.share(peer);
+             CUmemPoolPtrExportData data;
+
+             peer.meet();
+             destroy_pool_of("the exporter", address);
+             observe("export from a destroyed pool",
+                     text(cuMemPoolExportPointer(&data, address)));
+             peer.meet();
+             peer.wait_for_exit();
+         },
+         [&](const Peer &peer) {
+             use_device();
+             const CUdeviceptr address = POOL.import(peer);
+
+             peer.meet();
+             peer.meet();
+             destroy_pool_of("the importer", address);
+             observe("free of the imported pointer", text(cuMemFree(address)));
+         }});
+}
+
+TEST(UnknownVmm, SetAccessBesideAKernel)
+{
+    run_alone([] {
+        use_device();
+        const CUdeviceptr base = reserve(CHUNK);
+
+        CU(cuMemMap(base, CHUNK, 0, create_chunk(CHUNK), 0));
+        observe_beside_a_kernel("setting access",
+                                [&] { allow_access(base, CHUNK); });
+    });
+}
+
+TEST(UnknownKernel, LoadBesideAKernel)
+{
+    run_alone([] {
+        use_device();
+        observe_beside_a_kernel("loading a module",
+                                [] { load_kernel("fault"); });
+    });
+}
+
+TEST(UnknownContext, IdAfterAReset)
+{
+    run_alone([] {
+        CUcontext ctx = use_device();
+        unsigned long long id;
+
+        CU(cuDevicePrimaryCtxReset(0));
+        observe("cuCtxGetId(NULL) after a reset",
+                text(cuCtxGetId(nullptr, &id)));
+        observe("cuCtxGetId(primary) after a reset",
+                text(cuCtxGetId(ctx, &id)));
+        observe("asking revives the context", yes_no(primary_is_active()));
+    });
+}
+
+TEST(UnknownContext, GreenContext)
+{
+    run_alone([] {
+        CUcontext primary = use_device(), ctx;
+        CUdevResourceDesc description;
+        CUdevResource resource = {};
+        CUgreenCtx green;
+
+        CU(CALL_OR_SKIP(cuDeviceGetDevResource,
+                        12040)(0, &resource, CU_DEV_RESOURCE_TYPE_SM));
+        CU(CALL_OR_SKIP(cuDevResourceGenerateDesc, 12040)(&description,
+                                                          &resource, 1));
+        CU(CALL_OR_SKIP(cuGreenCtxCreate, 12040)(&green, description, 0,
+                                                 CU_GREEN_CTX_DEFAULT_STREAM));
+        CU(CALL_OR_SKIP(cuCtxFromGreenCtx, 12040)(&ctx, green));
+        CU(cuCtxSetCurrent(ctx));
+        const CUdeviceptr address = allocate(CHUNK);
+        const uint64_t owner = attribute(CU_POINTER_ATTRIBUTE_CONTEXT, address);
+
+        observe("a green context has the primary's id",
+                yes_no(context_id() == context_id(primary)));
+        observe("its memory belongs to",
+                (owner == uintptr_t(primary)) ? "the primary"
+                : (owner == uintptr_t(ctx))   ? "itself"
+                                              : "another");
+        CU(cuCtxSetCurrent(primary));
+        CU(CALL_OR_SKIP(cuGreenCtxDestroy, 12040)(green));
+        observe("its memory outlives it", yes_no(buffer_id(address) != 0));
+    });
+}
+
+/* `move` runs in the importer, before it starts the driver. */
+static void open_from_elsewhere(const std::string &where,
+                                const std::function<bool()> &move)
+{
+    run({serve_allocation, [&](const Peer &peer) {
              const auto handle = peer.receive<CUipcMemHandle>();
-             CUstream stream   = create_stream();
-             CUevent event     = record_event(stream);
 
-             observe_cost("open and close",
-                          [&] { CU(cuIpcCloseMemHandle(ipc_open(handle))); });
-             const CUdeviceptr mapped = ipc_open(handle),
-                               local  = allocate(CHUNK);
-             observe_cost("a pointer query", [&] { buffer_id(local); });
-             observe_cost("an event query", [&] { cuEventQuery(event); });
-             observe_cost("an event record",
-                          [&] { CU(cuEventRecord(event, stream)); });
-             observe_cost("8 bytes, from post to event", [&] {
-                 CU(cuMemcpyAsync(mapped, local, 8, stream));
-                 CU(cuEventRecord(event, stream));
-                 while (cuEventQuery(event) == CUDA_ERROR_NOT_READY) {
-                 }
-             });
-             observe_cost("posting a copy", [&] {
-                 CU(cuMemcpyAsync(mapped, local, 8192, stream));
-             });
-             CU(cuStreamSynchronize(stream));
-
-             std::vector<Copy> copies;
-             for (size_t at = 0; copies.size() < 64; at += 16384) {
-                 copies.push_back({mapped + at, local + at, 8192});
+             if (!move()) {
+                 skip("not permitted here");
              }
 
-             observe_cost("a batch of 64, to its end", [&] {
-                 CU(copy_batch(copies, stream));
-                 CU(cuStreamSynchronize(stream));
-             });
+             /* Only a child is in a new PID namespace. */
+             EXPECT_EQ("", in_child([&] {
+                           CUdeviceptr address;
+
+                           if (cuInit(0) != CUDA_SUCCESS) {
+                               skip("the driver does not start there");
+                           }
+
+                           use_device();
+                           const CUresult status = try_open(handle, &address);
+                           observe("open and read (seed 1) from " + where,
+                                   status ? text(status)
+                                          : contents(address, CHUNK));
+                       }));
          }});
+}
+
+static bool enter_new(int space)
+{
+    return (unshare(space) == 0) || (unshare(space | CLONE_NEWUSER) == 0);
+}
+
+TEST(UnknownPlace, OtherPidNamespace)
+{
+    open_from_elsewhere("another PID namespace",
+                        [] { return enter_new(CLONE_NEWPID); });
+}
+
+TEST(UnknownPlace, OtherNetworkNamespace)
+{
+    open_from_elsewhere("another network namespace",
+                        [] { return enter_new(CLONE_NEWNET); });
+}
+
+TEST(UnknownPlace, OtherIpcNamespace)
+{
+    open_from_elsewhere("another IPC namespace",
+                        [] { return enter_new(CLONE_NEWIPC); });
+}
+
+TEST(UnknownPlace, OtherUser)
+{
+    open_from_elsewhere("another user", become_another_user);
 }

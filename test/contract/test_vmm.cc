@@ -113,9 +113,6 @@ TEST(Vmm, NewMappingHasNoAccessAndNoOffset)
         CU(cuMemMap(base, 2 * CHUNK, 0, chunk, 0));
         CU(cuMemGetAccess(&flags, &properties.location, base));
         EXPECT_EQ(0U, flags);
-        observe(
-            "setting access waits for a kernel",
-            yes_no(waits_for_kernel([&] { allow_access(base, 2 * CHUNK); })));
     });
 }
 

@@ -75,6 +75,11 @@ enum {
     X(cuCtxSetCurrent, 4000, SIM_IMMUNE)                                       \
     X(cuCtxSetFlags, 12010, SIM_CTX)                                           \
     X(cuCtxSynchronize, 2000, SIM_KERNEL)                                      \
+    X(cuDeviceGetDevResource, 12040, SIM_IMMUNE)                               \
+    X(cuDevResourceGenerateDesc, 12040, SIM_IMMUNE)                            \
+    X(cuGreenCtxCreate, 12040, 0)                                              \
+    X(cuGreenCtxDestroy, 12040, SIM_IMMUNE)                                    \
+    X(cuCtxFromGreenCtx, 12040, SIM_IMMUNE)                                    \
     X(cuMemAlloc, 3020, SIM_CTX | SIM_UNSAFE | SIM_HOOKED)                     \
     X(cuMemAllocHost, 3020, SIM_CTX | SIM_UNSAFE)                              \
     X(cuMemAllocManaged, 6000, SIM_CTX | SIM_UNSAFE | SIM_HOOKED)              \

@@ -197,7 +197,8 @@ static CUresult create(const sim_call_t *call, CUcontext *pctx, unsigned flags,
         if (users[i].id == 0) {
             activate(&users[i], dev, flags);
             *pctx = &users[i];
-            return push(&users[i]);
+            return (call->id == SIM_ID_cuCtxCreate) ? push(&users[i])
+                                                    : CUDA_SUCCESS;
         }
     }
 
@@ -219,10 +220,9 @@ CUresult cuCtxCreate_v4(CUcontext *pctx, CUctxCreateParams *ctxCreateParams,
     return create(&call, pctx, flags, dev);
 }
 
-CUresult cuCtxDestroy(CUcontext ctx)
+static CUresult destroy(const sim_call_t *call, CUcontext ctx)
 {
-    SIM_CALL(cuCtxDestroy);
-    CUresult status = call.status ? call.status : check_handle(&call, ctx);
+    CUresult status = call->status ? call->status : check_handle(call, ctx);
 
     if (status != CUDA_SUCCESS) {
         return status;
@@ -238,6 +238,56 @@ CUresult cuCtxDestroy(CUcontext ctx)
 
     deactivate(ctx);
     return CUDA_SUCCESS;
+}
+
+CUresult cuCtxDestroy(CUcontext ctx)
+{
+    SIM_CALL(cuCtxDestroy);
+    return destroy(&call, ctx);
+}
+
+/* As the harsher guess, a green context is a user context under another type,
+ * with an id and memory of its own. It has the whole device. */
+CUresult cuDeviceGetDevResource(CUdevice device, CUdevResource *resource,
+                                CUdevResourceType type)
+{
+    SIM_CALL(cuDeviceGetDevResource);
+
+    *resource = (CUdevResource){.type = type, .sm.smCount = 1};
+    return sim_device_check(&call, device);
+}
+
+CUresult cuDevResourceGenerateDesc(CUdevResourceDesc *phDesc,
+                                   CUdevResource *resources,
+                                   unsigned nbResources)
+{
+    SIM_CALL(cuDevResourceGenerateDesc);
+
+    *phDesc = (CUdevResourceDesc)resources;
+    return (call.status || (nbResources > 0)) ? call.status
+                                              : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuGreenCtxCreate(CUgreenCtx *phCtx, CUdevResourceDesc desc,
+                          CUdevice dev, unsigned flags)
+{
+    SIM_CALL(cuGreenCtxCreate);
+
+    return create(&call, (CUcontext *)phCtx, 0, dev);
+}
+
+CUresult cuGreenCtxDestroy(CUgreenCtx hCtx)
+{
+    SIM_CALL(cuGreenCtxDestroy);
+    return destroy(&call, (CUcontext)hCtx);
+}
+
+CUresult cuCtxFromGreenCtx(CUcontext *pContext, CUgreenCtx hCtx)
+{
+    SIM_CALL(cuCtxFromGreenCtx);
+
+    *pContext = (CUcontext)hCtx;
+    return call.status ? call.status : check_handle(&call, *pContext);
 }
 
 CUresult cuCtxPushCurrent(CUcontext ctx)
