@@ -39,7 +39,8 @@ endif
 distclean-local:
 	rm -rf test-logs
 
-EXTRA_DIST = LICENSE autogen.sh environment.yml contrib docs test/abi test/clients test/bench
+EXTRA_DIST = LICENSE autogen.sh environment.yml contrib docs test/abi \
+             test/bench test/clients test/frameworks
 
 # It runs the tests that need no more than the build does.
 AM_DISTCHECK_CONFIGURE_FLAGS = --with-ucx=$(UCX_PREFIX) \

@@ -70,7 +70,7 @@ stage_bundle() {
     else
         say "No mount namespace is permitted, so the checkout stays visible"
     fi
-    cd "$elsewhere"
+    cd "$elsewhere" || exit
     # It is told that it has a GPU, so it takes every path that it would there.
     "${hide[@]}" env -i PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME="$elsewhere" \
         CIS_DRIVER=gpu CUDASIM_HIDE=1 CIS_BUILD_DIR="$elsewhere/cuda-ipc-safe-bundle/build" \
@@ -80,7 +80,7 @@ stage_bundle() {
     (($(find out -mindepth 1 | wc -l) <= 8)) || die "the bundle wrote too many files"
 
     # As if a GPU had recorded them: each answer must be one that can be held.
-    cd "$CIS_SOURCE_DIR"
+    cd "$CIS_SOURCE_DIR" || exit
     export CIS_BUILD_DIR=$CIS_WORK_DIR/build
     use_environment test
     contrib/sim python3 -B test/contract/recordings.py "$elsewhere/out/observations.jsonl"

@@ -138,6 +138,10 @@ def rank(sends: bool, name: str, libucp: str, peer: Connection) -> None:
 
     ucp = Ucp(libucp, peer)
     for turn in range(ROUNDS):
+        if turn > 0:
+            del array
+            give_back()
+            array = allocate()
         sent, before = pattern(2 * turn), pattern(2 * turn + 1)
         base, size = c_uint64(address(array)), c_size_t(SIZE)
         call(driver, "cuMemcpyHtoD_v2", base, sent if sends else before, size)
@@ -151,9 +155,6 @@ def rank(sends: bool, name: str, libucp: str, peer: Connection) -> None:
             if found.raw != expected(sent, before):
                 sys.exit("wrong bytes")
         ucp.meet(peer)
-        del array
-        give_back()
-        array = allocate()
     ucp.close()
 
 

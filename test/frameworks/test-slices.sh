@@ -10,7 +10,7 @@ start_script
 
 here=$CIS_SOURCE_DIR/test/frameworks
 libucp=$(find "$CIS_UCX_PREFIX"/lib* -maxdepth 2 -name libucp.so.0 -print -quit)
-frameworks=(torch cupy)
+frameworks=(torch cupy) ended=77
 if [[ -n ${CUDASIM_WORLD:-} ]]; then
     export PYTHONPATH=$here/stand_in
     frameworks=(torch)
@@ -40,5 +40,10 @@ for name in "${frameworks[@]}"; do
         test_case "$name${CUDASIM_WORLD:+ (a stand-in)}" went_directly
     fi
 done
+
+if [[ -n ${CUDASIM_WORLD:-} ]] && ((ended == 0)); then
+    MISPLACE=1 test_case "wrong bytes are noticed" fails_with "wrong bytes" \
+        python3 -B "$here/slices.py" torch "$libucp"
+fi
 
 end_script

@@ -2,10 +2,12 @@
 """What slices.py uses of PyTorch, which cannot run on the simulated driver.
 
 As in expandable segments, a tensor lies on chunks of 20 MiB in a far larger
-reservation, and emptying the cache unmaps them.
+reservation, and emptying the cache unmaps them. With MISPLACE in the
+environment, every slice starts one byte late.
 """
 
 import ctypes
+import os
 from ctypes import byref, c_size_t, c_uint64
 from typing import Any
 
@@ -25,10 +27,10 @@ class Tensor:
         self.__cuda_array_interface__ = {"data": (address, False)}
 
     def __getitem__(self, part: Any) -> "Tensor":
-        return Tensor(self.address + part.start)
+        return Tensor(self.address + part.start + ("MISPLACE" in os.environ))
 
 
-class cuda:  # noqa: N801
+class cuda:
     @staticmethod
     def empty_cache() -> None:
         while mapped:
