@@ -3,7 +3,6 @@
  * starts on any node. */
 #include "config.h"
 
-#include "abi/run.h"
 #include "compare/compare.h"
 #include "doctor.h"
 #include "observe.h"
