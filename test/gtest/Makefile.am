@@ -66,20 +66,27 @@ test_cuda_safe_SOURCES = \
     cuda/test_vmm.cc \
     export/test_dereg.cc \
     export/test_free.cc \
+    export/test_invalidate.cc \
     export/test_limit.cc \
     export/test_unseen.cc \
+    export/test_wait.cc \
     import/test_cache.cc \
+    import/test_closers.cc \
     import/test_death.cc \
     import/test_fallback.cc \
     import/test_hit.cc \
+    import/test_owner.cc \
+    import/test_refusal.cc \
     import/test_reuse.cc \
     stress/model_agent.cc stress/model_agent.h \
     stress/test_comparison.cc \
     stress/test_concurrency.cc \
+    stress/test_growth.cc \
     stress/test_model.cc \
     stress/test_scale.cc \
     stress/test_soak.cc \
     stress/test_sweep.cc \
+    ucp/test_extremes.cc \
     ucp/test_fallback.cc \
     ucp/test_kinds.cc \
     ucp/test_rendezvous.cc \
@@ -89,7 +96,8 @@ test_cuda_safe_SOURCES = \
     uct/test_lifetime.cc \
     uct/test_query.cc \
     uct/test_settings.cc \
-    uct/test_smoke.cc
+    uct/test_smoke.cc \
+    uct/test_threads.cc
 
 # For the parsers only. The ranks load the module as any program does.
 test_cuda_safe_LDADD = $(top_builddir)/src/uct/cuda_ipc_safe/libcis.la $(LDADD)

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * The module's data structures against plain models, on seeded random input.
  */
+#include "base/ranges.h"
 #include "base/table.h"
 #include "copy/gather.h"
-#include "export/ranges.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -11,7 +11,7 @@
 #define ITEMS 200
 
 typedef struct {
-    uint64_t start, end;
+    cis_range_t range;
     bool present, visited;
 
 } item_t;
@@ -95,18 +95,6 @@ static bool gather_cuts_at_overlaps(void)
     return has_merged && has_cut;
 }
 
-/* Removes every other one, as a visitor may. */
-static void visit(void *object, void *set)
-{
-    item_t *item = object;
-
-    item->visited = !item->visited;
-    if (below(2) == 0) {
-        cis_ranges_remove(set, item->start, item);
-        item->present = false;
-    }
-}
-
 static bool ranges_find_what_overlaps(void)
 {
     static item_t items[ITEMS];
@@ -119,25 +107,34 @@ static bool ranges_find_what_overlaps(void)
         bool expected[ITEMS];
 
         if (!item->present) {
-            item->start   = below(10000);
-            item->end     = item->start + 1 + below(below(10) ? 20 : 2000);
-            item->present = cis_ranges_add(&set, item->start, item->end, item);
-            right         = item->present;
+            uint64_t from = below(10000);
+
+            cis_ranges_add(&set, &item->range, from,
+                           from + 1 + below(below(10) ? 20 : 2000));
+            item->present = true;
         }
 
         for (int i = 0; i < ITEMS; ++i) {
             items[i].visited = false;
-            expected[i]      = items[i].present && (items[i].start < end) &&
-                               (start < items[i].end);
+            expected[i] = items[i].present && (items[i].range.start < end) &&
+                          (start < items[i].range.end);
         }
 
-        cis_ranges_visit(&set, start, end, visit, &set);
+        /* Removes every other one, as the body may. */
+        cis_ranges_for_each (range, &set, start, end) {
+            item          = (item_t *)range;
+            item->visited = !item->visited;
+            if (below(2) == 0) {
+                cis_ranges_remove(&set, range);
+                item->present = false;
+            }
+        }
+
         for (int i = 0; i < ITEMS; ++i) {
             right &= items[i].visited == expected[i];
         }
     }
 
-    cis_ranges_free(&set);
     return right;
 }
 

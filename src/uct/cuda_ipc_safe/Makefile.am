@@ -6,9 +6,11 @@ AM_CFLAGS   = $(BASE_CFLAGS) -fvisibility=hidden
 
 noinst_LTLIBRARIES = libcis.la
 libcis_la_SOURCES  = \
+	base/fork.c base/fork.h \
 	base/id.h \
 	base/lock.c base/lock.h \
 	base/process.c base/process.h \
+	base/ranges.c base/ranges.h \
 	base/reason.c base/reason.h \
 	base/stats.c base/stats.h \
 	base/table.c base/table.h \
@@ -16,12 +18,16 @@ libcis_la_SOURCES  = \
 	base/ticket.h \
 	base/wire.c base/wire.h \
 	channel/channel.c channel/channel.h \
+	channel/page.c channel/page.h \
 	channel/socket.c channel/socket.h \
 	copy/drain.c copy/drain.h \
+	copy/finish.c copy/finish.h \
+	copy/flush.c copy/flush.h \
 	copy/gather.c copy/gather.h \
 	copy/post.c copy/post.h \
 	copy/progress.c copy/progress.h \
-	copy/queue.h \
+	copy/queue.c copy/queue.h \
+	copy/release.c copy/release.h \
 	copy/stream.c copy/stream.h \
 	copy/submit.c copy/submit.h \
 	copy/wakeup.c copy/wakeup.h \
@@ -33,11 +39,11 @@ libcis_la_SOURCES  = \
 	cuda/legacy.c \
 	cuda/memory.c cuda/memory.h \
 	cuda/pool.c \
-	cuda/scope.h \
+	cuda/scope.c cuda/scope.h \
 	cuda/vmm.c \
+	export/check.c export/check.h \
 	export/client.c export/client.h \
 	export/export.c export/export.h \
-	export/ranges.c export/ranges.h \
 	export/registration.c export/registration.h \
 	export/server.c export/server.h \
 	export/state.c export/state.h \
@@ -46,6 +52,7 @@ libcis_la_SOURCES  = \
 	import/mapping.c import/mapping.h \
 	import/open.c import/open.h \
 	import/peer.c import/peer.h \
+	import/request.c import/request.h \
 	import/rkey.c import/rkey.h \
 	import/state.c import/state.h \
 	ep.c ep.h \

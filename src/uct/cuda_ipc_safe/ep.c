@@ -4,6 +4,7 @@
 #include "ep.h"
 #include "base/wire.h"
 #include "copy/drain.h"
+#include "copy/flush.h"
 #include "copy/post.h"
 #include "cuda/ctx_list.h"
 
@@ -31,22 +32,24 @@ ucs_status_t cis_ep_create(const uct_ep_params_t *params,
     }
 
     ep = calloc(1, sizeof(*ep));
-    if (ep == NULL) {
+    if ((ep == NULL) || cis_is_forked() ||
+        !cis_ep_queue_init(&ep->queue, parent, &peer)) {
+        free(ep);
         return UCS_ERR_NO_MEMORY;
     }
 
     cis_ctx_note_current();
     ep->super.iface = params->iface;
-    ep->peer        = peer;
-    cis_ep_queue_init(&ep->queue, parent);
-    *ep_p = &ep->super;
+    *ep_p           = &ep->super;
     return UCS_OK;
 }
 
 void cis_ep_destroy(uct_ep_h tl_ep)
 {
-    cis_ep_queue_cleanup(&ep_of(tl_ep)->queue);
-    free(tl_ep);
+    if (!cis_is_forked()) {
+        cis_ep_queue_cleanup(&ep_of(tl_ep)->queue);
+        free(tl_ep);
+    }
 }
 
 ucs_status_t cis_ep_put_zcopy(uct_ep_h tl_ep, const uct_iov_t *iov,
@@ -103,7 +106,7 @@ bool cis_ep_is_connected(uct_ep_h tl_ep, const cis_abi_address_t *address)
 
     return cis_iface_address_parse(address->iface, address->iface_length,
                                    &process) &&
-           cis_id_equal(&process, &ep_of(tl_ep)->peer);
+           cis_id_equal(&process, &ep_of(tl_ep)->queue.peer);
 }
 
 void cis_ep_failed(cis_ep_queue_t *queue, ucs_status_t status)

@@ -1,17 +1,17 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * The endpoint: a queue, and the name of the process at the other end. It
- * belongs to its iface's thread. Keys, not endpoints, hold the mappings.
+ * The endpoint: a share in its iface's queue to one process. Keys hold the
+ * mappings; endpoints only keep idle ones cached.
  */
 #ifndef CIS_EP_H
 #define CIS_EP_H
 
 #include "abi/abi.h"
-#include "base/id.h"
+
 #include "copy/queue.h"
 
 typedef struct {
     uct_ep_t super;
-    cis_id_t peer;
+
     cis_ep_queue_t queue;
 } cis_ep_t;
 

@@ -4,6 +4,7 @@
 #include "iface.h"
 #include "base/wire.h"
 #include "copy/drain.h"
+#include "copy/flush.h"
 #include "copy/post.h"
 #include "copy/progress.h"
 #include "cuda/ctx_list.h"
@@ -11,6 +12,7 @@
 #include "ep.h"
 
 #include <ucs/debug/log_def.h>
+#include <ucs/sys/math.h>
 
 #include <stdlib.h>
 
@@ -120,10 +122,7 @@ const char *cis_iface_why_unreachable(uct_iface_h tl_iface,
 
 static unsigned progress(uct_iface_h tl_iface)
 {
-    cis_iface_queue_t *queue = &iface_of(tl_iface)->queue;
-
-    queue->armed = false;
-    return cis_iface_queue_is_idle(queue) ? 0 : cis_iface_queue_progress(queue);
+    return cis_iface_queue_progress(&iface_of(tl_iface)->queue);
 }
 
 /* UCP disables progress when the last endpoint closes, even with operations
@@ -168,8 +167,13 @@ static void iface_close(uct_iface_h tl_iface)
 
     uct_base_iface_progress_disable(tl_iface,
                                     UCT_PROGRESS_SEND | UCT_PROGRESS_RECV);
+    if (cis_is_forked()) {
+        cis_abi_iface_cleanup(&iface->super);
+        return;
+    }
+
     cis_md_leave(&iface->md_user);
-    ucs_list_for_each_safe (ep, next, &iface->queue.queues, queue.link) {
+    ucs_list_for_each_safe (ep, next, &iface->queue.eps, queue.link) {
         cis_ep_destroy(&ep->super);
         ++endpoints;
     }
@@ -178,7 +182,7 @@ static void iface_close(uct_iface_h tl_iface)
     cis_abi_iface_cleanup(&iface->super);
     free(iface);
 
-    if (((endpoints > 0) || (operations > 0)) && !cis_forked) {
+    if ((endpoints > 0) || (operations > 0)) {
         ucs_warn("cuda_safe: the interface was closed with %u endpoint(s) and "
                  "%u operation(s) left behind; it has waited for the copies, "
                  "but called no completion",
@@ -229,7 +233,7 @@ ucs_status_t cis_iface_open(uct_md_h tl_md, uct_worker_h worker,
     ucs_status_t status;
     cis_iface_t *iface;
 
-    if (!names_our_device(params)) {
+    if (!names_our_device(params) || cis_is_forked()) {
         return UCS_ERR_NO_DEVICE;
     }
 
@@ -256,6 +260,13 @@ ucs_status_t cis_iface_open(uct_md_h tl_md, uct_worker_h worker,
     if (UCS_CONFIG_DBL_IS_AUTO(iface->traits.bandwidth)) {
         iface->traits.bandwidth = cis_device_bandwidth();
     }
+
+    /* UCP's choice of protocol crashes on estimates that are far from reality.
+     */
+    iface->traits.bandwidth = ucs_max(iface->traits.bandwidth, 1e6);
+    iface->traits.bandwidth = ucs_min(iface->traits.bandwidth, 1e15);
+    iface->traits.latency   = ucs_min(iface->traits.latency, 1);
+    iface->traits.overhead  = ucs_min(iface->traits.overhead, 1);
 
     iface->md_user.queue = &iface->queue;
     cis_lock();

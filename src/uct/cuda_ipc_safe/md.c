@@ -70,6 +70,10 @@ void cis_md_close(uct_md_h tl_md)
     unsigned ifaces = 0;
     cis_leftovers_t left;
 
+    if (cis_is_forked()) {
+        return;
+    }
+
     while (!ucs_list_is_empty(&md->ifaces)) {
         cis_md_leave(ucs_list_head(&md->ifaces, cis_md_user_t, link));
         ++ifaces;
@@ -78,9 +82,7 @@ void cis_md_close(uct_md_h tl_md)
     left = cis_domain_close(&md->domain);
     free(md);
 
-    /* What a forked child finds is its parent's. */
-    if (((left.registrations > 0) || (left.keys > 0) || (ifaces > 0)) &&
-        !cis_forked) {
+    if ((left.registrations > 0) || (left.keys > 0) || (ifaces > 0)) {
         ucs_warn("cuda_safe: the memory domain was closed with %u "
                  "registration(s), %" PRIu64 " key(s) and %u interface(s) "
                  "left behind; keys and interfaces must still be released",

@@ -4,30 +4,31 @@
 #include "runtime.h"
 #include "base/thread.h"
 #include "cuda/ctx_list.h"
+#include "export/check.h"
 #include "export/export.h"
 #include "export/server.h"
 #include "export/state.h"
 #include "import/import.h"
-#include "import/peer.h"
-#include "import/state.h"
+#include "import/request.h"
 
 #include <ucm/api/ucm.h>
 #include <ucs/debug/log_def.h>
+#include <ucs/sys/math.h>
 #include <ucs/sys/uid.h>
 
 #include <math.h>
 #include <sys/stat.h>
 
+/* Seconds between two looks at copies that hold up a peer, doubling. */
+#define CIS_FIRST_PIN_POLL 1e-4
+#define CIS_LAST_PIN_POLL  1e-2
+
+/* A shorter CHECK_INTERVAL would keep the lock from everybody else. */
+#define CIS_LEAST_CHECK_INTERVAL 1e-3
+
 /* Keeps a domain from opening while the last one is half closed. Taken before
  * the process lock, and never in a forked child. */
 static pthread_mutex_t lifecycle_lock = PTHREAD_MUTEX_INITIALIZER;
-
-static void after_fork(void)
-{
-    cis_process.running = false;
-    cis_id_generate(&cis_process.id);
-    cis_channel_after_fork();
-}
 
 /* UCM calls this before the memory is freed, which is just when CUDA wants the
  * importers to have closed it. Our own unmaps arrive here too. */
@@ -35,9 +36,10 @@ static void before_free(ucm_event_type_t type, ucm_event_t *event, void *arg)
 {
     int saved_errno = errno;
 
-    if ((event->mem_type.mem_type != UCS_MEMORY_TYPE_HOST) && !cis_forked) {
-        cis_export_end_range((uintptr_t)event->mem_type.address,
-                             event->mem_type.size);
+    if ((event->mem_type.mem_type != UCS_MEMORY_TYPE_HOST) &&
+        !cis_is_forked()) {
+        cis_export_before_free((uintptr_t)event->mem_type.address,
+                               event->mem_type.size);
     }
 
     errno = saved_errno;
@@ -45,27 +47,92 @@ static void before_free(ucm_event_type_t type, ucm_event_t *event, void *arg)
 
 static double reap_unlocking(void)
 {
-    static double next_check = INFINITY;
-    bool watch_exports       = cis_exporter.subscription_count > 0;
+    return (!cis_process.exiting &&
+            cis_cache_close_next_unlocking(CIS_BY_REAPER))
+               ? 0
+               : INFINITY;
+}
 
-    if (cis_cache_close_next_unlocking()) {
-        return 0;
+/* These two return when they are due again. */
+
+static double release_pins_unlocking(void)
+{
+    static double due     = INFINITY, pause;
+    bool (*release)(void) = cis_importer.release_pins;
+    bool again;
+
+    if (cis_importer.pins_wanted) {
+        cis_importer.pins_wanted = false;
+        pause                    = CIS_FIRST_PIN_POLL;
+    } else if (cis_now() < due) {
+        return due;
     }
 
-    if (!watch_exports && (cis_importer.expirable_count == 0)) {
-        next_check = INFINITY;
-    } else if (isinf(next_check)) {
-        next_check = cis_now() + cis_process.settings.check_interval;
-    } else if (cis_now() >= next_check) {
-        next_check = INFINITY;
+    cis_unlock();
+    again = (release != NULL) && release();
+    cis_lock();
+    due   = again ? (cis_now() + pause) : INFINITY;
+    pause = ucs_min(2 * pause, CIS_LAST_PIN_POLL);
+    return due;
+}
+
+static double check_unlocking(void)
+{
+    static double due = INFINITY;
+
+    if (cis_now() >= due) {
+        due = INFINITY;
         cis_cache_expire();
-        if (watch_exports) {
-            cis_export_check_all_unlocking();
-        }
-        return 0;
+        cis_exports_check_unlocking();
     }
 
-    return next_check;
+    if ((cis_exporter.mapped_count == 0) &&
+        (cis_importer.expirable_count == 0)) {
+        due = INFINITY;
+    } else if (isinf(due)) {
+        due = cis_now() + ucs_max(cis_process.settings.check_interval,
+                                  CIS_LEAST_CHECK_INTERVAL);
+    }
+
+    return due;
+}
+
+static double work_unlocking(void)
+{
+    double next = cis_server_work_unlocking();
+
+    if (!cis_process.exiting && cis_cache_close_next_unlocking(CIS_BY_WORKER)) {
+        next = 0;
+    }
+
+    if (!cis_process.exiting) {
+        double pins = release_pins_unlocking(), check = check_unlocking();
+
+        next = ucs_min(next, (pins < check) ? pins : check);
+    }
+
+    return next;
+}
+
+/* Later exit handlers may still use UCX, so peers keep their keys and get their
+ * answers. A close that is behind a kernel is not waited for. */
+static void before_exit(void)
+{
+    double deadline;
+
+    if (cis_is_forked() || !cis_lock_within(1)) {
+        return;
+    }
+
+    cis_process.exiting = true;
+    cis_clients_say_goodbye();
+    deadline = cis_now() + ucs_min(cis_process.settings.short_timeout,
+                                   cis_process.settings.revoke_timeout);
+    while ((cis_reaper.working || cis_worker.working) &&
+           (cis_now() < deadline)) {
+        cis_wait(cis_now() + CIS_FIRST_PIN_POLL);
+    }
+    cis_unlock();
 }
 
 static bool init_once(void)
@@ -76,12 +143,15 @@ static bool init_once(void)
         return true;
     }
 
-    cis_reaper.work = reap_unlocking;
-    cis_channel_init(cis_server_admit);
-    if (!cis_lock_init(after_fork)) {
+    if (!cis_fork_init()) {
         return false;
     }
 
+    cis_reaper.work = reap_unlocking;
+    cis_worker.work = work_unlocking;
+    cis_lock_init();
+    cis_threads_init(before_exit);
+    cis_channel_init(cis_server_admit);
     cis_process.node = ucs_get_system_id();
     cis_stats_publish();
 
@@ -109,7 +179,7 @@ ucs_status_t cis_domain_open(cis_domain_t *domain,
 
     cis_id_t id;
 
-    if (cis_forked) {
+    if (cis_is_forked()) {
         return UCS_ERR_NO_DEVICE;
     }
 
@@ -145,9 +215,15 @@ static void shut_down_unlocking(void)
     cis_wake_waiters();
     cis_imports_end_unlocking();
     cis_peer_hang_up_all();
+    cis_clients_say_goodbye();
     cis_export_end_unused_unlocking(0);
-    cis_thread_stop_unlocking(&cis_reaper);
     cis_channel_stop_unlocking();
+    cis_thread_stop_unlocking(&cis_reaper);
+    cis_thread_stop_unlocking(&cis_worker);
+    while (!isinf(cis_server_work_unlocking())) {
+    }
+
+    cis_peers_sweep(true);
     cis_export_free_tables();
 }
 
@@ -156,9 +232,7 @@ cis_leftovers_t cis_domain_close(cis_domain_t *domain)
     cis_leftovers_t left = {0};
     bool is_last;
 
-    if (!cis_forked) {
-        pthread_mutex_lock(&lifecycle_lock);
-    }
+    pthread_mutex_lock(&lifecycle_lock);
 
     cis_lock();
     left.registrations = cis_domain_cleanup(domain);
@@ -172,9 +246,7 @@ cis_leftovers_t cis_domain_close(cis_domain_t *domain)
     cis_unlock();
 
     cis_ctx_keep_records(!is_last);
-    if (!cis_forked) {
-        pthread_mutex_unlock(&lifecycle_lock);
-    }
+    pthread_mutex_unlock(&lifecycle_lock);
 
     return left;
 }

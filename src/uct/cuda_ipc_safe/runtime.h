@@ -21,7 +21,7 @@ ucs_status_t cis_domain_open(cis_domain_t *domain,
 
 /* Ends the domain's registrations and the exports that no other domain packed.
  * The last domain also ends all mappings, connections and threads. Its ifaces
- * must have drained. */
+ * must have drained. Not in a forked child. */
 cis_leftovers_t cis_domain_close(cis_domain_t *domain);
 
 #endif

@@ -9,12 +9,17 @@
 #define MD(member)    offsetof(cis_md_config_t, member)
 #define IFACE(member) offsetof(cis_iface_config_t, member)
 
+static const char *close_modes[] = {[CIS_CLOSE_BACKGROUND] = "background",
+                                    [CIS_CLOSE_PROGRESS]   = "progress",
+                                    [CIS_CLOSE_LAZY]       = "lazy",
+                                    NULL};
+
 ucs_config_field_t cis_md_config_table[] = {
     {"CACHE", "y",
      "Keep a peer's memory mapped after its last key is released.",
      MD(shared.cache), UCS_CONFIG_TYPE_BOOL},
 
-    {"CACHE_MAX_REGIONS", "16384",
+    {"CACHE_MAX_REGIONS", "inf",
      "Most mappings in the process. Beyond it, the least recently used one\n"
      "that no key holds is closed.",
      MD(shared.cache_max_regions), UCS_CONFIG_TYPE_ULUNITS},
@@ -33,12 +38,29 @@ ucs_config_field_t cis_md_config_table[] = {
      "peer, and memory cannot be shared by file descriptor.",
      MD(shared.channel), UCS_CONFIG_TYPE_BOOL},
 
+    {"CLOSE", "background",
+     "Who closes a mapping whose owner has freed it. A close can wait for "
+     "kernels.\n"
+     " background - our thread, or progress if it is in a user or green "
+     "context.\n"
+     " progress   - the application's progress and unpack calls.\n"
+     " lazy       - nobody, until its place is needed.",
+     MD(shared.close), UCS_CONFIG_TYPE_ENUM(close_modes)},
+
+    {"SHORT_TIMEOUT", "25ms",
+     "Longest wait for what we can do without: a peer's close during a free, "
+     "while\n"
+     "the device has room, or the owner's word on a key that holds its handle.",
+     MD(shared.short_timeout), UCS_CONFIG_TYPE_TIME},
+
     {"REVOKE_TIMEOUT", "1s",
-     "Longest time that a free or an invalidation waits for peers to let go.",
+     "Longest time that an invalidation, or a free on a full device, waits "
+     "for\n"
+     "peers to let go.",
      MD(shared.revoke_timeout), UCS_CONFIG_TYPE_TIME},
 
     {"PEER_TIMEOUT", "2s",
-     "Longest wait for an answer from a buffer's owner before falling back,\n"
+     "Longest wait for descriptors from a buffer's owner before falling back,\n"
      "and for a new client to name a buffer.",
      MD(shared.peer_timeout), UCS_CONFIG_TYPE_TIME},
 
@@ -131,6 +153,7 @@ bool cis_md_config_check(const cis_md_config_t *config)
 
     return not_negative(shared->cache_idle_time, "CACHE_IDLE_TIME") &&
            not_negative(shared->revoke_timeout, "REVOKE_TIMEOUT") &&
+           not_negative(shared->short_timeout, "SHORT_TIMEOUT") &&
            positive(shared->peer_timeout, "PEER_TIMEOUT") &&
            positive(shared->check_interval, "CHECK_INTERVAL");
 }

@@ -196,6 +196,7 @@ Key Listener::claim(const Key &key) const
 {
     cis_key_t changed = contents(key);
 
+    changed.tail.flags &= ~CIS_KEY_EXTENDED; /* As the first release. */
     changed.body.process = m_process;
     changed.body.export_id.word[0] ^= m_process.word[0];
     return resealed(key, changed);

@@ -77,14 +77,20 @@ TEST(Exporters, OfAnotherUserAreToldNothing)
     Stage stage;
 
     stage.allow_log("peer_unreachable");
-    stage.play([](Actor &, const Remote &exporter) {
+    stage.play([](Actor &me, const Remote &exporter) {
         std::optional<Listener> listener;
+        Offer plain = exporter.offer();
 
         as_another_user([&] { listener.emplace(); });
-        EXPECT_TRUE(falls_back(listener->claim(exporter.offer().key),
-                               "peer_unreachable"));
-        EXPECT_TRUE(listener->accept()->hangs_up_in_silence());
+        EXPECT_TRUE(
+            falls_back(listener->claim(exporter.offer(Memory::VMM_FD).key),
+                       "peer_unreachable"));
         EXPECT_EQ(0U, counter("opens"));
+
+        /* Plain memory needs no channel. */
+        plain.key = listener->claim(plain.key);
+        EXPECT_TRUE(me.reads(plain));
+        EXPECT_TRUE(listener->accept()->hangs_up_in_silence());
     });
 }
 

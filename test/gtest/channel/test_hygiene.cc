@@ -46,13 +46,15 @@ std::vector<std::string> thread_status(const std::string &text)
     return lines;
 }
 
-/* Whether both threads sleep through ten intervals of the periodic check. */
+/* Whether all our threads sleep through ten intervals of the periodic check. */
 bool threads_sleep()
 {
     const std::vector<std::string> switches = thread_status("ctxt_switches");
 
     usleep(100000);
-    return (thread_status("State:\tS").size() == 2) &&
+    return !switches.empty() &&
+           (thread_status("State:\tS").size() ==
+            thread_status("Name").size()) &&
            (thread_status("ctxt_switches") == switches);
 }
 
@@ -142,7 +144,7 @@ TEST(Hygiene, AForkedChildDoesNotKeepAnImporterAlive)
     });
 }
 
-TEST(Hygiene, OurTwoBlockSignalsAndTheCallersMaskStays)
+TEST(Hygiene, OurThreadsBlockSignalsAndTheCallersMaskStays)
 {
     Stage().play([](Actor &me, const Remote &exporter) {
         const auto own_mask = [] {

@@ -95,6 +95,12 @@ void *hook_realloc(void *block, size_t size)
     return (block == nullptr) ? counted(malloc(size)) : realloc(block, size);
 }
 
+char *hook_strdup(const char *text)
+{
+    return no_memory("strdup") ? nullptr
+                               : static_cast<char *>(counted(strdup(text)));
+}
+
 void hook_free(void *block)
 {
     blocks -= (block != nullptr) ? 1 : 0;
@@ -126,6 +132,7 @@ void *hook_for(const std::string &name)
         {"aligned_alloc", reinterpret_cast<void *>(hook_aligned_alloc)},
         {"posix_memalign", reinterpret_cast<void *>(hook_posix_memalign)},
         {"realloc", reinterpret_cast<void *>(hook_realloc)},
+        {"strdup", reinterpret_cast<void *>(hook_strdup)},
         {"free", reinterpret_cast<void *>(hook_free)},
         SYSTEM_HOOK(socket, -1, EMFILE),
         SYSTEM_HOOK(bind, -1, ENOMEM),

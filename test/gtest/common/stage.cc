@@ -268,6 +268,7 @@ Stage::Stage(Memory kind) : m_kind(kind)
 {
     const std::string patience = std::to_string(scaled(WAIT_LIMIT)) + "s";
 
+    setting("SHORT_TIMEOUT", patience);
     setting("REVOKE_TIMEOUT", patience);
     setting("PEER_TIMEOUT", patience);
     if ((kind == Memory::VMM_FABRIC) || (kind == Memory::POOL_FABRIC)) {

@@ -281,3 +281,21 @@ TEST_F(Batching, AnIdleInterfaceLeavesTheDriverAlone)
         EXPECT_EQ(0U, sim().calls("*"));
     });
 }
+
+TEST(BatchCopy, ADriverThatKeepsRefusingIsCountedAndLeftAlone)
+{
+    NEEDS_SIM();
+    Stage().play(MiB, [](Importer &i) {
+        sim().fail("cuMemcpyBatchAsync", 1, 1, CUDA_ERROR_NOT_SUPPORTED);
+        for (int round = 0; round < 10; ++round) {
+            for (size_t at = 0; at < 8 * KiB; at += 2 * KiB) {
+                i.put(at, KiB, at);
+            }
+            EXPECT_EQ(UCS_OK, i.ep.flush());
+        }
+
+        EXPECT_TRUE(i.route.carried(40 * KiB));
+        EXPECT_EQ(3U, counter("batch_refusals"));
+        EXPECT_EQ(3U, sim().calls("cuMemcpyBatchAsync"));
+    });
+}

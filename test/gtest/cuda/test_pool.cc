@@ -127,3 +127,70 @@ TEST(PoolImport, FromASlowPeerDelaysNoCloseOnAnotherThread)
         EXPECT_EQ(0U, other.counter("revoke_timeouts"));
     });
 }
+
+/* A second domain exports the allocation and closes, while a pointer keeps that
+ * import open. */
+TEST(PoolPointer, TwoExportsOfOneAllocationShareIt)
+{
+    NEEDS_SIM();
+    Stage stage(Memory::POOL_FD);
+
+    stage.rank(0).setting("SHORT_TIMEOUT", "10ms");
+    stage.play([](Actor &me, const Remote &importer) {
+        const Pool pool(Memory::POOL_FD);
+        auto buffer = std::make_unique<Buffer>(UNIT, pool);
+        Md second;
+        uct_mem_h memh = second.reg(*buffer);
+        Offer first    = me.offer();
+
+        first.key = second.pack(memh, buffer->ptr(), UNIT);
+        importer.call([=](Actor &it) { it.keep(first).ptr(); });
+        second.dereg(memh);
+        second.close();
+
+        const Offer again = me.offer(std::move(buffer));
+        importer.call([=](Actor &it) {
+            const Rkey rkey(again.key);
+
+            it.release();
+            EXPECT_TRUE(reaches("closes", 1));
+            EXPECT_TRUE(it.reads(again, rkey));
+            EXPECT_EQ(1U, sim().calls("cuMemPoolImportPointer"));
+            EXPECT_EQ(0U, sim().calls("cuMemPoolDestroy"));
+        });
+        me.free(again);
+    });
+}
+
+/* As cudaFreeAsync does with per-thread default streams, which UCM misses. */
+TEST(PoolPointer, OneWhoseFreeWentUnseenIsClosedBeforeItsSuccessorOpens)
+{
+    NEEDS_SIM();
+    for (const char *channel : {"y", "n"}) {
+        Stage stage(Memory::POOL_FABRIC);
+
+        stage.setting("CHANNEL", channel).setting("CLOSE", "lazy");
+        stage.setting("CHECK_INTERVAL", "inf");
+        stage.play([](Actor &me, const Remote &importer) {
+            const auto free_unseen =
+                reinterpret_cast<decltype(&cuMemFreeAsync)>(
+                    dlsym(RTLD_DEFAULT, "cuMemFreeAsync_ptsz"));
+            const Pool pool(Memory::POOL_FABRIC);
+            const Offer old = me.offer(std::make_unique<Buffer>(UNIT, pool));
+
+            importer.read(old);
+            me.buffer(old).forget();
+            CHECK_CU(free_unseen(old.key.address, nullptr));
+            CHECK_CU(cuCtxSynchronize());
+
+            const Offer next = me.offer(std::make_unique<Buffer>(UNIT, pool));
+            ASSERT_EQ(old.key.address, next.key.address);
+            importer.call([=](Actor &it) {
+                EXPECT_TRUE(it.reads(next));
+                EXPECT_EQ(1U, sim().counter(CUDASIM_POOL_IMPORTS));
+                it.close();
+            });
+            me.free(next);
+        });
+    }
+}

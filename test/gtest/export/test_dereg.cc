@@ -155,6 +155,8 @@ TEST(Invalidation, GivesUpOnAStoppedImporterWhichThenObeys)
 {
     Stage stage;
 
+    stage.allow_log("did not confirm an invalidation");
+
     stage.setting("REVOKE_TIMEOUT", "50ms");
     stage.play([](Actor &me, const Remote &importer) {
         const Offer offer = me.offer();

@@ -65,26 +65,26 @@ TEST(FreeLimit, AnImporterInALongKernelCostsItOnce)
         });
 }
 
-/* It answers at once for what it has evicted, which proves nothing. */
+/* It answers an invalidation at once, which proves nothing. */
 TEST(FreeLimit, AStuckImporterIsNotExcusedByEasyAnswers)
 {
     NEEDS_SIM();
     Stage stage;
 
-    stage.setting("REVOKE_TIMEOUT", "50ms").setting("CACHE", "n");
+    stage.setting("REVOKE_TIMEOUT", "500ms");
     stage.play([](Actor &me, const Remote &exporter) {
-        const Offer first   = exporter.offer();
-        const Offer evicted = exporter.offer();
-        const Offer second  = exporter.offer();
-        const Offer last    = exporter.offer();
+        const Offer first  = exporter.offer();
+        const Offer unused = exporter.offer();
+        const Offer second = exporter.offer();
+        const Offer last   = exporter.offer();
 
         me.keep(first);
         me.keep(second);
-        EXPECT_TRUE(me.reads(evicted));
+        me.keep(unused);
         const uint64_t sent = counter("messages_sent");
         sim().block("cuIpcCloseMemHandle");
         exporter.free(first);
-        exporter.free(evicted);
+        exporter.invalidate(unused);
         EXPECT_TRUE(reaches("messages_sent", sent + 1));
         /* Its answer comes after the exporter has read ours. */
         me.keep(last);

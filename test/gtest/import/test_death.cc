@@ -190,7 +190,7 @@ TEST(Death, CanLeaveNoFile)
             lines_with(read_file("/proc/self/net/unix"), "cuda_ipc_safe");
         EXPECT_FALSE(sockets.empty());
         for (const std::string &line : sockets) {
-            EXPECT_PRED2(contains, line, " @cuda_ipc_safe/");
+            EXPECT_PRED2(contains, line, " @cuda_ipc_safe");
         }
         r.barrier();
     });

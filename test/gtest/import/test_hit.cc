@@ -129,10 +129,10 @@ std::vector<int> system_calls_of(const std::function<void()> &action)
     return numbers;
 }
 
-/* AddressSanitizer's allocator maps memory now and then. */
+/* A sanitizer's allocator maps memory now and then. */
 std::vector<int> without_sanitizer(std::vector<int> numbers)
 {
-    if (dlsym(RTLD_DEFAULT, "__asan_init") != nullptr) {
+    if (dlsym(RTLD_DEFAULT, "__sanitizer_get_heap_size") != nullptr) {
         numbers.erase(std::remove(numbers.begin(), numbers.end(), SYS_mmap),
                       numbers.end());
     }

@@ -158,6 +158,7 @@ TEST(HandleCache, ThreadsThatMissTogetherEndWithOneMapping)
         CUcontext context = current_context();
         const Route route;
 
+        me.ep(offer); /* The last endpoint takes the mapping with it. */
         in_threads(5, [&](int) {
             const PushContext scope(context);
             const Buffer local(offer.key.length);

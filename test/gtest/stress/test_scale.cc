@@ -85,7 +85,7 @@ TEST(Scale, ThirtyTwoProcessesImportFromEachOther)
         EXPECT_EQ(2 * (RANKS - 1), counter("mappings"));
         EXPECT_EQ(RANKS - 1, counter("peers"));
         /* One more listens. */
-        EXPECT_LE(open_sockets(), sockets + (2 * (RANKS - 1)) + 1);
+        EXPECT_LE(open_sockets(), sockets + (2 * (RANKS - 1)) + 2);
         EXPECT_LE(running_threads(), threads + 3);
         r.barrier();
 

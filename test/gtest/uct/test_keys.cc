@@ -3,6 +3,8 @@
 
 #include "common/fixture.h"
 
+#include <abi/layout.h>
+
 #include <cstring>
 
 using namespace cis_test;
@@ -96,5 +98,21 @@ TEST(Keys, GiveAPointerIntoThePeersMemory)
         write_memory(i.rkey.ptr(777), i.local_model.substr(5, 1000));
         i.model_put(5, 1000, 777);
         EXPECT_TRUE(i.route.bypassed() || is_stock());
+    });
+}
+
+TEST(KeyComparison, RefusesBadArgumentsAsStockDoes)
+{
+    Stage().play([](Actor &me, const Remote &exporter) {
+        const Rkey key(exporter.offer().key);
+        const uct_rkey_t rkey                   = key.bundle.rkey;
+        const uct_rkey_compare_params_t none    = {};
+        const uct_rkey_compare_params_t unknown = {1};
+        int order                               = 0;
+
+        EXPECT_EQ(UCS_ERR_INVALID_PARAM,
+                  uct_rkey_compare(component(), rkey, rkey, &none, nullptr));
+        EXPECT_EQ(UCS_ERR_INVALID_PARAM,
+                  uct_rkey_compare(component(), rkey, rkey, &unknown, &order));
     });
 }

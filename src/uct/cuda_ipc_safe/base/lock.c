@@ -7,12 +7,10 @@
 
 #include <assert.h>
 #include <time.h>
-
-bool cis_forked;
+#include <unistd.h>
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed;
-static void (*child_hook)(void);
 
 #ifdef CIS_ASSERTIONS
 static _Thread_local bool is_held;
@@ -30,13 +28,17 @@ void cis_assert_lock(bool held)
 void cis_lock(void)
 {
     CIS_NOTE_HELD(true);
-    pthread_mutex_lock(&lock);
+    if (!cis_is_forked()) {
+        pthread_mutex_lock(&lock);
+    }
 }
 
 void cis_unlock(void)
 {
     CIS_NOTE_HELD(false);
-    pthread_mutex_unlock(&lock);
+    if (!cis_is_forked()) {
+        pthread_mutex_unlock(&lock);
+    }
 }
 
 double cis_now(void)
@@ -45,6 +47,22 @@ double cis_now(void)
 
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + ((double)now.tv_nsec * 1e-9);
+}
+
+bool cis_lock_within(double seconds)
+{
+    double deadline = cis_now() + seconds;
+
+    while (pthread_mutex_trylock(&lock) != 0) {
+        if (cis_now() >= deadline) {
+            return false;
+        }
+
+        usleep(100);
+    }
+
+    CIS_NOTE_HELD(true);
+    return true;
 }
 
 void cis_cond_init(pthread_cond_t *cond)
@@ -65,7 +83,7 @@ bool cis_wait_on(pthread_cond_t *cond, double deadline)
     struct timespec wake = {.tv_sec = (time_t)end};
 
     cis_assert_lock(true);
-    if (cis_forked || (deadline <= now)) {
+    if (deadline <= now) {
         return false;
     }
 
@@ -77,9 +95,7 @@ bool cis_wait_on(pthread_cond_t *cond, double deadline)
 void cis_signal(pthread_cond_t *cond)
 {
     cis_assert_lock(true);
-    if (!cis_forked) { /* It would wait for the parent's sleepers. */
-        pthread_cond_broadcast(cond);
-    }
+    pthread_cond_broadcast(cond);
 }
 
 bool cis_wait(double deadline)
@@ -92,16 +108,7 @@ void cis_wake_waiters(void)
     cis_signal(&changed);
 }
 
-static void after_fork_in_child(void)
+void cis_lock_init(void)
 {
-    cis_forked = true;
-    child_hook();
-    cis_unlock();
-}
-
-bool cis_lock_init(void (*in_child)(void))
-{
-    child_hook = in_child;
     cis_cond_init(&changed);
-    return pthread_atfork(cis_lock, cis_unlock, after_fork_in_child) == 0;
 }

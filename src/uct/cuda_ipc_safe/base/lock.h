@@ -12,15 +12,17 @@
 #ifndef CIS_LOCK_H
 #define CIS_LOCK_H
 
+#include "fork.h"
+
 #include <pthread.h>
 #include <stdbool.h>
 
-/* True in a child of fork. CUDA is unusable there and our threads are gone, so
- * the child may only release things. Written before the child has threads. */
-extern bool cis_forked;
-
+/* They do nothing in a forked child, where a lost thread may hold it. */
 void cis_lock(void);
 void cis_unlock(void);
+
+/* For exit(), which a signal handler may call over a thread that holds it. */
+bool cis_lock_within(double seconds);
 
 #ifdef CIS_ASSERTIONS
 void cis_assert_lock(bool held);
@@ -44,7 +46,7 @@ void cis_signal(pthread_cond_t *cond);
 bool cis_wait(double deadline);
 void cis_wake_waiters(void);
 
-/* Call it once, before any wait. in_child runs after fork, with the lock. */
-bool cis_lock_init(void (*in_child)(void));
+/* Call it once, before any wait. */
+void cis_lock_init(void);
 
 #endif

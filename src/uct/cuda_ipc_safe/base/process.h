@@ -9,6 +9,13 @@
 
 #include <stddef.h>
 
+/* Who closes a mapping that was revoked. */
+typedef enum {
+    CIS_CLOSE_BACKGROUND,
+    CIS_CLOSE_PROGRESS,
+    CIS_CLOSE_LAZY
+} cis_close_mode_t;
+
 /* Times are in seconds. Filled by UCX's config parser, hence the types. */
 typedef struct {
     int cache;
@@ -16,6 +23,8 @@ typedef struct {
     size_t cache_max_size;
     double cache_idle_time;
     int channel;
+    cis_close_mode_t close;
+    double short_timeout;
     double revoke_timeout;
     double peer_timeout;
     double check_interval;
@@ -29,6 +38,9 @@ typedef struct {
     uint64_t network;
     /* Under the lock. False without a domain: nothing new may start. */
     bool running;
+    /* Under the lock. exit() is under way, so our threads leave the driver
+     * alone. */
+    bool exiting;
 } cis_process_t;
 
 extern cis_process_t cis_process;

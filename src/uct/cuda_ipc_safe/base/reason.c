@@ -45,8 +45,9 @@ static const struct {
          "cuda_ipc_safe on both sides"},
     [CIS_REASON_PEER_UNREACHABLE] =
         {"peer_unreachable", UCS_LOG_LEVEL_WARN,
-         "the peer did not answer on its channel; run both as one user in one "
-         "network namespace, with UCX_CUDA_IPC_SAFE_CHANNEL=y, or raise "
+         "this memory is shared by descriptor, and its owner did not answer on "
+         "the channel; run both as one user in one network namespace, with "
+         "UCX_CUDA_IPC_SAFE_CHANNEL=y, or raise "
          "UCX_CUDA_IPC_SAFE_PEER_TIMEOUT"},
     [CIS_REASON_OWN_PROCESS]       = {"own_process", UCS_LOG_LEVEL_DEBUG,
                                       "the key is from this very process"},

@@ -56,7 +56,7 @@ static uint64_t stat_value(uint64_t stat)
     uint64_t value = cis_stats[stat];
     cis_traffic_t *traffic;
 
-    if (stat < CIS_STAT_TRAFFIC_END) {
+    if ((stat < CIS_STAT_TRAFFIC_END) && !cis_is_forked()) {
         ucs_list_for_each (traffic, &traffic_list, link) {
             value += traffic->value[stat];
         }
@@ -99,34 +99,41 @@ void cis_stats_report_at_exit(void)
     report_wanted = true;
 }
 
+size_t cis_stats_format(char text[CIS_STATS_TEXT_SIZE], bool all)
+{
+    size_t length = 0;
+
+    for (int stat = 0; stat < (all ? (int)CIS_STAT_LAST : CIS_STAT_TOTALS_END);
+         ++stat) {
+        length += snprintf(text + length, CIS_STATS_TEXT_SIZE - length,
+                           "%s%s=%" PRIu64, (stat == 0) ? "" : " ", names[stat],
+                           stat_value(stat));
+    }
+
+    for (int reason = CIS_USABLE + 1; reason < CIS_REASON_LAST; ++reason) {
+        if (all || (fallbacks[reason] != 0)) {
+            length += snprintf(text + length, CIS_STATS_TEXT_SIZE - length,
+                               " fallback_%s=%" PRIu64, cis_reason_name(reason),
+                               fallbacks[reason]);
+        }
+    }
+
+    return length;
+}
+
 /* Programs open and close domains several times, and some never close the
  * last, so only the exit gives one report per process. */
 __attribute__((destructor)) static void print_report(void)
 {
-    ucs_string_buffer_t line     = UCS_STRING_BUFFER_INITIALIZER;
+    char line[CIS_STATS_TEXT_SIZE];
     char host[HOST_NAME_MAX + 1] = "";
 
-    if (!report_wanted || cis_forked) {
+    if (!report_wanted || cis_is_forked() || !cis_lock_within(1)) {
         return;
     }
 
-    gethostname(host, sizeof(host) - 1);
-    cis_lock();
-    for (int stat = 0; stat < CIS_STAT_TOTALS_END; ++stat) {
-        ucs_string_buffer_appendf(&line, " %s=%" PRIu64, names[stat],
-                                  stat_value(stat));
-    }
-
-    for (int reason = CIS_USABLE + 1; reason < CIS_REASON_LAST; ++reason) {
-        if (fallbacks[reason] != 0) {
-            ucs_string_buffer_appendf(&line, " fallback_%s=%" PRIu64,
-                                      cis_reason_name(reason),
-                                      fallbacks[reason]);
-        }
-    }
+    cis_stats_format(line, false);
     cis_unlock();
-
-    fprintf(stderr, "cuda_safe[%s:%d]:%s\n", host, (int)getpid(),
-            ucs_string_buffer_cstr(&line));
-    ucs_string_buffer_cleanup(&line);
+    gethostname(host, sizeof(host) - 1);
+    fprintf(stderr, "cuda_safe[%s:%d]: %s\n", host, (int)getpid(), line);
 }

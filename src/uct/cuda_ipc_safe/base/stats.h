@@ -33,6 +33,8 @@
     X(MESSAGES_SENT, messages_sent)                                            \
     X(MESSAGES_RECEIVED, messages_received)                                    \
     X(CLIENTS_DROPPED, clients_dropped)                                        \
+    X(FREE_WAIT_US, free_wait_us)                                              \
+    X(BATCH_REFUSALS, batch_refusals)                                          \
     X(FALLBACKS, fallbacks)
 
 #define CIS_GAUGE_STATS(X)                                                     \
@@ -74,6 +76,13 @@ static inline void cis_traffic_add(cis_traffic_t *traffic, cis_stat_t stat,
         value, atomic_load_explicit(value, memory_order_relaxed) + amount,
         memory_order_relaxed);
 }
+
+/* Room for every counter at its largest. */
+#define CIS_STATS_TEXT_SIZE 2048
+
+/* With the lock held. Writes name=value pairs: all counters, or else the totals
+ * and the fallback reasons that have occurred. Returns their length. */
+size_t cis_stats_format(char text[CIS_STATS_TEXT_SIZE], bool all);
 
 /* The functions below take the lock. */
 

@@ -24,6 +24,8 @@ bool cis_table_set(cis_table_t *table, uint64_t key, void *value)
 
     if (result != UCS_KH_PUT_FAILED) {
         kh_value(table, at) = value;
+    } else if (kh_size(table) == 0) {
+        cis_table_clear(table); /* It may have got part of the memory. */
     }
 
     return result != UCS_KH_PUT_FAILED;
@@ -32,6 +34,21 @@ bool cis_table_set(cis_table_t *table, uint64_t key, void *value)
 void cis_table_remove(cis_table_t *table, uint64_t key)
 {
     kh_del(cis, table, kh_get(cis, table, key));
+}
+
+void cis_table_unchain(cis_table_t *table, uint64_t key, void *item)
+{
+    khiter_t at = kh_get(cis, table, key);
+    void **link = &kh_value(table, at);
+
+    while (*link != item) {
+        link = *link;
+    }
+
+    memcpy((void *)link, item, sizeof(*link));
+    if (kh_value(table, at) == NULL) {
+        kh_del(cis, table, at);
+    }
 }
 
 void cis_table_clear(cis_table_t *table)

@@ -21,6 +21,10 @@ bool cis_table_set(cis_table_t *table, uint64_t key, void *value);
 
 void cis_table_remove(cis_table_t *table, uint64_t key);
 
+/* For a value that heads a chain, whose items each begin with a pointer to the
+ * next: takes one item out. */
+void cis_table_unchain(cis_table_t *table, uint64_t key, void *item);
+
 /* Empties it, and gives back its memory. */
 void cis_table_clear(cis_table_t *table);
 

@@ -4,19 +4,37 @@
 #include "thread.h"
 
 #include <signal.h>
+#include <stdlib.h>
 
 cis_thread_t cis_reaper = {.name = "cuda_safe_reap"};
+cis_thread_t cis_worker = {.name = "cuda_safe_work"};
+
+static void (*exit_handler)(void); /* NULL once it is registered. */
+static _Thread_local bool is_ours;
+
+void cis_threads_init(void (*at_exit)(void))
+{
+    exit_handler = at_exit;
+}
+
+bool cis_thread_is_ours(void)
+{
+    return is_ours;
+}
 
 static void *thread_main(void *arg)
 {
     cis_thread_t *thread = arg;
 
+    is_ours = true;
     cis_lock();
     while (!thread->stopping) {
         double next;
 
-        thread->woken = false;
-        next          = thread->work();
+        thread->woken   = false;
+        thread->working = true;
+        next            = thread->work();
+        thread->working = false;
         while (!thread->woken && cis_wait_on(&thread->wake, next)) {
         }
     }
@@ -30,6 +48,10 @@ bool cis_thread_start(cis_thread_t *thread)
 
     if (thread->started) {
         return true;
+    }
+
+    if ((exit_handler != NULL) && (atexit(exit_handler) == 0)) {
+        exit_handler = NULL;
     }
 
     cis_cond_init(&thread->wake);
@@ -57,7 +79,7 @@ void cis_thread_wake(cis_thread_t *thread)
 
 void cis_thread_stop_unlocking(cis_thread_t *thread)
 {
-    if (thread->started && !cis_forked) {
+    if (thread->started) {
         thread->stopping = true;
         cis_thread_wake(thread);
         cis_unlock();

@@ -15,13 +15,23 @@ typedef struct {
     pthread_t handle;
     pthread_cond_t wake;
     bool started;
+    bool working;
     bool woken;
     bool stopping;
 } cis_thread_t;
 
-/* Closes revoked mappings and does the periodic checks. A close can wait for
- * the application's kernel, so the thread that answers peers must not. */
+/* Makes the closes that can wait for the application's kernels. */
 extern cis_thread_t cis_reaper;
+
+/* Makes all other driver calls, so that neither holds up the channel. */
+extern cis_thread_t cis_worker;
+
+/* at_exit is registered when the first thread starts. The driver and the CUDA
+ * runtime are in use by then, so their exit handlers run after it. */
+void cis_threads_init(void (*at_exit)(void));
+
+/* Needs no lock. */
+bool cis_thread_is_ours(void);
 
 /* Does nothing if it runs already. It takes no signal. */
 bool cis_thread_start(cis_thread_t *thread);

@@ -47,7 +47,9 @@ typedef struct {
 
 enum {
     /* The exporter handles peer failures, and would wait without one. */
-    CIS_KEY_PEER_ERRORS = 1
+    CIS_KEY_PEER_ERRORS = 1,
+    /* The exporter knows CIS_PAGE_INDEX and CIS_UNSUBSCRIBE. */
+    CIS_KEY_EXTENDED = 2
 };
 
 typedef struct {
@@ -89,6 +91,23 @@ typedef enum {
     CIS_MESSAGE_DONE,
     CIS_MESSAGE_LAST
 } cis_message_type_t;
+
+/* An OPEN for one descriptor from this chunk asks for the page below. */
+#define CIS_PAGE_INDEX UINT32_MAX
+
+/* A DONE with this sequence says that the export is no longer mapped. */
+#define CIS_UNSUBSCRIBE 0
+
+/* Shared memory that the exporter writes and one importer reads. A message can
+ * lie unread while the importer starts or ends a copy, as when it has just been
+ * continued; this cannot. Accesses are atomic and sequentially consistent. */
+typedef struct {
+    /* The exporter has stopped waiting for an answer to the REVOKE or
+     * INVALIDATE with this sequence. Written before it goes on. */
+    uint64_t given_up;
+    /* Not 0: it is exiting or closing its last domain, and has not died. */
+    uint64_t leaving;
+} cis_page_t;
 
 /* Few enough descriptors for a process that is close to its limit. */
 #define CIS_MAX_HANDLES 32

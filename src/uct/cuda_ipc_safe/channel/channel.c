@@ -7,6 +7,7 @@
 #include "base/thread.h"
 
 #include <math.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
@@ -33,9 +34,14 @@ static struct {
     int epoll;
     int stop_event;
     int listener;
+    int status_listener;
+    bool reading; /* It may hold a message that is not yet acted on. */
+    unsigned turns;
+    unsigned waiters;        /* For the end of a turn. */
     double resume_accepting; /* 0 unless paused. */
     cis_conn_t *(*admit)(void);
-} service = {.epoll = -1, .stop_event = -1, .listener = -1};
+} service = {
+    .epoll = -1, .stop_event = -1, .listener = -1, .status_listener = -1};
 
 static bool watch(int op, int fd, uint32_t events, void *tag)
 {
@@ -44,18 +50,10 @@ static bool watch(int op, int fd, uint32_t events, void *tag)
     return epoll_ctl(service.epoll, op, fd, &event) == 0;
 }
 
-static void close_fd(int *fd)
-{
-    if (*fd >= 0) {
-        close(*fd);
-        *fd = -1;
-    }
-}
-
 static bool conn_add(cis_conn_t *conn, int fd)
 {
     if (!watch(EPOLL_CTL_ADD, fd, EPOLLIN, conn)) {
-        close(fd);
+        cis_fd_close(&fd);
         return false;
     }
 
@@ -73,13 +71,10 @@ static void conn_close(cis_conn_t *conn)
         free(queued);
     }
 
-    if (conn->fd >= 0) {
-        /* Closing alone would not do, while a spawned child has a copy. */
-        watch(EPOLL_CTL_DEL, conn->fd, 0, NULL);
-        cis_conn_drop(conn);
-        close_fd(&conn->fd);
-    }
-
+    /* Closing alone would not do, while a spawned child has a copy. */
+    watch(EPOLL_CTL_DEL, conn->fd, 0, NULL);
+    cis_conn_drop(conn);
+    cis_fd_close(&conn->fd);
     ucs_list_del(&conn->link);
     conn->ops->closed(conn);
 }
@@ -123,7 +118,7 @@ void cis_conn_send(cis_conn_t *conn, const cis_message_t *message)
     }
 
     queued = malloc(sizeof(*queued));
-    if ((queued == NULL) || (conn->queued >= CIS_MAX_QUEUED) ||
+    if ((queued == NULL) ||
         ((conn->queued == 0) &&
          !watch(EPOLL_CTL_MOD, conn->fd, EPOLLIN | EPOLLOUT, conn))) {
         free(queued);
@@ -184,29 +179,51 @@ static void conn_serve_unlocking(cis_conn_t *conn, uint32_t events)
     }
 }
 
-static void accept_callers(void)
+static void watch_listeners(uint32_t events)
+{
+    watch(EPOLL_CTL_MOD, service.listener, events, &service.listener);
+    watch(EPOLL_CTL_MOD, service.status_listener, events,
+          &service.status_listener);
+}
+
+static void tell_status(int fd)
+{
+    char text[CIS_STATS_TEXT_SIZE];
+
+    if (cis_socket_is_ours(fd)) {
+        send(fd, text, cis_stats_format(text, true), MSG_NOSIGNAL);
+    }
+
+    cis_fd_close(&fd);
+}
+
+static void take_client(int fd)
+{
+    cis_conn_t *conn = cis_socket_is_ours(fd) ? service.admit() : NULL;
+
+    if (conn == NULL) {
+        ++cis_stats[CIS_STAT_CLIENTS_DROPPED];
+        cis_fd_close(&fd);
+    } else if (!conn_add(conn, fd)) {
+        conn->ops->closed(conn);
+    }
+}
+
+static void accept_callers(int listener, void (*take)(int fd))
 {
     for (int i = 0; i < CIS_TURN; ++i) {
-        int fd =
-            accept4(service.listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
-        cis_conn_t *conn;
+        int fd = cis_socket_accept(listener);
 
         if (fd < 0) {
             /* The caller stays in the backlog, and would keep us spinning. */
             if ((errno != EAGAIN) && (errno != ECONNABORTED)) {
-                watch(EPOLL_CTL_MOD, service.listener, 0, &service.listener);
+                watch_listeners(0);
                 service.resume_accepting = cis_now() + CIS_ACCEPT_PAUSE;
             }
             return;
         }
 
-        conn = cis_socket_is_ours(fd) ? service.admit() : NULL;
-        if (conn == NULL) {
-            ++cis_stats[CIS_STAT_CLIENTS_DROPPED];
-            close(fd);
-        } else if (!conn_add(conn, fd)) {
-            conn->ops->closed(conn);
-        }
+        take(fd);
     }
 }
 
@@ -219,7 +236,7 @@ static double run_timers(double now)
     if (service.resume_accepting > now) {
         next = service.resume_accepting;
     } else if (service.resume_accepting != 0) {
-        watch(EPOLL_CTL_MOD, service.listener, EPOLLIN, &service.listener);
+        watch_listeners(EPOLLIN);
         service.resume_accepting = 0;
     }
 
@@ -262,18 +279,42 @@ static double serve_unlocking(void)
                        timeout);
     cis_lock();
 
+    service.reading = true;
     for (int i = 0; i < count; ++i) {
         void *tag = events[i].data.ptr;
 
         if (tag == &service.listener) {
-            accept_callers();
+            accept_callers(service.listener, take_client);
+        } else if (tag == &service.status_listener) {
+            accept_callers(service.status_listener, tell_status);
         } else if (tag != &service.stop_event) {
             conn_serve_unlocking(tag, events[i].events);
         }
     }
 
+    service.reading = false;
+    ++service.turns;
+    if (service.waiters > 0) {
+        cis_wake_waiters();
+    }
+
     service.next_timer = run_timers(now);
     return 0;
+}
+
+/* Until a moment with nothing left to read. Others' chatter cannot keep that
+ * away for more than a few turns. */
+void cis_channel_catch_up_unlocking(double deadline)
+{
+    const unsigned most_turns = 64, first = service.turns;
+    struct pollfd unread = {.fd = service.epoll, .events = POLLIN};
+
+    ++service.waiters;
+    while (service.thread.started && ((service.turns - first) < most_turns) &&
+           (service.reading || (poll(&unread, 1, 0) > 0)) &&
+           cis_wait(deadline)) {
+    }
+    --service.waiters;
 }
 
 void cis_channel_init(cis_conn_t *(*admit)(void))
@@ -286,39 +327,47 @@ void cis_channel_init(cis_conn_t *(*admit)(void))
 
 static void service_close_fds(void)
 {
-    close_fd(&service.listener);
-    close_fd(&service.stop_event);
-    close_fd(&service.epoll);
-    service.thread.started   = false;
+    cis_fd_close(&service.listener);
+    cis_fd_close(&service.status_listener);
+    cis_fd_close(&service.stop_event);
+    cis_fd_close(&service.epoll);
+
     service.resume_accepting = 0;
 }
 
-static bool service_start(void)
+static void listen_on(int *listener, const char *prefix)
+{
+    *listener = cis_socket_listen(prefix, &cis_process.id);
+    if ((*listener >= 0) &&
+        !watch(EPOLL_CTL_ADD, *listener, EPOLLIN, listener)) {
+        cis_fd_close(listener);
+    }
+}
+
+bool cis_channel_start(void)
 {
     if (service.thread.started) {
         return true;
     }
 
-    service.epoll      = epoll_create1(EPOLL_CLOEXEC);
-    service.stop_event = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    service.epoll      = CIS_FD_FROM(epoll_create1(EPOLL_CLOEXEC));
+    service.stop_event = CIS_FD_FROM(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
     if ((service.epoll < 0) || (service.stop_event < 0) ||
         !watch(EPOLL_CTL_ADD, service.stop_event, EPOLLIN,
                &service.stop_event) ||
         !cis_thread_start(&service.thread)) {
         service_close_fds();
+        return false;
     }
 
-    return service.thread.started;
+    listen_on(&service.status_listener, CIS_SOCKET_STATUS);
+    return true;
 }
 
 bool cis_channel_listen(void)
 {
-    if ((service.listener < 0) && service_start()) {
-        service.listener = cis_socket_listen(&cis_process.id);
-        if ((service.listener >= 0) && !watch(EPOLL_CTL_ADD, service.listener,
-                                              EPOLLIN, &service.listener)) {
-            close_fd(&service.listener);
-        }
+    if ((service.listener < 0) && cis_channel_start()) {
+        listen_on(&service.listener, CIS_SOCKET_CHANNEL);
     }
 
     return service.listener >= 0;
@@ -333,8 +382,8 @@ cis_connect_t cis_channel_connect(cis_conn_t *conn, const cis_id_t *process)
         return result;
     }
 
-    if (!service_start()) {
-        close(fd);
+    if (!cis_channel_start()) {
+        cis_fd_close(&fd);
         return CIS_CONNECT_FAILED;
     }
 
@@ -352,19 +401,6 @@ void cis_channel_stop_unlocking(void)
 
     ucs_list_for_each_safe (conn, next, &service.conns, link) {
         conn_close(conn);
-    }
-
-    service_close_fds();
-}
-
-void cis_channel_after_fork(void)
-{
-    cis_conn_t *conn;
-
-    /* No shutdown and no epoll_ctl: both would reach the parent. */
-    ucs_list_for_each (conn, &service.conns, link) {
-        conn->dropped = true;
-        close_fd(&conn->fd);
     }
 
     service_close_fds();

@@ -11,15 +11,12 @@
 
 #include <ucs/datastruct/list.h>
 
-/* A connection whose queue grows beyond this many messages is dropped. */
-#define CIS_MAX_QUEUED 131072
-
 typedef struct cis_conn cis_conn_t;
 
 /* Called on the service thread, or when that stops, with the lock held. */
 typedef struct {
-    /* A well-formed message. It may release the lock for a short while, and
-     * may take the descriptors by zeroing fd_count. False drops the peer. */
+    /* A well-formed message. It must not wait, and may take the descriptors by
+     * zeroing fd_count. False drops the peer. */
     bool (*received)(cis_conn_t *conn, cis_msg_with_fds_t *msg);
     /* The last call; the owner frees the connection here and nowhere else. */
     void (*closed)(cis_conn_t *conn);
@@ -32,7 +29,7 @@ struct cis_conn {
     int fd;
     bool dropped;
     bool misbehaved; /* Dropped for what it sent, or failed to. */
-    unsigned queued;
+    unsigned queued; /* The owner keeps this within bounds. */
     ucs_list_link_t queue;
     ucs_list_link_t link;
 };
@@ -40,6 +37,9 @@ struct cis_conn {
 /* Call it once. admit returns a zeroed connection with its ops set, or NULL to
  * turn a caller away. */
 void cis_channel_init(cis_conn_t *(*admit)(void));
+
+/* Starts the thread, which also answers `ucx-cuda-safe status`. */
+bool cis_channel_start(void);
 
 /* Listens under this process's id, if it does not yet. */
 bool cis_channel_listen(void);
@@ -57,11 +57,10 @@ bool cis_conn_try_send(cis_conn_t *conn, const cis_msg_with_fds_t *msg);
 /* Hangs up. The closed callback follows later. */
 void cis_conn_drop(cis_conn_t *conn);
 
+/* Waits until what has arrived so far has been read, or until deadline. */
+void cis_channel_catch_up_unlocking(double deadline);
+
 /* Joins the thread, and closes everything. */
 void cis_channel_stop_unlocking(void);
-
-/* Closes the child's copies of our sockets, so that the peers of the parent
- * still notice its death. */
-void cis_channel_after_fork(void);
 
 #endif

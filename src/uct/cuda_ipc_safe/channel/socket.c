@@ -2,6 +2,7 @@
  * Unix sockets that connect only processes of one user.
  */
 #include "socket.h"
+#include "base/fork.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -21,37 +22,43 @@ typedef union {
 } cis_control_t;
 
 /* An abstract name leaves no file behind, however the process ends. */
-static socklen_t name_of(const cis_id_t *process, struct sockaddr_un *name)
+static socklen_t name_of(const char *prefix, const cis_id_t *process,
+                         struct sockaddr_un *name)
 {
     int length;
 
     *name  = (struct sockaddr_un){.sun_family = AF_UNIX};
     length = snprintf(name->sun_path + 1, sizeof(name->sun_path) - 1,
-                      "cuda_ipc_safe/%016" PRIx64 "%016" PRIx64,
-                      process->word[0], process->word[1]);
+                      "%s%016" PRIx64 "%016" PRIx64, prefix, process->word[0],
+                      process->word[1]);
     return offsetof(struct sockaddr_un, sun_path) + 1 + length;
 }
 
-int cis_socket_listen(const cis_id_t *process)
+int cis_socket_listen(const char *prefix, const cis_id_t *process)
 {
     struct sockaddr_un name;
-    socklen_t length = name_of(process, &name);
-    int fd           = socket(AF_UNIX, CIS_SOCKET_TYPE, 0);
+    socklen_t length = name_of(prefix, process, &name);
+    int fd           = CIS_FD_FROM(socket(AF_UNIX, CIS_SOCKET_TYPE, 0));
 
     if ((fd >= 0) && ((bind(fd, (struct sockaddr *)&name, length) != 0) ||
                       (listen(fd, SOMAXCONN) != 0))) {
-        close(fd);
-        return -1;
+        cis_fd_close(&fd);
     }
 
     return fd;
 }
 
+int cis_socket_accept(int listener)
+{
+    return CIS_FD_FROM(
+        accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
+}
+
 cis_connect_t cis_socket_connect(const cis_id_t *process, int *fd_p)
 {
     struct sockaddr_un name;
-    socklen_t length     = name_of(process, &name);
-    int fd               = socket(AF_UNIX, CIS_SOCKET_TYPE, 0);
+    socklen_t length     = name_of(CIS_SOCKET_CHANNEL, process, &name);
+    int fd               = CIS_FD_FROM(socket(AF_UNIX, CIS_SOCKET_TYPE, 0));
     cis_connect_t result = CIS_CONNECT_FAILED;
 
     if (fd < 0) {
@@ -63,9 +70,11 @@ cis_connect_t cis_socket_connect(const cis_id_t *process, int *fd_p)
     } else if (cis_socket_is_ours(fd)) {
         *fd_p = fd;
         return CIS_CONNECTED;
+    } else {
+        result = CIS_CONNECT_FOREIGN;
     }
 
-    close(fd);
+    cis_fd_close(&fd);
     return result;
 }
 
@@ -131,22 +140,29 @@ cis_io_t cis_socket_receive(int fd, cis_msg_with_fds_t *msg)
                             .msg_iovlen     = 1,
                             .msg_control    = control.bytes,
                             .msg_controllen = sizeof(control.bytes)};
+    bool deferred        = cis_fork_defer();
     ssize_t length       = recvmsg(fd, &header, MSG_CMSG_CLOEXEC);
     const struct cmsghdr *rights;
     unsigned expected;
 
     msg->fd_count = 0;
-    if (length < 0) {
-        return io_failure();
-    }
 
     /* We ask for no other kind, and the kernel joins rights into one. */
-    rights = CMSG_FIRSTHDR(&header);
+    rights = (length < 0) ? NULL : CMSG_FIRSTHDR(&header);
     if ((rights != NULL) && (rights->cmsg_level == SOL_SOCKET) &&
         (rights->cmsg_type == SCM_RIGHTS)) {
         msg->fd_count = (rights->cmsg_len - CMSG_LEN(0)) / sizeof(int);
         memcpy(msg->fds, control.bytes + CMSG_LEN(0),
                msg->fd_count * sizeof(int));
+    }
+
+    for (unsigned i = 0; i < msg->fd_count; ++i) {
+        cis_fd_own(msg->fds[i]);
+    }
+
+    cis_fork_allow(deferred);
+    if (length < 0) {
+        return io_failure();
     }
 
     if (!(header.msg_flags & MSG_TRUNC) &&
@@ -166,6 +182,6 @@ cis_io_t cis_socket_receive(int fd, cis_msg_with_fds_t *msg)
 void cis_msg_close_fds(cis_msg_with_fds_t *msg)
 {
     while (msg->fd_count > 0) {
-        close(msg->fds[--msg->fd_count]);
+        cis_fd_close(&msg->fds[--msg->fd_count]);
     }
 }

@@ -2,7 +2,7 @@
  * Unix sockets that connect only processes of one user.
  *
  * All are close-on-exec and never block. The functions keep no state, and the
- * caller owns the descriptors that they return.
+ * caller ends the descriptors that they return with cis_fd_close.
  */
 #ifndef CIS_SOCKET_H
 #define CIS_SOCKET_H
@@ -19,7 +19,8 @@ typedef struct {
 
 typedef enum {
     CIS_CONNECTED,
-    CIS_CONNECT_ABSENT, /* Nobody listens on that name in this namespace. */
+    CIS_CONNECT_ABSENT,  /* Nobody listens on that name in this namespace. */
+    CIS_CONNECT_FOREIGN, /* Another user does. */
     CIS_CONNECT_FAILED
 } cis_connect_t;
 
@@ -30,8 +31,13 @@ typedef enum {
     CIS_IO_MALFORMED
 } cis_io_t;
 
-/* Returns -1 on failure. */
-int cis_socket_listen(const cis_id_t *process);
+/* Each is followed by a process's id, in the abstract namespace. */
+#define CIS_SOCKET_CHANNEL "cuda_ipc_safe/"
+#define CIS_SOCKET_STATUS  "cuda_ipc_safe.status/"
+
+/* These two return -1 on failure. */
+int cis_socket_listen(const char *prefix, const cis_id_t *process);
+int cis_socket_accept(int listener);
 
 cis_connect_t cis_socket_connect(const cis_id_t *process, int *fd_p);
 

@@ -1,33 +1,42 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * The life of queues, and the calls that wait for or order copies.
+ * The life of queues, which ends by waiting for their copies.
  */
 #include "drain.h"
-#include "progress.h"
+#include "finish.h"
+
+#include "release.h"
 #include "submit.h"
 
 #include <ucs/sys/math.h>
 
 #include <limits.h>
-#include <sys/eventfd.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 /* Microseconds between two looks at a draining queue, doubling up to this. */
 #define CIS_LONGEST_NAP 1000
 
-void cis_iface_queue_init(cis_iface_queue_t *parent,
+void cis_iface_queue_init(cis_iface_queue_t *iface,
                           const cis_copy_config_t *config,
                           cis_ep_queue_failed_t on_failure)
 {
-    *parent = (cis_iface_queue_t){
-        .config = *config, .on_failure = on_failure, .event_fd = -1};
-    parent->config.batch_max = config->gather ? config->batch_max : 1;
-    parent->config.batch_copy =
-        config->batch_copy && (cis_driver.MemcpyBatchAsync != NULL);
-    ucs_list_head_init(&parent->active);
-    ucs_list_head_init(&parent->failed);
-    ucs_list_head_init(&parent->queues);
+    *iface = (cis_iface_queue_t){.mutex      = PTHREAD_MUTEX_INITIALIZER,
+                                 .config     = *config,
+                                 .on_failure = on_failure,
+                                 .event_fd   = -1};
 
-    cis_traffic_attach(&parent->traffic);
+    iface->config.batch_max = config->gather ? config->batch_max : 1;
+    iface->gather.merge     = config->merge;
+    iface->gather.batch_copy =
+        config->batch_copy && (cis_driver.MemcpyBatchAsync != NULL);
+    ucs_list_head_init(&iface->active);
+    ucs_list_head_init(&iface->failed);
+    ucs_list_head_init(&iface->unfenced);
+    ucs_list_head_init(&iface->fenced);
+    ucs_list_head_init(&iface->eps);
+
+    cis_traffic_attach(&iface->traffic);
+    cis_release_watch(iface);
 }
 
 /* Returns how many were copies. */
@@ -35,63 +44,100 @@ static unsigned free_ops(cis_op_t *op)
 {
     unsigned copies = 0;
 
-    while (op != NULL) {
-        cis_op_t *next = op->next;
-
-        copies += !op->is_flush;
+    for (cis_op_t *next; op != NULL; op = next) {
+        next = op->next;
+        copies += op->kind != CIS_FLUSH;
         free(op);
-        op = next;
     }
 
     return copies;
 }
 
-unsigned cis_iface_queue_cleanup(cis_iface_queue_t *parent)
+unsigned cis_iface_queue_cleanup(cis_iface_queue_t *iface)
 {
-    if (parent->event_fd >= 0) {
-        close(parent->event_fd);
-    }
-
-    cis_traffic_detach(&parent->traffic);
-    free_ops(parent->spare_ops);
+    cis_release_unwatch(iface);
+    cis_fd_close(&iface->event_fd);
+    cis_traffic_detach(&iface->traffic);
+    cis_table_clear(&iface->peers);
+    free_ops(iface->spare_ops);
 
     /* No completion: UCP frees its requests before it closes its ifaces. */
-    return free_ops(parent->done);
+    return free_ops(iface->done);
 }
 
-void cis_ep_queue_init(cis_ep_queue_t *queue, cis_iface_queue_t *parent)
+static cis_peer_queue_t *queue_for(cis_iface_queue_t *iface, uint64_t peer)
 {
-    queue->parent       = parent;
-    queue->gather.merge = parent->config.merge;
-    ucs_list_head_init(&queue->failed_link);
-    ucs_list_add_tail(&parent->queues, &queue->link);
+    cis_peer_queue_t *queue = cis_table_get(&iface->peers, peer);
+
+    if (queue != NULL) {
+        return queue;
+    }
+
+    queue = calloc(1, sizeof(*queue));
+    if ((queue == NULL) || !cis_table_set(&iface->peers, peer, queue)) {
+        free(queue);
+        return NULL;
+    }
+
+    queue->iface = iface;
+    ucs_list_head_init(&queue->unfenced_link);
+    ucs_list_head_init(&queue->fenced_link);
+    return queue;
+}
+
+bool cis_ep_queue_init(cis_ep_queue_t *ep, cis_iface_queue_t *iface,
+                       const cis_id_t *peer)
+{
+    if (!cis_importer_add_ep(peer)) {
+        return false;
+    }
+
+    cis_iface_queue_enter(iface);
+    ep->peer  = *peer;
+    ep->queue = queue_for(iface, peer->word[0]);
+    if (ep->queue != NULL) {
+        ++ep->queue->ep_count;
+        ucs_list_head_init(&ep->failed_link);
+        ucs_list_add_tail(&iface->eps, &ep->link);
+    }
+    cis_iface_queue_leave(iface);
+
+    if (ep->queue == NULL) {
+        cis_importer_remove_ep(peer);
+    }
+
+    return ep->queue != NULL;
 }
 
 /* Polls, because a wait in the driver has no time limit. */
-static void wait_for_copies(cis_ep_queue_t *queue, double deadline)
+void cis_ep_queue_wait(cis_ep_queue_t *ep, double deadline)
 {
-    useconds_t nap = 1;
+    cis_iface_queue_t *iface = ep->queue->iface;
+    useconds_t nap           = 1;
 
-    cis_ep_queue_submit_now(queue);
-    while (cis_ep_queue_is_active(queue)) {
-        cis_ep_queue_advance(queue);
-        if (cis_now() >= deadline) {
-            cis_ep_queue_abandon(queue);
-        } else if (cis_ep_queue_is_active(queue)) {
+    while (ep->outstanding > 0) {
+        cis_scope_t scope = CIS_SCOPE_INIT;
+
+        cis_peer_queue_submit_now(ep->queue);
+        cis_peer_queue_finish(ep->queue, &scope, UINT_MAX, ep->last->next);
+        cis_scope_leave(&scope);
+        if ((ep->outstanding > 0) && (cis_now() >= deadline)) {
+            cis_ep_queue_abandon(ep);
+        } else if (ep->outstanding > 0) {
+            cis_iface_queue_leave(iface);
             usleep(nap);
             nap = ucs_min(2 * nap, CIS_LONGEST_NAP);
+            cis_iface_queue_enter(iface);
         }
     }
 
-    /* A sleeper cannot count on the stream's callback any more. */
-    if (queue->parent->armed && (queue->parent->done != NULL)) {
-        eventfd_write(queue->parent->event_fd, 1);
-    }
+    cis_iface_queue_wake_if_due(iface);
 }
 
-static void drain(cis_ep_queue_t *queue, double deadline)
+/* It has no operation left. */
+static void destroy_streams(cis_peer_queue_t *queue)
 {
-    wait_for_copies(queue, deadline);
+    cis_peer_queue_discard(queue);
     while (queue->streams != NULL) {
         cis_stream_t *stream = queue->streams;
 
@@ -100,171 +146,37 @@ static void drain(cis_ep_queue_t *queue, double deadline)
     }
 }
 
-void cis_ep_queue_cleanup(cis_ep_queue_t *queue)
+void cis_ep_queue_cleanup(cis_ep_queue_t *ep)
 {
-    cis_iface_queue_t *parent = queue->parent;
+    cis_peer_queue_t *queue  = ep->queue;
+    cis_iface_queue_t *iface = queue->iface;
 
-    drain(queue, cis_now() + parent->config.drain_timeout);
-    ucs_list_del(&queue->failed_link);
-    ucs_list_del(&queue->link);
+    cis_iface_queue_enter(iface);
+    cis_ep_queue_wait(ep, cis_now() + iface->config.drain_timeout);
+    ucs_list_del(&ep->failed_link);
+    ucs_list_del(&ep->link);
+    if (--queue->ep_count == 0) {
+        destroy_streams(queue);
+        cis_table_remove(&iface->peers, ep->peer.word[0]);
+        free(queue);
+    }
+    cis_iface_queue_leave(iface);
+
+    cis_importer_remove_ep(&ep->peer);
 }
 
-void cis_iface_queue_drain(cis_iface_queue_t *parent)
+void cis_iface_queue_drain(cis_iface_queue_t *iface)
 {
-    double deadline = cis_now() + parent->config.drain_timeout;
-    cis_ep_queue_t *queue;
+    double deadline = cis_now() + iface->config.drain_timeout;
+    cis_ep_queue_t *ep;
 
-    ucs_list_for_each (queue, &parent->queues, link) {
-        drain(queue, deadline);
-    }
-}
-
-static ucs_status_t take_error(cis_ep_queue_t *queue)
-{
-    ucs_status_t status = queue->error;
-
-    queue->error = UCS_OK;
-    return status;
-}
-
-/* Appends a flush to a list of operations. */
-static bool add_flush(cis_iface_queue_t *parent, cis_op_t ***end,
-                      uct_completion_t *comp, ucs_status_t status)
-{
-    cis_op_t *op = cis_op_get(parent);
-
-    if (op == NULL) {
-        return false;
+    cis_iface_queue_enter(iface);
+    ucs_list_for_each (ep, &iface->eps, link) {
+        cis_ep_queue_wait(ep, deadline);
     }
 
-    *op   = (cis_op_t){.comp = comp, .status = status, .is_flush = true};
-    **end = op;
-    *end  = &op->next;
-    return true;
-}
-
-static bool flush_active(cis_ep_queue_t *queue, uct_completion_t *comp)
-{
-    cis_ep_queue_submit_now(queue);
-    if (comp == NULL) {
-        queue->polled = true;
-        return true;
+    ucs_list_for_each (ep, &iface->eps, link) {
+        destroy_streams(ep->queue);
     }
-
-    if (!add_flush(queue->parent, &queue->newest->ops_end, comp, UCS_OK)) {
-        return false;
-    }
-
-    queue->newest->has_flush = true;
-    ++queue->flushes;
-    return true;
-}
-
-/* A flush that is polled gives its outcome only with its last answer. */
-static bool can_report(const cis_iface_queue_t *parent,
-                       const uct_completion_t *comp)
-{
-    return (comp != NULL) || (parent->done == NULL);
-}
-
-/* With the copies ended, a flush must still not overtake their completions. */
-static ucs_status_t flush_done(cis_iface_queue_t *parent,
-                               uct_completion_t *comp, ucs_status_t status)
-{
-    if (parent->done == NULL) {
-        return status;
-    }
-
-    return ((comp == NULL) ||
-            add_flush(parent, &parent->done_end, comp, status))
-               ? UCS_INPROGRESS
-               : UCS_ERR_NO_MEMORY;
-}
-
-ucs_status_t cis_ep_queue_flush(cis_ep_queue_t *queue, bool cancel,
-                                uct_completion_t *comp)
-{
-    cis_iface_queue_t *parent = queue->parent;
-
-    /* A copy cannot be called back, and UCP reports a forced close as done on
-     * return from here, upon which the application may free its buffers. */
-    if (cancel) {
-        wait_for_copies(queue, cis_now() + parent->config.drain_timeout);
-        queue->error = UCS_OK;
-    }
-
-    if (cis_ep_queue_is_active(queue)) {
-        return flush_active(queue, comp) ? UCS_INPROGRESS : UCS_ERR_NO_MEMORY;
-    }
-
-    return flush_done(parent, comp,
-                      can_report(parent, comp) ? take_error(queue) : UCS_OK);
-}
-
-static ucs_status_t take_idle_errors(cis_iface_queue_t *parent)
-{
-    ucs_status_t status = UCS_OK;
-    cis_ep_queue_t *queue;
-
-    ucs_list_for_each (queue, &parent->queues, link) {
-        if ((queue->error != UCS_OK) && !cis_ep_queue_is_active(queue)) {
-            status = take_error(queue);
-        }
-    }
-
-    return status;
-}
-
-ucs_status_t cis_iface_queue_flush(cis_iface_queue_t *parent,
-                                   uct_completion_t *comp)
-{
-    ucs_status_t status = UCS_OK;
-    cis_ep_queue_t *queue;
-    int shares = 0;
-
-    if (ucs_list_is_empty(&parent->active)) {
-        return flush_done(parent, comp,
-                          can_report(parent, comp) ? take_idle_errors(parent)
-                                                   : UCS_OK);
-    }
-
-    ucs_list_for_each (queue, &parent->active, active_link) {
-        if (flush_active(queue, comp)) {
-            ++shares;
-        } else {
-            status = UCS_ERR_NO_MEMORY;
-        }
-    }
-
-    if (shares == 0) {
-        return status;
-    }
-
-    if (comp != NULL) {
-        comp->count += shares - 1;
-        uct_completion_update_status(comp, status);
-        uct_completion_update_status(comp, take_idle_errors(parent));
-    }
-
-    return UCS_INPROGRESS;
-}
-
-void cis_ep_queue_fence(cis_ep_queue_t *queue)
-{
-    if (cis_ep_queue_is_active(queue)) {
-        cis_gather_cut(&queue->gather);
-        ++queue->fences;
-    }
-}
-
-void cis_iface_queue_fence(cis_iface_queue_t *parent)
-{
-    cis_ep_queue_t *queue;
-
-    /* Other streams can wait only for what has been submitted. */
-    ucs_list_for_each (queue, &parent->active, active_link) {
-        cis_ep_queue_submit_now(queue);
-    }
-
-    parent->fences += !ucs_list_is_empty(&parent->active);
+    cis_iface_queue_leave(iface);
 }

@@ -2,8 +2,11 @@
  * Finding overlaps among gathered copies, and handing them to the driver.
  */
 #include "gather.h"
+#include "base/stats.h"
 
 #include <string.h>
+
+#define CIS_MAX_REFUSALS 3
 
 void cis_gather_cut(cis_gather_t *gather)
 {
@@ -69,11 +72,11 @@ void cis_gather_clear(cis_gather_t *gather)
 }
 
 static CUresult issue_run(cis_gather_t *gather, unsigned first, unsigned end,
-                          CUstream stream, bool batch_copy)
+                          CUstream stream)
 {
     CUresult result = CUDA_SUCCESS;
 
-    if (batch_copy && ((end - first) > 1)) {
+    if (gather->batch_copy && ((end - first) > 1)) {
         CUmemcpyAttributes attributes = {.srcAccessOrder =
                                              CU_MEMCPY_SRC_ACCESS_ORDER_STREAM};
         size_t applies_from           = 0, failed;
@@ -81,9 +84,15 @@ static CUresult issue_run(cis_gather_t *gather, unsigned first, unsigned end,
         result = CIS_CU(MemcpyBatchAsync, &gather->dst[first],
                         &gather->src[first], &gather->size[first], end - first,
                         &attributes, &applies_from, 1, &failed, stream);
-        if (ucs_likely(result == CUDA_SUCCESS)) {
+        if (result == CUDA_SUCCESS) {
+            gather->refusals = 0;
             return result;
         }
+
+        gather->batch_copy = ++gather->refusals < CIS_MAX_REFUSALS;
+        cis_lock();
+        ++cis_stats[CIS_STAT_BATCH_REFUSALS];
+        cis_unlock();
 
         /* Part of it may have started, but doing a copy twice is harmless. */
         cis_driver_log("cuMemcpyBatchAsync", result);
@@ -98,8 +107,7 @@ static CUresult issue_run(cis_gather_t *gather, unsigned first, unsigned end,
     return result;
 }
 
-CUresult cis_gather_issue(cis_gather_t *gather, CUstream stream,
-                          bool batch_copy)
+CUresult cis_gather_issue(cis_gather_t *gather, CUstream stream)
 {
     CUresult result = CUDA_SUCCESS;
     unsigned first  = 0;
@@ -107,7 +115,7 @@ CUresult cis_gather_issue(cis_gather_t *gather, CUstream stream,
     cis_gather_cut(gather);
     for (unsigned i = 0; (i < gather->cut_count) && (result == CUDA_SUCCESS);
          first      = gather->cuts[i++]) {
-        result = issue_run(gather, first, gather->cuts[i], stream, batch_copy);
+        result = issue_run(gather, first, gather->cuts[i], stream);
     }
 
     return result;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * The copies of a batch that has not been submitted yet.
+ * The copies of a batch, on their way to the driver.
  *
  * They form runs. The driver may do a run's copies in any order, so none of
  * them writes where another does; runs follow each other in the stream. One
@@ -16,7 +16,12 @@
 typedef struct {
     unsigned count;
     unsigned cut_count;
-    bool merge; /* The owner's to set: whether adjacent copies are joined. */
+    /* The owner's to set: whether adjacent copies are joined, and whether runs
+     * go to cuMemcpyBatchAsync. A driver that keeps refusing clears the latter.
+     */
+    bool merge;
+    bool batch_copy;
+    unsigned refusals; /* In a row. */
     /* Where the last copy's destination ends. 0 keeps the next one apart. */
     CUdeviceptr merge_end;
 
@@ -42,8 +47,7 @@ void cis_gather_add(cis_gather_t *gather, CUdeviceptr dst, CUdeviceptr src,
 
 /* In the stream's context: starts the copies. After a failure, some may have
  * started and the rest never will. */
-CUresult cis_gather_issue(cis_gather_t *gather, CUstream stream,
-                          bool batch_copy);
+CUresult cis_gather_issue(cis_gather_t *gather, CUstream stream);
 
 void cis_gather_clear(cis_gather_t *gather);
 

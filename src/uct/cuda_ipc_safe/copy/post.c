@@ -2,22 +2,11 @@
  * Posting a put or a get.
  */
 #include "post.h"
-#include "progress.h"
 #include "submit.h"
 
 #include <ucs/debug/log_def.h>
 
 #include <inttypes.h>
-
-/* One contiguous part of an operation. */
-typedef struct {
-    cis_direction_t direction;
-    uint64_t local;
-    uint64_t remote;
-    size_t length;
-    uct_completion_t *comp;
-    bool is_first; /* It counts as the operation. */
-} cis_piece_t;
 
 /* The allocation that holds a local buffer. */
 typedef struct {
@@ -27,77 +16,6 @@ typedef struct {
     unsigned memory_type;
     int device;
 } cis_local_t;
-
-static void use_binding(cis_ep_queue_t *queue, cis_op_t *op,
-                        cis_binding_t *binding)
-{
-    op->pin           = binding;
-    op->next_pin      = queue->open->pins;
-    queue->open->pins = op;
-    queue->binding    = binding;
-    queue->open->key_flags |= binding->key_flags;
-    queue->gather.merge_end = 0; /* A copy cannot span two mappings. */
-}
-
-/* Gives the operation a binding in the open batch's context, if there is one.
- */
-static bool join_open_batch(cis_ep_queue_t *queue, cis_op_t *op,
-                            cis_binding_t *rkey)
-{
-    for (cis_binding_t *binding = rkey; binding != NULL;
-         binding                = binding->next) {
-        if (binding == queue->binding) {
-            return !(binding->state & CIS_BINDING_RETIRED);
-        }
-
-        if ((binding->window.ctx == queue->open->stream->ctx) &&
-            cis_binding_pin(binding)) {
-            use_binding(queue, op, binding);
-            return true;
-        }
-    }
-
-    return false;
-}
-
-/* Returns whether the batch should be submitted now. */
-static bool append(cis_ep_queue_t *queue, cis_op_t *op, cis_piece_t piece)
-{
-    uint64_t mapped    = piece.remote + queue->binding->window.shift;
-    cis_batch_t *batch = queue->open;
-
-    ucs_trace_data("cuda_safe: %s %zu bytes, local 0x%" PRIx64
-                   ", remote 0x%" PRIx64 ", in batch %p",
-                   (piece.direction == CIS_PUT) ? "put" : "get", piece.length,
-                   piece.local, piece.remote, batch);
-    op->next        = NULL;
-    op->comp        = piece.comp;
-    op->status      = UCS_OK;
-    op->is_flush    = false;
-    *batch->ops_end = op;
-    batch->ops_end  = &op->next;
-    batch->op_count[piece.direction] += piece.is_first;
-    batch->bytes[piece.direction] += piece.length;
-    if (ucs_unlikely(piece.length > queue->parent->config.gather_max_size)) {
-        queue->room = 1;
-    }
-
-    /* A get could read what a put of the same run writes. */
-    if (ucs_unlikely(queue->direction != piece.direction)) {
-        queue->direction = piece.direction;
-        cis_gather_cut(&queue->gather);
-    }
-
-    if (piece.direction == CIS_PUT) {
-        cis_gather_add(&queue->gather, mapped, piece.local, piece.length,
-                       piece.remote);
-    } else {
-        cis_gather_add(&queue->gather, piece.local, mapped, piece.length,
-                       piece.local);
-    }
-
-    return --queue->room == 0;
-}
 
 static CUresult query_local(uint64_t address, cis_local_t *local)
 {
@@ -114,32 +32,31 @@ static CUresult query_local(uint64_t address, cis_local_t *local)
 }
 
 /* Only VMM reservations can be joined into one buffer. */
-static bool spans_reservations(const cis_local_t *local,
-                               const cis_piece_t *piece)
+static bool spans_reservations(const cis_local_t *local, const cis_op_t *op)
 {
-    uint64_t last = piece->local + piece->length - 1;
+    uint64_t last = op->local + op->length - 1;
     cis_local_t tail;
 
     return (local->memory_type == CU_MEMORYTYPE_DEVICE) &&
-           (local->owner == NULL) && (last >= piece->local) &&
+           (local->owner == NULL) && (last >= op->local) &&
            (query_local(last, &tail) == CUDA_SUCCESS) &&
            (tail.memory_type == CU_MEMORYTYPE_DEVICE) && (tail.owner == NULL);
 }
 
 /* A bad copy would end the application's use of CUDA, so look first. */
-static ucs_status_t locate(const cis_piece_t *piece, cis_local_t *local)
+static ucs_status_t locate(const cis_op_t *op, cis_local_t *local)
 {
-    if (ucs_unlikely(query_local(piece->local, local) != CUDA_SUCCESS)) {
+    if (ucs_unlikely(query_local(op->local, local) != CUDA_SUCCESS)) {
         return UCS_ERR_IO_ERROR;
     }
 
     if (ucs_unlikely((local->memory_type == 0) ||
-                     !cis_range_holds(local->base, local->size, piece->local,
-                                      piece->length)) &&
-        !spans_reservations(local, piece)) {
+                     !cis_range_holds(local->base, local->size, op->local,
+                                      op->length)) &&
+        !spans_reservations(local, op)) {
         ucs_diag("cuda_safe: local buffer 0x%" PRIx64 " of %zu bytes is not "
                  "within one CUDA allocation",
-                 piece->local, piece->length);
+                 op->local, op->length);
         return UCS_ERR_INVALID_ADDR;
     }
 
@@ -150,76 +67,94 @@ static ucs_status_t locate(const cis_piece_t *piece, cis_local_t *local)
     return UCS_OK;
 }
 
-/* Finds the operation a binding, and an open batch in that binding's context.
- */
-static ucs_status_t place(cis_ep_queue_t *queue, cis_op_t *op,
-                          cis_binding_t *rkey, const cis_piece_t *piece,
-                          cis_scope_t *scope)
+/* The rkey's binding in the open batch's context, pinned; or NULL. */
+static cis_binding_t *pin_in_open_batch(cis_peer_queue_t *queue,
+                                        cis_binding_t *rkey)
 {
-    cis_binding_t *binding;
-    cis_local_t local;
-    ucs_status_t status = locate(piece, &local);
+    while ((rkey != NULL) && !((rkey->window.ctx == queue->open->stream->ctx) &&
+                               cis_binding_pin(rkey))) {
+        rkey = rkey->next;
+    }
 
-    if (ucs_unlikely(status != UCS_OK)) {
+    return rkey;
+}
+
+/* Pins a binding for the operation, and opens a batch in its context. */
+static ucs_status_t place(cis_peer_queue_t *queue, cis_op_t *op,
+                          cis_binding_t *rkey, cis_scope_t *scope)
+{
+    cis_local_t local;
+    ucs_status_t status;
+
+    if (cis_range_holds(queue->local_base, queue->local_size, op->local,
+                        op->length) &&
+        ((op->pin = pin_in_open_batch(queue, rkey)) != NULL)) {
+        return UCS_OK;
+    }
+
+    status = locate(op, &local);
+    if (status != UCS_OK) {
         return status;
     }
 
     if ((queue->open == NULL) ||
         (queue->open->stream->ctx->device != local.device) ||
         (queue->open->stream->ctx->handle != local.owner) ||
-        !join_open_batch(queue, op, rkey)) {
-        status = cis_rkey_pin(rkey, local.device, local.owner, scope, &binding);
-        if (ucs_unlikely(status != UCS_OK)) {
+        ((op->pin = pin_in_open_batch(queue, rkey)) == NULL)) {
+        status = cis_rkey_pin(rkey, local.device, local.owner, scope, &op->pin);
+        if (status != UCS_OK) {
             return status;
         }
 
         if ((queue->open != NULL) &&
-            (queue->open->stream->ctx != binding->window.ctx)) {
-            cis_ep_queue_submit(queue, scope);
+            (queue->open->stream->ctx != op->pin->window.ctx)) {
+            cis_peer_queue_submit(queue, scope);
         }
 
         if ((queue->open == NULL) &&
-            !cis_ep_queue_open_batch(queue, binding->window.ctx, scope)) {
-            cis_binding_unpin(binding);
+            !cis_peer_queue_open_batch(queue, op->pin->window.ctx, scope)) {
+            cis_binding_unpin(op->pin);
             return UCS_ERR_IO_ERROR;
         }
-
-        use_binding(queue, op, binding);
     }
 
-    queue->local_base       = local.base;
-    queue->local_size       = local.size;
-    queue->gather.merge_end = 0;
+    queue->local_base = local.base;
+    queue->local_size = local.size;
     return UCS_OK;
 }
 
-static ucs_status_t post_piece(cis_ep_queue_t *queue, cis_binding_t *rkey,
-                               const cis_piece_t *piece)
+static ucs_status_t post_piece(const cis_op_t *piece, cis_binding_t *rkey)
 {
-    cis_op_t *op        = cis_op_get(queue->parent);
-    cis_scope_t scope   = CIS_SCOPE_INIT;
-    ucs_status_t status = UCS_OK;
+    cis_peer_queue_t *queue = piece->ep->queue;
+    cis_op_t *op            = cis_op_get(queue->iface);
+    cis_scope_t scope       = CIS_SCOPE_INIT;
+    ucs_status_t status;
 
-    if (ucs_unlikely(op == NULL)) {
-        status = UCS_ERR_NO_MEMORY;
-    } else if (!cis_range_holds(queue->local_base, queue->local_size,
-                                piece->local, piece->length) ||
-               !join_open_batch(queue, op, rkey)) {
-        status = place(queue, op, rkey, piece, &scope);
+    if (op == NULL) {
+        return UCS_ERR_NO_MEMORY;
     }
 
-    if (ucs_likely(status == UCS_OK)) {
-        status = UCS_INPROGRESS;
-        if (append(queue, op, *piece) || (queue->oldest == NULL)) {
-            cis_ep_queue_submit(queue, &scope);
+    *op    = *piece;
+    status = place(queue, op, rkey, &scope);
+    if (status == UCS_OK) {
+        ucs_trace_data("cuda_safe: %s %zu bytes, local 0x%" PRIx64
+                       ", remote 0x%" PRIx64 ", in batch %p",
+                       (op->kind == CIS_PUT) ? "put" : "get", op->length,
+                       op->local, op->remote, queue->open);
+        op->local_base     = queue->local_base;
+        op->after_fence    = queue->after_fence;
+        queue->after_fence = false;
+        cis_batch_append(queue->open, op);
+        if ((--queue->room == 0) || (queue->oldest == NULL) ||
+            (op->length > queue->iface->config.gather_max_size)) {
+            cis_peer_queue_submit(queue, &scope);
         }
     } else {
-        free(op);
-        cis_ep_queue_note_failure(queue, status, 1, rkey->key_flags);
+        cis_op_put(queue->iface, op);
     }
 
     cis_scope_leave(&scope);
-    return status;
+    return (status == UCS_OK) ? UCS_INPROGRESS : status;
 }
 
 static ucs_status_t measure(const uct_iov_t *iov, size_t iov_count,
@@ -271,51 +206,93 @@ static ucs_status_t check(const uct_iov_t *iov, size_t iov_count,
     return UCS_INPROGRESS;
 }
 
+/* In failover mode UCP repeats a refused post at once, without returning. So
+ * the same post again gets its error from progress. */
+static ucs_status_t refuse(const cis_op_t *piece)
+{
+    cis_iface_queue_t *iface = piece->ep->queue->iface;
+    cis_op_t *last = &piece->ep->refused, *op = NULL;
+
+    if ((piece->comp != NULL) && (piece->comp == last->comp) &&
+        (piece->kind == last->kind) && (piece->local == last->local) &&
+        (piece->remote == last->remote) && (piece->length == last->length)) {
+        op = cis_op_get(iface);
+    }
+
+    *last = *piece;
+    if (op == NULL) {
+        return piece->status;
+    }
+
+    *op        = *piece;
+    last->comp = NULL;
+    cis_op_done(iface, op);
+    cis_iface_queue_wake_if_due(iface);
+    return UCS_INPROGRESS;
+}
+
 /* Each piece has a share in the completion, since they may end up in different
  * batches. */
-ucs_status_t cis_ep_queue_post(cis_ep_queue_t *queue, cis_direction_t direction,
+static ucs_status_t post_pieces(cis_op_t *piece, const uct_iov_t *iov,
+                                size_t iov_count, cis_binding_t *rkey)
+{
+    ucs_status_t status = check(iov, iov_count, piece->remote, rkey);
+    bool some_posted;
+
+    for (size_t i = 0; (i < iov_count) && (status == UCS_INPROGRESS); ++i) {
+        piece->local  = (uintptr_t)iov[i].buffer;
+        piece->length = iov[i].length * iov[i].count;
+        if ((piece->length > 0) &&
+            ((status = post_piece(piece, rkey)) == UCS_INPROGRESS)) {
+            if ((piece->comp != NULL) && !piece->is_first) {
+                ++piece->comp->count;
+            }
+
+            piece->remote += piece->length;
+            piece->is_first = false;
+        }
+    }
+
+    if (!UCS_STATUS_IS_ERR(status)) {
+        return status;
+    }
+
+    some_posted     = !piece->is_first;
+    piece->is_first = true;
+    piece->status   = status;
+    cis_op_note_failure(piece);
+    if (!some_posted) {
+        return refuse(piece);
+    }
+
+    /* Earlier pieces are on their way, so the caller must still wait. */
+    if (piece->comp != NULL) {
+        uct_completion_update_status(piece->comp, status);
+    } else {
+        piece->ep->error = status;
+    }
+
+    return UCS_INPROGRESS;
+}
+
+ucs_status_t cis_ep_queue_post(cis_ep_queue_t *ep, cis_op_kind_t kind,
                                const uct_iov_t *iov, size_t iov_count,
                                uint64_t remote, cis_binding_t *rkey,
                                uct_completion_t *comp)
 {
-    cis_piece_t piece   = {.direction = direction,
-                           .remote    = remote,
-                           .comp      = comp,
-                           .is_first  = true};
-    ucs_status_t status = check(iov, iov_count, remote, rkey);
+    cis_op_t piece = {.kind        = kind,
+                      .ep          = ep,
+                      .comp        = comp,
+                      .remote      = remote,
+                      .is_first    = true,
+                      .peer_errors = (rkey != NULL) &&
+                                     (rkey->key_flags & CIS_KEY_PEER_ERRORS)};
+    ucs_status_t status = UCS_ERR_IO_ERROR;
 
-    if (UCS_STATUS_IS_ERR(status)) {
-        cis_ep_queue_note_failure(queue, status, 1, rkey ? rkey->key_flags : 0);
+    if (cis_iface_queue_enter(ep->queue->iface)) {
+        status = post_pieces(&piece, iov, iov_count, rkey);
+        cis_iface_queue_leave(ep->queue->iface);
     }
 
-    for (size_t i = 0; (i < iov_count) && (status == UCS_INPROGRESS); ++i) {
-        piece.local  = (uintptr_t)iov[i].buffer;
-        piece.length = iov[i].length * iov[i].count;
-        if (piece.length == 0) {
-            continue;
-        }
-
-        status = post_piece(queue, rkey, &piece);
-        if (status == UCS_INPROGRESS) {
-            if ((comp != NULL) && !piece.is_first) {
-                ++comp->count;
-            }
-
-            piece.remote += piece.length;
-            piece.is_first = false;
-        }
-    }
-
-    if (piece.is_first || (status == UCS_INPROGRESS)) {
-        return status;
-    }
-
-    /* Earlier pieces are on their way, so the caller must still wait. */
-    if (comp != NULL) {
-        uct_completion_update_status(comp, status);
-    } else {
-        queue->error = status;
-    }
-
-    return UCS_INPROGRESS;
+    return status;
 }

@@ -1,23 +1,25 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * Copies from post to completion: a queue for each endpoint and each iface.
+ * Copies from post to completion.
  *
- * A copy on an idle queue, or a large one, is submitted at once. Small ones
+ * An iface has a queue for each peer, which the endpoints to that peer share. A
+ * copy on an idle queue, or a large one, is submitted at once. Small ones
  * behind it gather in the open batch until it is full, or until the next
  * progress, flush or arm. Batches finish in order. Their operations then wait
- * in the iface's queue for progress to complete them, and outlive the endpoint.
+ * in the iface for progress to complete them, and outlive their endpoint.
  *
- * Everything here belongs to the thread that owns the iface, and takes no lock
- * in steady state. Only progress calls back, and the callbacks may call
- * anything but cis_iface_queue_cleanup.
+ * The iface's mutex guards all of it. Its own thread almost never contends:
+ * the others are UCX's async thread during wire-up, and our worker while a peer
+ * waits for a pin. It is taken before the process lock, and is not held during
+ * callbacks, which only progress makes and which may call anything but
+ * cis_iface_queue_cleanup.
  */
 #ifndef CIS_QUEUE_H
 #define CIS_QUEUE_H
 
 #include "base/stats.h"
+#include "base/table.h"
 #include "gather.h"
 #include "stream.h"
-
-#include <stdlib.h>
 
 /* Filled by UCX's config parser, hence the types. */
 typedef struct {
@@ -30,37 +32,48 @@ typedef struct {
     double drain_timeout;
 } cis_copy_config_t;
 
-struct cis_ep_queue;
-
 /* The peer waits for an operation that has failed; only failing the endpoint
  * can tell it. */
-typedef void (*cis_ep_queue_failed_t)(struct cis_ep_queue *queue,
+typedef void (*cis_ep_queue_failed_t)(struct cis_ep_queue *ep,
                                       ucs_status_t status);
 
 typedef struct {
-    ucs_list_link_t active; /* Queues with a batch. */
+    pthread_mutex_t mutex;
+    /* These two may be used without it. */
+    atomic_bool busy;
+    atomic_bool armed;
+
+    ucs_list_link_t active; /* Peer queues with a batch. */
     cis_op_t *done;         /* To be completed. */
     cis_op_t **done_end;    /* Valid unless done is NULL. */
-    ucs_list_link_t failed; /* Queues to be reported to on_failure. */
-    bool armed;
+    ucs_list_link_t failed; /* Endpoints to be reported to on_failure. */
+    cis_op_t *spare_ops;    /* As many as were ever outstanding. */
+
+    /* The first batch after a fence waits for all streams that ran before it,
+     * and becomes the gate: other streams need wait only for that. */
     unsigned fences;
-    cis_op_t *spare_ops; /* As many as were ever outstanding. */
+    ucs_list_link_t unfenced; /* Active queues with a post since the fence. */
+    ucs_list_link_t fenced;   /* Those that the next gate must wait for. */
+    cis_batch_t *gate;        /* NULL once it has finished. */
+
     cis_copy_config_t config;
     cis_traffic_t traffic;
-    ucs_list_link_t queues;
+    cis_table_t peers; /* By the first word of their id. */
+    ucs_list_link_t eps;
     cis_ep_queue_failed_t on_failure;
     int event_fd; /* -1 until it is asked for. */
     bool warned_of_leak;
+    ucs_list_link_t link;
+    cis_gather_t gather;
 } cis_iface_queue_t;
 
-typedef struct cis_ep_queue {
-    cis_iface_queue_t *parent;
+typedef struct {
+    cis_iface_queue_t *iface;
+    unsigned ep_count;
 
-    /* The open batch, or NULL. The next five are about it. */
+    /* The open batch, or NULL. The next three are about it. */
     cis_batch_t *open;
-    unsigned room;          /* For this many more operations. */
-    cis_binding_t *binding; /* Pinned last. */
-    cis_direction_t direction;
+    unsigned room; /* For this many more operations. */
     /* The local allocation used last. With an operation outstanding in it, it
      * cannot have been freed, so the driver need not be asked again. */
     uint64_t local_base;
@@ -70,6 +83,20 @@ typedef struct cis_ep_queue {
     cis_batch_t *newest;
     cis_stream_t *streams;
     unsigned fences;
+    bool after_fence; /* For the next operation. */
+    unsigned losses;  /* cis_importer.losses, when we last looked. */
+
+    ucs_list_link_t active_link;
+    /* Each to itself, unless in that list. */
+    ucs_list_link_t unfenced_link;
+    ucs_list_link_t fenced_link;
+} cis_peer_queue_t;
+
+typedef struct cis_ep_queue {
+    cis_peer_queue_t *queue;
+    cis_id_t peer;
+    unsigned outstanding; /* Its operations in batches. */
+    cis_batch_t *last;    /* The newest of those, if there are any. */
 
     /* A failure that a flush must report: one that a waiting flush covers, or
      * one that had no completion to go to. */
@@ -77,41 +104,45 @@ typedef struct cis_ep_queue {
     unsigned flushes; /* Waiting with a completion. */
     bool polled;      /* Waiting without. */
 
-    ucs_status_t
-        failure; /* Not UCS_OK once it is, or was, in parent->failed. */
-    ucs_list_link_t active_link;
+    cis_op_t refused;     /* The post that failed last. */
+    ucs_status_t failure; /* Not UCS_OK once it is, or was, in failed. */
     ucs_list_link_t failed_link;
     ucs_list_link_t link;
-    cis_gather_t gather;
 } cis_ep_queue_t;
 
-static inline cis_op_t *cis_op_get(cis_iface_queue_t *parent)
-{
-    cis_op_t *op = parent->spare_ops;
+/* Takes the mutex. False in a forked child, which must leave the queue alone.
+ */
+bool cis_iface_queue_enter(cis_iface_queue_t *iface);
+void cis_iface_queue_leave(cis_iface_queue_t *iface);
 
-    if (ucs_unlikely(op == NULL)) {
-        return malloc(sizeof(*op));
-    }
+/* The rest is called with the mutex held. */
 
-    parent->spare_ops = op->next;
-    return op;
-}
+/* For one who has finished batches: a sleeper cannot count on their streams'
+ * callbacks any more. */
+void cis_iface_queue_wake_if_due(cis_iface_queue_t *iface);
 
-static inline void cis_op_put(cis_iface_queue_t *parent, cis_op_t *op)
-{
-    op->next          = parent->spare_ops;
-    parent->spare_ops = op;
-}
+/* NULL if out of memory. */
+cis_op_t *cis_op_get(cis_iface_queue_t *iface);
+void cis_op_put(cis_iface_queue_t *iface, cis_op_t *op);
 
-static inline bool cis_ep_queue_is_active(const cis_ep_queue_t *queue)
+/* Leaves it for progress to complete. */
+void cis_op_done(cis_iface_queue_t *iface, cis_op_t *op);
+
+void cis_batch_append(cis_batch_t *batch, cis_op_t *op);
+
+/* Counts a failed operation, and has on_failure called if its key asks. */
+void cis_op_note_failure(const cis_op_t *op);
+
+static inline bool cis_peer_queue_is_active(const cis_peer_queue_t *queue)
 {
     return (queue->oldest != NULL) || (queue->open != NULL);
 }
 
-static inline bool cis_iface_queue_is_idle(const cis_iface_queue_t *parent)
+/* For links that point to themselves while in no list. */
+static inline void cis_list_leave(ucs_list_link_t *link)
 {
-    return (parent->active.next == &parent->active) && (parent->done == NULL) &&
-           (parent->failed.next == &parent->failed);
+    ucs_list_del(link);
+    ucs_list_head_init(link);
 }
 
 #endif

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * An endpoint's stream in one context, and the batches that run on it.
+ * A stream to one peer in one context, and the batches that run on it.
  */
 #include "stream.h"
+#include "base/thread.h"
 #include "cuda/ctx_list.h"
 
 #include <stdlib.h>
@@ -101,20 +102,24 @@ cis_copies_t cis_batch_test(cis_batch_t *batch, cis_scope_t *scope)
         return CIS_COPIES_RUNNING;
     }
 
+    if (cis_thread_is_ours() && !cis_driver_is_final(result)) {
+        return CIS_COPIES_NOT_OURS;
+    }
+
     batch->result = result;
     return cis_driver_is_final(result) ? CIS_COPIES_ENDED : CIS_COPIES_UNKNOWN;
 }
 
-CUresult cis_stream_follow(cis_stream_t *stream, const cis_stream_t *other)
+CUresult cis_stream_follow(cis_stream_t *stream, const cis_batch_t *other)
 {
     cis_scope_t scope = CIS_SCOPE_INIT;
     CUresult result;
 
-    if ((other == stream) || (other->newest == NULL)) {
+    if ((other == NULL) || (other->stream == stream)) {
         return CUDA_SUCCESS;
     }
 
-    result = cis_scope_prove(&scope, other->ctx);
+    result = cis_scope_prove(&scope, other->stream->ctx);
     cis_scope_leave(&scope);
     if (result != CUDA_SUCCESS) {
         return (result == CUDA_ERROR_CONTEXT_IS_DESTROYED) ? CUDA_SUCCESS
@@ -122,8 +127,7 @@ CUresult cis_stream_follow(cis_stream_t *stream, const cis_stream_t *other)
     }
 
     /* Without an event there is no way to keep the order. */
-    return (other->newest->state == CIS_BATCH_RECORDED)
-               ? CIS_CU(StreamWaitEvent, stream->handle, other->newest->event,
-                        0)
+    return (other->state == CIS_BATCH_RECORDED)
+               ? CIS_CU(StreamWaitEvent, stream->handle, other->event, 0)
                : CUDA_ERROR_INVALID_HANDLE;
 }

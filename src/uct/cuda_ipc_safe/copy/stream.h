@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * An endpoint's stream in one context, and the batches that run on it.
+ * A stream to one peer in one context, and the batches that run on it.
  *
- * Everything here belongs to the thread that owns the iface.
+ * Call these with the iface's mutex held.
  */
 #ifndef CIS_STREAM_H
 #define CIS_STREAM_H
@@ -13,19 +13,26 @@
 
 typedef enum {
     CIS_PUT,
-    CIS_GET
-} cis_direction_t;
+    CIS_GET,
+    CIS_FLUSH
+} cis_op_kind_t;
 
-/* A copy or a flush, from its post until its completion is called. */
+/* A contiguous copy or a flush, from its post until its completion is called.
+ */
 typedef struct cis_op {
     struct cis_op *next;
     uct_completion_t *comp;
+    struct cis_ep_queue *ep; /* Until it is done. */
+    cis_binding_t *pin; /* NULL for a flush, or a copy that will not start. */
+    uint64_t local;
+    uint64_t local_base; /* Of its allocation. */
+    uint64_t remote;
+    size_t length;
     ucs_status_t status;
-    bool is_flush;
-    /* Only in the batch's list of pins. Later copies through the same binding
-     * need none of their own. */
-    cis_binding_t *pin;
-    struct cis_op *next_pin;
+    cis_op_kind_t kind;
+    bool is_first; /* Of a vector's pieces; it counts as the operation. */
+    bool after_fence;
+    bool peer_errors; /* Its key has CIS_KEY_PEER_ERRORS. */
 } cis_op_t;
 
 typedef enum {
@@ -34,7 +41,7 @@ typedef enum {
     CIS_BATCH_UNRECORDED /* Only the whole stream can. */
 } cis_batch_state_t;
 
-/* Operations that share one event, and one outcome. */
+/* Operations that share one event. */
 typedef struct cis_batch {
     struct cis_batch *next;
     struct cis_stream *stream;
@@ -43,11 +50,6 @@ typedef struct cis_batch {
     CUresult result;
     cis_op_t *ops;
     cis_op_t **ops_end;
-    cis_op_t *pins;
-    unsigned op_count[2]; /* By direction. */
-    uint64_t bytes[2];
-    uint32_t key_flags;
-    bool has_flush;
 } cis_batch_t;
 
 typedef struct cis_stream {
@@ -55,8 +57,8 @@ typedef struct cis_stream {
     CUstream handle;
     cis_batch_t *spare;
     cis_batch_t *newest; /* Of those submitted and not yet finished. */
-    /* The fences of the endpoint and of the iface that the stream obeys. */
-    unsigned ep_fences;
+    /* The fences of its queue and of the iface that the stream obeys. */
+    unsigned queue_fences;
     unsigned iface_fences;
     cis_waker_t waker;
     struct cis_stream *next;
@@ -65,7 +67,8 @@ typedef struct cis_stream {
 typedef enum {
     CIS_COPIES_RUNNING,
     CIS_COPIES_ENDED,
-    CIS_COPIES_UNKNOWN /* The driver will not say; they must stay pinned. */
+    CIS_COPIES_NOT_OURS, /* Only the application may ask in this context. */
+    CIS_COPIES_UNKNOWN   /* The driver will not say; they must stay pinned. */
 } cis_copies_t;
 
 /* These two return NULL on failure. */
@@ -78,7 +81,7 @@ void cis_stream_destroy(cis_stream_t *stream);
 /* Of a submitted batch. If it failed, its result says how. */
 cis_copies_t cis_batch_test(cis_batch_t *batch, cis_scope_t *scope);
 
-/* In stream's context: makes its stream wait for what other has submitted. */
-CUresult cis_stream_follow(cis_stream_t *stream, const cis_stream_t *other);
+/* In stream's context: makes its stream wait for a submitted batch, if any. */
+CUresult cis_stream_follow(cis_stream_t *stream, const cis_batch_t *other);
 
 #endif

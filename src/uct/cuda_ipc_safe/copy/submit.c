@@ -2,65 +2,138 @@
  * Opening a batch, and handing it to the driver.
  */
 #include "submit.h"
+#include "import/import.h"
 
 #include <ucs/debug/log_def.h>
 
 #include <sys/eventfd.h>
 
-static CUresult follow_queue(cis_stream_t *stream, const cis_ep_queue_t *queue)
+static CUresult follow_queue(cis_stream_t *stream,
+                             const cis_peer_queue_t *queue)
 {
     CUresult result = CUDA_SUCCESS;
 
     for (const cis_stream_t *other                          = queue->streams;
          (other != NULL) && (result == CUDA_SUCCESS); other = other->next) {
-        result = cis_stream_follow(stream, other);
+        result = cis_stream_follow(stream, other->newest);
     }
 
     return result;
 }
 
 /* A stream keeps its own order; a fence has to tie it to the others. */
-static CUresult obey_fences(cis_ep_queue_t *queue, cis_stream_t *stream)
+static CUresult obey_fences(cis_peer_queue_t *queue, cis_stream_t *stream)
 {
-    cis_iface_queue_t *parent = queue->parent;
-    CUresult result           = follow_queue(stream, queue);
-    cis_ep_queue_t *other;
+    cis_iface_queue_t *iface = queue->iface;
+    CUresult result          = CUDA_SUCCESS;
+    cis_peer_queue_t *other;
 
-    if (stream->iface_fences != parent->fences) {
-        ucs_list_for_each (other, &parent->active, active_link) {
-            if ((other != queue) && (result == CUDA_SUCCESS)) {
-                result = follow_queue(stream, other);
-            }
-        }
+    if (stream->queue_fences != queue->fences) {
+        result = follow_queue(stream, queue);
+    }
+
+    /* The last gate is in a fenced queue too, so a new one needs only those. */
+    if (ucs_list_is_empty(&iface->fenced) &&
+        (stream->iface_fences != iface->fences) && (result == CUDA_SUCCESS)) {
+        result = cis_stream_follow(stream, iface->gate);
+    }
+
+    ucs_list_for_each (other, &iface->fenced, fenced_link) {
+        result =
+            (result == CUDA_SUCCESS) ? follow_queue(stream, other) : result;
     }
 
     if (result == CUDA_SUCCESS) {
-        stream->ep_fences    = queue->fences;
-        stream->iface_fences = parent->fences;
+        stream->queue_fences = queue->fences;
+        stream->iface_fences = iface->fences;
     }
 
     return result;
 }
 
-static CUresult start_batch(cis_ep_queue_t *queue, cis_batch_t *batch,
+static void become_gate(cis_iface_queue_t *iface, cis_batch_t *batch)
+{
+    while (!ucs_list_is_empty(&iface->fenced)) {
+        cis_list_leave(iface->fenced.next);
+    }
+
+    iface->gate                 = batch;
+    batch->stream->iface_fences = ++iface->fences;
+}
+
+static bool drop_if_revoked(cis_op_t *op)
+{
+    if ((op->pin != NULL) &&
+        (cis_binding_latest_state(op->pin) & CIS_BINDING_REVOKED)) {
+        cis_binding_unpin(op->pin);
+        op->pin    = NULL;
+        op->status = UCS_ERR_UNREACHABLE;
+    }
+
+    return op->pin == NULL;
+}
+
+void cis_peer_queue_drop_revoked(cis_peer_queue_t *queue)
+{
+    for (cis_op_t *op   = (queue->open != NULL) ? queue->open->ops : NULL;
+         op != NULL; op = op->next) {
+        drop_if_revoked(op);
+    }
+}
+
+static void gather_ops(cis_gather_t *gather, cis_batch_t *batch)
+{
+    const cis_op_t *last = NULL;
+
+    cis_gather_clear(gather);
+    for (cis_op_t *op = batch->ops; op != NULL; op = op->next) {
+        uint64_t mapped;
+
+        if (op->after_fence) {
+            cis_gather_cut(gather);
+        }
+
+        if (drop_if_revoked(op)) {
+            continue;
+        }
+
+        if ((last != NULL) && (last->kind != op->kind)) {
+            cis_gather_cut(gather); /* A get could read what a put writes. */
+        } else if ((last != NULL) && ((last->pin != op->pin) ||
+                                      (last->local_base != op->local_base))) {
+            gather->merge_end = 0; /* A copy cannot span two allocations. */
+        }
+
+        mapped = op->remote + op->pin->window.shift;
+        last   = op;
+        if (op->kind == CIS_PUT) {
+            cis_gather_add(gather, mapped, op->local, op->length, op->remote);
+        } else {
+            cis_gather_add(gather, op->local, mapped, op->length, op->local);
+        }
+    }
+}
+
+static CUresult start_batch(cis_peer_queue_t *queue, cis_batch_t *batch,
                             cis_scope_t *scope)
 {
-    cis_iface_queue_t *parent = queue->parent;
-    cis_stream_t *stream      = batch->stream;
-    CUresult result           = cis_scope_enter(scope, stream->ctx);
+    cis_iface_queue_t *iface = queue->iface;
+    cis_stream_t *stream     = batch->stream;
+    CUresult result          = cis_scope_enter(scope, stream->ctx);
 
-    if (ucs_unlikely((stream->ep_fences != queue->fences) ||
-                     (stream->iface_fences != parent->fences)) &&
-        (result == CUDA_SUCCESS)) {
+    if (result == CUDA_SUCCESS) {
         result = obey_fences(queue, stream);
     }
 
-    if (ucs_unlikely(result != CUDA_SUCCESS)) {
+    /* Last, to leave a revocation the least time to come between. */
+    gather_ops(&iface->gather, batch);
+    if ((result != CUDA_SUCCESS) || (iface->gather.count == 0)) {
         return result;
     }
 
-    result = cis_gather_issue(&queue->gather, stream->handle,
-                              parent->config.batch_copy);
+    result = cis_gather_issue(&iface->gather, stream->handle);
+    ucs_trace_data("cuda_safe: batch %p started %u copies: %d", batch,
+                   iface->gather.count, result);
 
     /* After a refusal too, since the copies before it are running. */
     batch->state =
@@ -68,52 +141,54 @@ static CUresult start_batch(cis_ep_queue_t *queue, cis_batch_t *batch,
             ? CIS_BATCH_RECORDED
             : CIS_BATCH_UNRECORDED;
     stream->newest = batch;
+    if (!ucs_list_is_empty(&iface->fenced)) {
+        become_gate(iface, batch);
+    }
+
     return result;
 }
 
-void cis_ep_queue_submit(cis_ep_queue_t *queue, cis_scope_t *scope)
+void cis_peer_queue_submit(cis_peer_queue_t *queue, cis_scope_t *scope)
 {
-    cis_iface_queue_t *parent = queue->parent;
-    cis_batch_t *batch        = queue->open;
+    cis_iface_queue_t *iface = queue->iface;
+    cis_batch_t *batch       = queue->open;
 
     batch->result = start_batch(queue, batch, scope);
-    ucs_trace_data("cuda_safe: batch %p started %u copies: %d", batch,
-                   queue->gather.count, batch->result);
-    cis_gather_clear(&queue->gather);
-    queue->local_size = 0;
-    cis_traffic_add(&parent->traffic, CIS_STAT_BATCHES, 1);
+    cis_traffic_add(&iface->traffic, CIS_STAT_BATCHES, 1);
 
     *((queue->oldest == NULL) ? &queue->oldest : &queue->newest->next) = batch;
-    queue->newest                                                      = batch;
-    queue->open                                                        = NULL;
+
+    queue->newest     = batch;
+    queue->open       = NULL;
+    queue->local_size = 0;
 
     /* Whoever armed the iface before this post may be asleep by now. */
-    if (ucs_unlikely(parent->armed) &&
+    if (iface->armed &&
         ((batch->state == CIS_BATCH_UNSTARTED) ||
          !cis_waker_arm(&batch->stream->waker, batch->stream->handle,
-                        parent->event_fd))) {
-        eventfd_write(parent->event_fd, 1);
+                        iface->event_fd))) {
+        eventfd_write(iface->event_fd, 1);
     }
 }
 
-void cis_ep_queue_submit_now(cis_ep_queue_t *queue)
+void cis_peer_queue_submit_now(cis_peer_queue_t *queue)
 {
     cis_scope_t scope = CIS_SCOPE_INIT;
 
     if (queue->open != NULL) {
-        cis_ep_queue_submit(queue, &scope);
+        cis_peer_queue_submit(queue, &scope);
         cis_scope_leave(&scope);
     }
 }
 
-static cis_stream_t *add_stream(cis_ep_queue_t *queue, cis_ctx_t *ctx,
+static cis_stream_t *add_stream(cis_peer_queue_t *queue, cis_ctx_t *ctx,
                                 cis_scope_t *scope)
 {
     cis_stream_t **link = &queue->streams, *stream;
 
     /* A new context often replaces a dead one. */
     while ((stream = *link) != NULL) {
-        if (cis_ctx_is_dead(stream->ctx) && !cis_ep_queue_is_active(queue)) {
+        if (cis_ctx_is_dead(stream->ctx) && !cis_peer_queue_is_active(queue)) {
             *link = stream->next;
             cis_stream_destroy(stream);
         } else {
@@ -125,7 +200,7 @@ static cis_stream_t *add_stream(cis_ep_queue_t *queue, cis_ctx_t *ctx,
     return *link;
 }
 
-static cis_stream_t *stream_in(cis_ep_queue_t *queue, cis_ctx_t *ctx,
+static cis_stream_t *stream_in(cis_peer_queue_t *queue, cis_ctx_t *ctx,
                                cis_scope_t *scope)
 {
     for (cis_stream_t *stream = queue->streams; stream != NULL;
@@ -150,8 +225,8 @@ static cis_batch_t *take_batch(cis_stream_t *stream, cis_scope_t *scope)
     return batch;
 }
 
-bool cis_ep_queue_open_batch(cis_ep_queue_t *queue, cis_ctx_t *ctx,
-                             cis_scope_t *scope)
+bool cis_peer_queue_open_batch(cis_peer_queue_t *queue, cis_ctx_t *ctx,
+                               cis_scope_t *scope)
 {
     cis_stream_t *stream = stream_in(queue, ctx, scope);
     cis_batch_t *batch   = (stream != NULL) ? take_batch(stream, scope) : NULL;
@@ -163,10 +238,14 @@ bool cis_ep_queue_open_batch(cis_ep_queue_t *queue, cis_ctx_t *ctx,
     *batch = (cis_batch_t){
         .stream = stream, .event = batch->event, .ops_end = &batch->ops};
     if (queue->oldest == NULL) {
-        ucs_list_add_tail(&queue->parent->active, &queue->active_link);
+        ucs_list_add_tail(&queue->iface->active, &queue->active_link);
+    }
+
+    if (ucs_list_is_empty(&queue->unfenced_link)) {
+        ucs_list_add_tail(&queue->iface->unfenced, &queue->unfenced_link);
     }
 
     queue->open = batch;
-    queue->room = queue->parent->config.batch_max;
+    queue->room = queue->iface->config.batch_max;
     return true;
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * Starting batches. Threading is as in queue.h.
+ * Starting batches. Call these with the iface's mutex held.
  */
 #ifndef CIS_SUBMIT_H
 #define CIS_SUBMIT_H
@@ -7,13 +7,16 @@
 #include "queue.h"
 
 /* There must be no open batch. */
-bool cis_ep_queue_open_batch(cis_ep_queue_t *queue, cis_ctx_t *ctx,
-                             cis_scope_t *scope);
+bool cis_peer_queue_open_batch(cis_peer_queue_t *queue, cis_ctx_t *ctx,
+                               cis_scope_t *scope);
+
+/* Fails and unpins the open batch's operations whose keys have been revoked. */
+void cis_peer_queue_drop_revoked(cis_peer_queue_t *queue);
 
 /* Submits the open batch. A failure goes to its completions. */
-void cis_ep_queue_submit(cis_ep_queue_t *queue, cis_scope_t *scope);
+void cis_peer_queue_submit(cis_peer_queue_t *queue, cis_scope_t *scope);
 
 /* The same in a scope of its own, if there is an open batch. */
-void cis_ep_queue_submit_now(cis_ep_queue_t *queue);
+void cis_peer_queue_submit_now(cis_peer_queue_t *queue);
 
 #endif

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Records of the application's CUDA contexts.
  *
- * We never create or retain a context, so one can end at any time between our
- * calls, and its handle then must not reach the driver. A record proves life
- * in another way before each use. Ending a context while another thread is in
- * the middle of using it remains the application's error.
+ * We never create a context or keep one alive, so one can end at any time
+ * between our calls, and its handle then must not reach the driver. A record
+ * proves life in another way before each use. Ending a context while another
+ * thread is in the middle of using it remains the application's error.
  *
  * Any thread may call these, without the lock.
  */
@@ -45,6 +45,11 @@ extern atomic_uint cis_ctx_deaths;
 static inline bool cis_ctx_is_dead(const cis_ctx_t *ctx)
 {
     return atomic_load_explicit(&ctx->dead, memory_order_relaxed);
+}
+
+static inline bool cis_ctx_is_primary(const cis_ctx_t *ctx)
+{
+    return ctx->sentinel == NULL;
 }
 
 /* The caller must already hold a reference. */

@@ -213,19 +213,32 @@ void cis_ctx_note_current(void)
     }
 }
 
-static cis_ctx_t *primary_on(int device)
+/* A record that proves alive spares the driver a retain. */
+static cis_ctx_t *known_primary(int device)
 {
-    for (int i = 0; i < cis_driver.device_count; ++i) {
-        if ((device == CIS_ANY_DEVICE) || (device == i)) {
-            CUcontext handle = active_primary(i);
+    cis_ctx_t *ctx = ctx_next(NULL, device);
 
-            if (handle != NULL) {
-                return ctx_of(handle);
-            }
-        }
+    while ((ctx != NULL) &&
+           !(cis_ctx_is_primary(ctx) && (cis_ctx_probe(ctx) == CUDA_SUCCESS))) {
+        ctx = ctx_next(ctx, device);
     }
 
-    return NULL;
+    return ctx;
+}
+
+static cis_ctx_t *primary_on(int device)
+{
+    cis_ctx_t *ctx = known_primary(device);
+
+    for (int i = 0; (i < cis_driver.device_count) && (ctx == NULL); ++i) {
+        CUcontext handle = ((device == CIS_ANY_DEVICE) || (device == i))
+                               ? active_primary(i)
+                               : NULL;
+
+        ctx = (handle != NULL) ? ctx_of(handle) : NULL;
+    }
+
+    return ctx;
 }
 
 cis_ctx_t *cis_ctx_pick(int device, CUcontext owner)

@@ -2,6 +2,8 @@
  * Facts about the GPUs.
  */
 #include "device.h"
+#include "ctx_list.h"
+#include "scope.h"
 
 #include <ucs/algorithm/crc.h>
 #include <ucs/debug/log_def.h>
@@ -70,24 +72,37 @@ int cis_device_of(ucs_sys_device_t sys_device)
     return cache[sys_device].device;
 }
 
+/* The figures that stock cuda_ipc assumes, so that UCP ranks us against other
+ * transports as it ranked stock. Any other generation takes the nearest one's:
+ * with a figure for PCIe, UCP would stage large messages through the host. */
 double cis_device_bandwidth(void)
 {
-    /* The figures that stock cuda_ipc assumes, so that UCP ranks us against
-     * other transports as it ranked stock. */
-    switch (attribute(0, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)) {
-    case 6:
-        return 80000.0 * UCS_MBYTE;
-    case 7:
-        return 250000.0 * UCS_MBYTE;
-    case 8:
-        return 300000.0 * UCS_MBYTE;
-    case 9:
-        return 400000.0 * UCS_MBYTE;
-    case 10:
-        return 800000.0 * UCS_MBYTE;
-    default:
-        return 6911.0 * UCS_MBYTE; /* PCIe */
+    static const double megabytes[] = {80000, 250000, 300000, 400000, 800000};
+    const int first = 6, last = 10;
+    int major = attribute(0, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+
+    major = (major < first) ? first : major;
+    return megabytes[ucs_min(major, last) - first] * UCS_MBYTE;
+}
+
+bool cis_device_lacks(int device, size_t size)
+{
+    const size_t granule = 2 * UCS_MBYTE;
+    cis_ctx_t *ctx       = cis_ctx_pick(device, NULL);
+    cis_scope_t scope    = CIS_SCOPE_INIT;
+    size_t available, total;
+    bool lacks;
+
+    if (ctx == NULL) {
+        return false;
     }
+
+    lacks = (cis_scope_enter(&scope, ctx) == CUDA_SUCCESS) &&
+            (CIS_CU(MemGetInfo, &available, &total) == CUDA_SUCCESS) &&
+            (available < ((size + granule - 1) & ~(granule - 1)));
+    cis_scope_leave(&scope);
+    cis_ctx_put(ctx);
+    return lacks;
 }
 
 static bool ask_nvml(void *nvml, cis_nvml_fabric_t *info)

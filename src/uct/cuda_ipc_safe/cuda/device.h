@@ -16,6 +16,9 @@ int cis_device_of(ucs_sys_device_t sys_device);
 /* Bytes per second between two GPUs of the first one's generation. */
 double cis_device_bandwidth(void);
 
+/* Whether the device has less than size bytes free. */
+bool cis_device_lacks(int device, size_t size);
+
 /* Names the multi-node NVLink partition of this node; 0 if it is in none. */
 uint64_t cis_device_fabric(void);
 

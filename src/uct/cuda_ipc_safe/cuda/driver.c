@@ -94,7 +94,7 @@ bool cis_driver_load(void)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
     pthread_once(&once, load_once);
-    return cis_driver_is_loaded() && !cis_forked;
+    return cis_driver_is_loaded() && !cis_is_forked();
 }
 
 const char *cis_driver_error_name(CUresult result)

@@ -38,6 +38,7 @@
     X(MemAllocHost, 3020)                                                      \
     X(MemFreeHost, 2000)                                                       \
     X(MemFree, 3020)                                                           \
+    X(MemGetInfo, 3020)                                                        \
     X(IpcGetMemHandle, 4010)                                                   \
     X(IpcOpenMemHandle, 11000)                                                 \
     X(IpcCloseMemHandle, 4010)                                                 \
@@ -82,8 +83,8 @@ extern cis_driver_t cis_driver;
 /* Calls cu<name>. To a forked child the driver looks shut down, which every
  * caller must handle anyway. */
 #define CIS_CU(name, ...)                                                      \
-    (cis_assert_lock(false),                                                   \
-     cis_forked ? CUDA_ERROR_DEINITIALIZED : cis_driver.name(__VA_ARGS__))
+    (cis_assert_lock(false), cis_is_forked() ? CUDA_ERROR_DEINITIALIZED        \
+                                             : cis_driver.name(__VA_ARGS__))
 
 /* Giving up on a live context would fail operations whose copies still run, or
  * leave the thread's state changed. So calls about contexts, which change

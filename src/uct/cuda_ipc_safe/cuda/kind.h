@@ -19,6 +19,7 @@ typedef struct {
 typedef struct {
     cis_kind_id_t kind;
     unsigned handle_types;
+    int device;
     CUdeviceptr base;
     size_t size;
     cis_chunk_t *chunks;
@@ -40,7 +41,7 @@ typedef struct {
 /* What an importer knows about the memory that it is opening. */
 typedef struct cis_handle_iter {
     const cis_ticket_t *ticket;
-    uint64_t serial; /* Unique among the exporter's exports. */
+
     size_t size;
     cis_handle_type_t handle_type;
     /* Yields the next handle, and for CIS_HANDLE_FD a descriptor that stays

@@ -10,7 +10,6 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 /* UCP may round a registration up, past the end of its allocation. */
 #define CIS_RANGE_ROUNDING 4096
@@ -151,6 +150,7 @@ cis_reason_t cis_memory_find(CUdeviceptr address, size_t length,
 
     *memory = (cis_memory_t){.kind         = kind_of(&pointer),
                              .handle_types = handle_types_of(&pointer),
+                             .device       = pointer.device,
                              .pool.handle  = pointer.pool};
     if (pointer.is_managed) {
         return CIS_REASON_MANAGED_MEMORY;
@@ -236,24 +236,27 @@ cis_reason_t cis_memory_share(const cis_memory_t *memory, unsigned index,
     const cis_chunk_t *chunk = &memory->chunks[index];
     cis_scope_t scope        = CIS_SCOPE_INIT;
     cis_reason_t reason, failure;
+    bool deferred;
     CUresult result;
 
     *handle = (cis_handle_t){.size = chunk->size};
     *fd     = -1;
 
     cis_scope_relax(&scope);
-    errno  = 0;
-    result = kinds[memory->kind]->share(
+    deferred = cis_fork_defer();
+    errno    = 0;
+    result   = kinds[memory->kind]->share(
         memory, chunk, cis_handle_driver_type(type),
         (type == CIS_HANDLE_FD) ? (void *)fd : (void *)handle->fabric);
     failure = cis_reason_or_shortage(CIS_REASON_EXPORT_FAILED);
-    cis_scope_leave(&scope);
-
-    if (cis_driver_log("exporting a handle", result) != CUDA_SUCCESS) {
+    if (result != CUDA_SUCCESS) {
         *fd = -1;
-    } else if (*fd >= 0) {
+    } else if (cis_fd_own(*fd) >= 0) {
         fcntl(*fd, F_SETFD, FD_CLOEXEC);
     }
+    cis_fork_allow(deferred);
+    cis_scope_leave(&scope);
+    cis_driver_log("exporting a handle", result);
 
     /* Checked afterwards, since the handle came by address: a chunk that was
      * replaced meanwhile must not go out under the old one's name. */
@@ -262,9 +265,8 @@ cis_reason_t cis_memory_share(const cis_memory_t *memory, unsigned index,
         reason = failure;
     }
 
-    if ((reason != CIS_USABLE) && (*fd >= 0)) {
-        close(*fd);
-        *fd = -1;
+    if (reason != CIS_USABLE) {
+        cis_fd_close(fd);
     }
 
     return reason;

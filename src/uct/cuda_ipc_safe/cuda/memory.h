@@ -40,8 +40,8 @@ cis_reason_t cis_memory_check(const cis_memory_t *memory, unsigned first,
  * nothing, so the lock may be held. */
 bool cis_memory_conflicts(const cis_memory_t *a, const cis_memory_t *b);
 
-/* Makes a handle to one chunk. The caller owns *fd, which is close-on-exec, or
- * -1 for a fabric handle. */
+/* Makes a handle to one chunk. The caller ends *fd with cis_fd_close. It is
+ * close-on-exec, or -1 for a fabric handle. */
 cis_reason_t cis_memory_share(const cis_memory_t *memory, unsigned index,
                               cis_handle_type_t type, cis_handle_t *handle,
                               int *fd);

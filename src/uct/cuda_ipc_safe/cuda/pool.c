@@ -6,9 +6,12 @@
  * reports that a pool was destroyed, and an import would keep its memory.
  */
 #include "base/id.h"
+#include "base/table.h"
 #include "ctx_list.h"
 #include "kind.h"
 #include "scope.h"
+
+#include <ucs/algorithm/crc.h>
 
 #include <stdlib.h>
 #include <string.h>
@@ -28,22 +31,23 @@ typedef struct cis_shared_pool {
 typedef struct {
     CUmemoryPool handle;
     uint64_t id;
-    ucs_list_link_t pointers;
+    unsigned pointers;
     ucs_list_link_t link;
 } cis_imported_pool_t;
 
-/* The driver does not say that a pointer may be imported twice, so maps on
- * several devices share one. */
-typedef struct {
+/* Importing an allocation twice gives one pointer, which the first free ends.
+ * So all maps share one, whichever export or device they are for. */
+typedef struct cis_imported_pointer {
+    struct cis_imported_pointer *same_hash;
+    CUmemPoolPtrExportData data;
     CUdeviceptr base;
-    uint64_t serial;
     unsigned maps;
     cis_imported_pool_t *pool;
-    ucs_list_link_t link;
 } cis_imported_pointer_t;
 
 static UCS_LIST_HEAD(shared_pools);
 static UCS_LIST_HEAD(imported_pools);
+static cis_table_t imported_pointers; /* Chains, by a hash of their data. */
 
 /* Held across pool calls, none of which waits for the GPU. Taken before the
  * process lock. */
@@ -189,7 +193,7 @@ static CUresult import_pool(cis_handle_iter_t *iter,
 {
     uint64_t id = iter->ticket->pool_id;
     CUmemAllocationHandleType type;
-    cis_imported_pool_t *pool;
+    cis_imported_pool_t *pool, *known;
     CUresult result;
     void *os_handle;
     size_t size;
@@ -221,8 +225,19 @@ static CUresult import_pool(cis_handle_iter_t *iter,
         return result;
     }
 
-    pool->id = id;
-    ucs_list_head_init(&pool->pointers);
+    /* An exporter names a pool anew once it has no export in it. The driver
+     * then gives us the same handle again, and no second reference. */
+    ucs_list_for_each (known, &imported_pools, link) {
+        if (known->handle == pool->handle) {
+            known->id = id;
+            *pool_p   = known;
+            free(pool);
+            return CUDA_SUCCESS;
+        }
+    }
+
+    pool->id       = id;
+    pool->pointers = 0;
     ucs_list_add_head(&imported_pools, &pool->link);
     *pool_p = pool;
     return CUDA_SUCCESS;
@@ -230,45 +245,63 @@ static CUresult import_pool(cis_handle_iter_t *iter,
 
 static void drop_pool_if_unused(cis_imported_pool_t *pool)
 {
-    if (ucs_list_is_empty(&pool->pointers)) {
+    if (pool->pointers == 0) {
         CIS_CU_RELEASE(MemPoolDestroy, pool->handle);
         ucs_list_del(&pool->link);
         free(pool);
     }
 }
 
-static CUresult import_pointer(cis_imported_pool_t *pool,
-                               const cis_handle_iter_t *iter,
+static uint64_t hash_of(const void *data)
+{
+    return ucs_crc32(0, data, sizeof(CUmemPoolPtrExportData));
+}
+
+static void forget_pointer(cis_imported_pointer_t *pointer)
+{
+    cis_table_unchain(&imported_pointers, hash_of(&pointer->data), pointer);
+    --pointer->pool->pointers;
+    free(pointer);
+    if (kh_size(&imported_pointers) == 0) {
+        cis_table_clear(&imported_pointers);
+    }
+}
+
+static CUresult import_pointer(cis_imported_pool_t *pool, const void *data,
                                cis_imported_pointer_t **pointer_p)
 {
-    cis_imported_pointer_t *pointer;
-    CUmemPoolPtrExportData data;
+    uint64_t hash                   = hash_of(data);
+    cis_imported_pointer_t *first   = cis_table_get(&imported_pointers, hash);
+    cis_imported_pointer_t *pointer = first;
     CUresult result;
 
-    ucs_list_for_each (pointer, &pool->pointers, link) {
-        if (pointer->serial == iter->serial) {
-            ++pointer->maps;
-            *pointer_p = pointer;
-            return CUDA_SUCCESS;
+    while ((pointer != NULL) &&
+           ((pointer->pool != pool) ||
+            (memcmp(&pointer->data, data, sizeof(pointer->data)) != 0))) {
+        pointer = pointer->same_hash;
+    }
+
+    if (pointer == NULL) {
+        pointer = calloc(1, sizeof(*pointer));
+        if ((pointer == NULL) ||
+            !cis_table_set(&imported_pointers, hash, pointer)) {
+            free(pointer);
+            return CUDA_ERROR_OUT_OF_MEMORY;
+        }
+
+        memcpy(&pointer->data, data, sizeof(pointer->data));
+        pointer->pool      = pool;
+        pointer->same_hash = first;
+        ++pool->pointers;
+        result = CIS_CU(MemPoolImportPointer, &pointer->base, pool->handle,
+                        &pointer->data);
+        if (result != CUDA_SUCCESS) {
+            forget_pointer(pointer);
+            return result;
         }
     }
 
-    pointer = malloc(sizeof(*pointer));
-    if (pointer == NULL) {
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    }
-
-    memcpy(&data, iter->ticket->pool_pointer, sizeof(data));
-    result = CIS_CU(MemPoolImportPointer, &pointer->base, pool->handle, &data);
-    if (result != CUDA_SUCCESS) {
-        free(pointer);
-        return result;
-    }
-
-    pointer->serial = iter->serial;
-    pointer->maps   = 1;
-    pointer->pool   = pool;
-    ucs_list_add_head(&pool->pointers, &pointer->link);
+    ++pointer->maps;
     *pointer_p = pointer;
     return CUDA_SUCCESS;
 }
@@ -289,7 +322,7 @@ static CUresult pool_open(cis_handle_iter_t *iter, int device,
         /* An imported pool inherits no access rights. */
         result = CIS_CU(MemPoolSetAccess, pool->handle, &access, 1);
         if (result == CUDA_SUCCESS) {
-            result = import_pointer(pool, iter, &pointer);
+            result = import_pointer(pool, iter->ticket->pool_pointer, &pointer);
         }
 
         drop_pool_if_unused(pool);
@@ -307,10 +340,11 @@ static void release_pointer(cis_imported_pointer_t *pointer)
 {
     pthread_mutex_lock(&import_lock);
     if (--pointer->maps == 0) {
+        cis_imported_pool_t *pool = pointer->pool;
+
         CIS_CU_RELEASE(MemFree, pointer->base);
-        ucs_list_del(&pointer->link);
-        drop_pool_if_unused(pointer->pool);
-        free(pointer);
+        forget_pointer(pointer);
+        drop_pool_if_unused(pool);
     }
     pthread_mutex_unlock(&import_lock);
 }
@@ -319,10 +353,6 @@ static void pool_close(const cis_local_map_t *map, bool in_context)
 {
     cis_scope_t scope = CIS_SCOPE_INIT;
     cis_ctx_t *ctx;
-
-    if (cis_forked) {
-        return; /* A thread of the parent may have held import_lock. */
-    }
 
     /* The pointer outlived its context, but cuMemFree wants one. */
     ctx = in_context ? NULL : cis_ctx_pick(CIS_ANY_DEVICE, NULL);

@@ -10,10 +10,23 @@
 #ifndef CIS_EXPORT_H
 #define CIS_EXPORT_H
 
+#include "base/ranges.h"
 #include "client.h"
 #include "cuda/memory.h"
 
+/* UCM reports a free before the driver has had its say, and the driver may
+ * refuse. So the export is only revoked, and stays until its memory is seen to
+ * be gone. If that is still there and in use, it is live again. */
+typedef enum {
+    CIS_EXPORT_LIVE,
+    CIS_EXPORT_FREEING, /* The free waits for importers. */
+    CIS_EXPORT_FREED,   /* The free has gone on to the driver. */
+    CIS_EXPORT_ENDED    /* It cannot be found, and goes with its last hold. */
+} cis_export_state_t;
+
 typedef struct cis_export {
+    struct cis_export *same_start;
+    cis_export_state_t state;
     cis_key_body_t key;  /* Constant. */
     cis_memory_t memory; /* Constant, and readable unlocked while held. */
     uint64_t md_mask;    /* Of the domains that packed it. */
@@ -23,10 +36,13 @@ typedef struct cis_export {
     /* Threads that ask the driver about it without the lock. It stays
      * meanwhile, and a free of its memory waits. */
     unsigned holds;
-    bool ended;
+    const cis_waiter_t *freer; /* While it is FREEING. */
+    double freed_at;
+    unsigned next_to_check; /* A chunk. */
     cis_subscribers_t subscribers;
-    struct cis_export *same_start;
+    cis_range_t range;
     ucs_list_link_t link;
+    ucs_list_link_t freed_link; /* To itself, unless in that list. */
 } cis_export_t;
 
 /* Finds or makes the export for a range; buffer_id is that of its first byte.
@@ -41,23 +57,27 @@ cis_export_t *cis_export_find(const cis_id_t *id);
 
 /* Ends a hold. finding is what the driver said; if that is
  * CIS_REASON_STALE_KEY the export ends. Returns the finding, or that reason if
- * the export has ended, and may be gone. */
+ * the export is being freed or has ended, and may be gone. */
 cis_reason_t cis_export_unhold(cis_export_t *export, cis_reason_t finding);
 
-/* Without the lock. Ends what overlaps the range, and waits a bounded time for
- * its importers to close it. */
-void cis_export_end_range(uint64_t address, size_t length);
+/* Holds it while asking about chunks first to end - 1. */
+cis_reason_t cis_export_check_unlocking(cis_export_t *export, unsigned first,
+                                        unsigned end);
 
-/* The same for exports that no domain among md_mask has packed. */
+/* The driver must have refused its free, if there was one. */
+void cis_export_revive(cis_export_t *export);
+
+/* Without the lock, just before the range is freed. Revokes what overlaps it,
+ * and waits for importers while that helps. */
+void cis_export_before_free(uint64_t address, size_t length);
+
+/* Ends the exports that no domain in md_mask has packed, and waits likewise. */
 void cis_export_end_unused_unlocking(uint64_t md_mask);
 
 /* Stops access through one registration's keys to the exports in a range, and
- * waits in the same way. */
+ * waits for their copies. */
 void cis_export_invalidate_unlocking(uint64_t start, uint64_t end,
                                      uint64_t registration);
-
-/* Ends exports whose memory went without a word from UCM. */
-void cis_export_check_all_unlocking(void);
 
 /* No export may be left. */
 void cis_export_free_tables(void);

@@ -25,11 +25,18 @@ cis_registration_t *cis_registration_create(cis_domain_t *domain,
 {
     cis_registration_t *registration = malloc(sizeof(*registration));
 
-    if (registration == NULL) {
-        return NULL;
+    if ((registration == NULL) || cis_is_forked()) {
+        return registration;
     }
 
     cis_lock();
+    if (!cis_table_set(&cis_exporter.registrations,
+                       cis_exporter.last_registration + 1, registration)) {
+        cis_unlock();
+        free(registration);
+        return NULL;
+    }
+
     *registration = (cis_registration_t){.id = ++cis_exporter.last_registration,
                                          .md_bit       = domain->md_bit,
                                          .address      = address,
@@ -43,12 +50,17 @@ cis_registration_t *cis_registration_create(cis_domain_t *domain,
 
 static void unlist(cis_registration_t *registration)
 {
+    cis_table_remove(&cis_exporter.registrations, registration->id);
     ucs_list_del(&registration->link);
     --cis_stats[CIS_STAT_REGISTRATIONS];
 }
 
 void cis_registration_destroy(cis_registration_t *registration, bool invalidate)
 {
+    if (cis_is_forked()) {
+        return;
+    }
+
     cis_lock();
     unlist(registration);
     if (invalidate) {
@@ -77,14 +89,17 @@ void cis_registration_pack(cis_registration_t *registration, uint64_t address,
     cis_driver_buffer_id(address, &buffer_id);
 
     cis_lock();
-    reason = cis_export_for_unlocking(address, length, buffer_id, &export);
+    reason = cis_is_forked() ? CIS_REASON_NO_CONTEXT
+                             : cis_export_for_unlocking(address, length,
+                                                        buffer_id, &export);
     if (reason == CIS_USABLE) {
         export->md_mask |= registration->md_bit;
         registration->packed_start =
             ucs_min(registration->packed_start, export->key.base);
         registration->packed_end = ucs_max(registration->packed_end,
                                            export->key.base + export->key.size);
-        cis_key_write(&export->key, registration->id, flags, packed);
+        cis_key_write(&export->key, registration->id, flags | CIS_KEY_EXTENDED,
+                      packed);
     } else {
         cis_key_body_t refusal = {.kind = CIS_KIND_NONE, .reason = reason};
 
@@ -96,18 +111,7 @@ void cis_registration_pack(cis_registration_t *registration, uint64_t address,
 
 bool cis_registration_is_live(uint64_t id)
 {
-    cis_registration_t *registration;
-    cis_domain_t *domain;
-
-    ucs_list_for_each (domain, &cis_exporter.domains, link) {
-        ucs_list_for_each (registration, &domain->registrations, link) {
-            if (registration->id == id) {
-                return true;
-            }
-        }
-    }
-
-    return false;
+    return cis_table_get(&cis_exporter.registrations, id) != NULL;
 }
 
 uint64_t cis_domains_mask(void)

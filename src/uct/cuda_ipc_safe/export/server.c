@@ -2,10 +2,15 @@
  * The exporter's end of the channel.
  */
 #include "server.h"
+#include "base/thread.h"
+#include "channel/page.h"
 #include "export.h"
 #include "registration.h"
 #include "state.h"
 
+#include <ucs/sys/math.h>
+
+#include <math.h>
 #include <stdlib.h>
 
 /* Beyond these limits a client is dropped. It is unverified until it has named
@@ -15,14 +20,35 @@
 #define CIS_MAX_WRONG_IDS      64
 #define CIS_MAX_UNREAD_REPLIES 256
 
+/* Seconds. An importer that is dropped loses the copies that it has begun. */
+#define CIS_LEAST_TIME_TO_VERIFY 1.0
+
+/* Further requests of a client are answered without the driver. */
+#define CIS_MAX_REQUESTS 64
+
+/* Seconds between looks at memory whose free may be under way. */
+#define CIS_FREE_POLL 1e-3
+
+/* An OPEN that waits for the worker. */
+typedef struct {
+    cis_client_t *client; /* NULL once it has hung up. */
+    cis_message_t message;
+    double not_before;
+    ucs_list_link_t link;
+} cis_request_t;
+
 /* Without the lock. Proves that the memory is still there even when no handle
  * is wanted: what the driver makes of a dead IPC handle is not documented. */
 static cis_reason_t make_handles(const cis_memory_t *memory,
                                  const cis_message_t *request,
                                  cis_msg_with_fds_t *reply)
 {
-    cis_reason_t reason =
-        (request->count == 0) ? cis_memory_check(memory, 0, 1) : CIS_USABLE;
+    cis_reason_t reason = CIS_USABLE;
+
+    if ((request->count == 0) &&
+        (cis_memory_check(memory, 0, 1) == CIS_REASON_STALE_KEY)) {
+        return CIS_REASON_STALE_KEY;
+    }
 
     for (unsigned i = 0; (i < request->count) && (reason == CIS_USABLE); ++i) {
         int fd;
@@ -38,29 +64,6 @@ static cis_reason_t make_handles(const cis_memory_t *memory,
     return reason;
 }
 
-static cis_reason_t grant_unlocking(cis_client_t *client, cis_export_t *export,
-                                    const cis_message_t *request,
-                                    cis_msg_with_fds_t *reply)
-{
-    cis_reason_t reason;
-
-    if ((request->registration <= export->max_invalidated) &&
-        !cis_registration_is_live(request->registration)) {
-        return CIS_REASON_STALE_KEY;
-    }
-
-    if (!cis_client_subscribe(client, &export->subscribers)) {
-        return CIS_REASON_EXPORT_FAILED;
-    }
-
-    reply->packet.head.registration = export->max_invalidated;
-    ++export->holds;
-    cis_unlock();
-    reason = make_handles(&export->memory, request, reply);
-    cis_lock();
-    return cis_export_unhold(export, reason);
-}
-
 static bool asks_within(const cis_message_t *request,
                         const cis_memory_t *memory)
 {
@@ -70,67 +73,242 @@ static bool asks_within(const cis_message_t *request,
              memory->chunk_count));
 }
 
-static bool handle_open_unlocking(cis_client_t *client,
-                                  const cis_message_t *request)
+static cis_reason_t standing(const cis_export_t *export,
+                             const cis_message_t *request)
 {
-    cis_export_t *export     = cis_export_find(&request->export_id);
-    cis_msg_with_fds_t reply = {
-        .packet.head = cis_message_make(CIS_MESSAGE_REPLY, request->sequence)};
-    cis_message_t *head = &reply.packet.head;
-    bool sent           = false;
+    return ((export == NULL) || (export->state == CIS_EXPORT_FREEING) ||
+            ((request->registration <= export->max_invalidated) &&
+             !cis_registration_is_live(request->registration)))
+               ? CIS_REASON_STALE_KEY
+               : CIS_USABLE;
+}
 
-    if ((client->conn.queued >=
-         (client->pending_count + CIS_MAX_UNREAD_REPLIES)) ||
-        ((export != NULL) && !asks_within(request, &export->memory)) ||
-        ((export == NULL) && (client->conn.deadline != 0) &&
-         (++client->wrong_ids > CIS_MAX_WRONG_IDS))) {
-        return false;
-    }
+/* reply has the handles, if the request asks for any and is granted. */
+static void answer(cis_client_t *client, const cis_message_t *request,
+                   cis_reason_t reason, cis_msg_with_fds_t *reply)
+{
+    const cis_export_t *export = cis_export_find(&request->export_id);
+    cis_message_t *head        = &reply->packet.head;
 
+    *head           = cis_message_make(CIS_MESSAGE_REPLY, request->sequence);
     head->export_id = request->export_id;
-    head->reason    = CIS_REASON_STALE_KEY;
-    if (export != NULL) {
-        client->conn.deadline = 0;
-        head->reason = grant_unlocking(client, export, request, &reply);
+    head->reason    = reason;
+    if ((export != NULL) && (export->state == CIS_EXPORT_LIVE)) {
+        head->registration = export->max_invalidated;
     }
 
-    if ((head->reason == CIS_USABLE) && (request->count > 0)) {
+    if ((reason == CIS_USABLE) && (request->count > 0)) {
         head->handle_type = request->handle_type;
         head->first       = request->first;
         head->count       = request->count;
-        sent              = cis_conn_try_send(&client->conn, &reply);
+        if (cis_conn_try_send(&client->conn, reply)) {
+            return;
+        }
 
         /* Descriptors in a queue would pin memory for a stalled client. */
         head->count  = 0;
         head->reason = CIS_REASON_PEER_UNREACHABLE;
     }
 
-    if (!sent) {
-        cis_conn_send(&client->conn, head);
+    cis_conn_send(&client->conn, head);
+}
+
+/* Without the driver. An importer asks again for handles. */
+static cis_reason_t verdict_at_once(const cis_export_t *export,
+                                    const cis_message_t *request)
+{
+    if ((standing(export, request) != CIS_USABLE) ||
+        (export->state != CIS_EXPORT_LIVE)) {
+        return CIS_REASON_STALE_KEY;
+    }
+
+    if (request->count == 0) {
+        return CIS_USABLE;
+    }
+
+    return cis_process.exiting ? CIS_REASON_EXPORT_FAILED
+                               : CIS_REASON_PEER_UNREACHABLE;
+}
+
+/* Memory that is still there a while after its free was reported has not been
+ * freed. Returns whether it is too early to tell. */
+static bool wait_for_free_unlocking(const cis_message_t *request)
+{
+    cis_export_t *export = cis_export_find(&request->export_id);
+
+    if ((export == NULL) || (export->state != CIS_EXPORT_FREED) ||
+        cis_process.exiting ||
+        (cis_export_check_unlocking(export, 0, export->memory.chunk_count) !=
+         CIS_USABLE)) {
+        return false;
+    }
+
+    if ((export->state == CIS_EXPORT_FREED) &&
+        (cis_now() < (export->freed_at + cis_process.settings.short_timeout))) {
+        return true;
+    }
+
+    cis_export_revive(export);
+    return false;
+}
+
+static void serve_unlocking(const cis_request_t *request)
+{
+    const cis_message_t *message = &request->message;
+    cis_export_t *export         = cis_export_find(&message->export_id);
+    cis_reason_t reason          = verdict_at_once(export, message);
+    cis_msg_with_fds_t reply     = {.fd_count = 0};
+
+    if ((reason != CIS_REASON_STALE_KEY) && !cis_process.exiting) {
+        ++export->holds;
+        cis_unlock();
+        reason = make_handles(&export->memory, message, &reply);
+        cis_lock();
+        reason = cis_export_unhold(export, reason);
+    }
+
+    /* The subscription is gone if a free came meanwhile, however that ended. */
+    if ((reason == CIS_USABLE) && ((standing(export, message) != CIS_USABLE) ||
+                                   (export->state != CIS_EXPORT_LIVE))) {
+        reason = CIS_REASON_STALE_KEY;
+    }
+
+    if (request->client != NULL) {
+        answer(request->client, message, reason, &reply);
+        --request->client->requests;
     }
 
     cis_msg_close_fds(&reply);
+}
+
+double cis_server_work_unlocking(void)
+{
+    double now = cis_now(), next = INFINITY;
+    cis_request_t *request;
+
+    ucs_list_for_each (request, &cis_exporter.requests, link) {
+        if (request->not_before > now) {
+            next = ucs_min(next, request->not_before);
+        } else if (wait_for_free_unlocking(&request->message)) {
+            request->not_before = now + CIS_FREE_POLL;
+            return 0;
+        } else {
+            serve_unlocking(request);
+            ucs_list_del(&request->link);
+            free(request);
+            return 0;
+        }
+    }
+
+    return next;
+}
+
+static bool pass_to_worker(cis_client_t *client, const cis_message_t *message)
+{
+    cis_request_t *request =
+        (client->requests < CIS_MAX_REQUESTS) ? malloc(sizeof(*request)) : NULL;
+
+    if (request != NULL) {
+        *request = (cis_request_t){.client = client, .message = *message};
+        ucs_list_add_tail(&cis_exporter.requests, &request->link);
+        ++client->requests;
+        cis_thread_wake(&cis_worker);
+    }
+
+    return request != NULL;
+}
+
+static void send_page(cis_client_t *client, const cis_message_t *request)
+{
+    cis_msg_with_fds_t reply = {.fd_count = 1, .fds = {-1}};
+    cis_page_t *page         = cis_page_create(&reply.fds[0]);
+
+    if (page != NULL) {
+        page->leaving = cis_process.exiting;
+        cis_page_unmap(client->page);
+        client->page = page;
+    }
+
+    answer(client, request,
+           (page != NULL) ? CIS_USABLE : CIS_REASON_EXPORT_FAILED, &reply);
+    cis_msg_close_fds(&reply);
+}
+
+static bool handle_open(cis_client_t *client, const cis_message_t *request)
+{
+    cis_export_t *export     = cis_export_find(&request->export_id);
+    bool wants_page          = (request->first == CIS_PAGE_INDEX) &&
+                               (request->count == 1) &&
+                               (request->handle_type == CIS_HANDLE_FD);
+    cis_msg_with_fds_t reply = {.fd_count = 0};
+
+    if ((client->conn.queued >=
+         (kh_size(&client->pending_acks) + CIS_MAX_UNREAD_REPLIES)) ||
+        ((export != NULL) && !wants_page &&
+         !asks_within(request, &export->memory)) ||
+        ((export == NULL) && (client->conn.deadline != 0) &&
+         (++client->wrong_ids > CIS_MAX_WRONG_IDS))) {
+        return false;
+    }
+
+    if (export != NULL) {
+        client->conn.deadline = 0;
+    }
+
+    if ((export == NULL) || (export->state == CIS_EXPORT_FREEING)) {
+        answer(client, request, CIS_REASON_STALE_KEY, &reply);
+    } else if (wants_page) {
+        send_page(client, request);
+    } else if (!cis_client_subscribe(client, &export->subscribers)) {
+        /* Also for a stale registration: its importer may have others. */
+        answer(client, request, CIS_REASON_EXPORT_FAILED, &reply);
+    } else if (!pass_to_worker(client, request)) {
+        answer(client, request, verdict_at_once(export, request), &reply);
+    }
+
     return true;
 }
 
-static bool received_unlocking(cis_conn_t *conn, cis_msg_with_fds_t *msg)
+static bool client_received(cis_conn_t *conn, cis_msg_with_fds_t *msg)
 {
     cis_client_t *client         = ucs_container_of(conn, cis_client_t, conn);
     const cis_message_t *message = &msg->packet.head;
+    cis_export_t *export;
 
-    switch (message->type) {
-    case CIS_MESSAGE_OPEN:
-        return handle_open_unlocking(client, message);
-    case CIS_MESSAGE_DONE:
-        return cis_client_done(client, message);
-    default:
-        return false;
+    if (message->type != CIS_MESSAGE_DONE) {
+        return (message->type == CIS_MESSAGE_OPEN) &&
+               handle_open(client, message);
     }
+
+    if (message->sequence != CIS_UNSUBSCRIBE) {
+        return cis_client_done(client, message);
+    }
+
+    export = cis_export_find(&message->export_id);
+    if (export != NULL) {
+        cis_client_unsubscribe(client, &export->subscribers);
+    }
+
+    return true;
+}
+
+static void client_closed(cis_conn_t *conn)
+{
+    cis_client_t *client = ucs_container_of(conn, cis_client_t, conn);
+    cis_request_t *request;
+
+    ucs_list_for_each (request, &cis_exporter.requests, link) {
+        if (request->client == client) {
+            request->client = NULL;
+        }
+    }
+
+    cis_client_destroy(client);
 }
 
 cis_conn_t *cis_server_admit(void)
 {
-    static const cis_conn_ops_t ops = {received_unlocking, cis_client_closed};
+    static const cis_conn_ops_t ops = {client_received, client_closed};
     cis_client_t *client, *oldest = NULL;
     unsigned count = 0, unverified = 0;
 
@@ -155,9 +333,11 @@ cis_conn_t *cis_server_admit(void)
         return NULL;
     }
 
-    client->conn.ops      = &ops;
-    client->conn.deadline = cis_now() + cis_process.settings.peer_timeout;
-    ucs_list_head_init(&client->pending_acks);
+    client->conn.ops = &ops;
+    client->conn.deadline =
+        cis_now() +
+        ucs_max(cis_process.settings.peer_timeout, CIS_LEAST_TIME_TO_VERIFY);
+
     ucs_list_head_init(&client->subscriptions);
     ucs_list_add_tail(&cis_exporter.clients, &client->link);
     return &client->conn;

@@ -9,4 +9,8 @@
 /* For cis_channel_init. */
 cis_conn_t *cis_server_admit(void);
 
+/* For the worker, with the lock held: answers a request that needs the driver.
+ * Returns when there is another to look at. */
+double cis_server_work_unlocking(void);
+
 #endif

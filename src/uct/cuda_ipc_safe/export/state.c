@@ -7,4 +7,5 @@
     .list = UCS_LIST_INITIALIZER(&cis_exporter.list, &cis_exporter.list)
 
 cis_exporter_t cis_exporter = {CIS_EMPTY(domains), CIS_EMPTY(exports),
-                               CIS_EMPTY(clients)};
+                               CIS_EMPTY(freed),   CIS_EMPTY(mapped),
+                               CIS_EMPTY(clients), CIS_EMPTY(requests)};

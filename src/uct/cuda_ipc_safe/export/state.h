@@ -9,12 +9,13 @@
 #define CIS_EXPORT_STATE_H
 
 #include "base/process.h"
+#include "base/ranges.h"
 #include "base/stats.h"
 #include "base/table.h"
-#include "ranges.h"
 
 typedef struct {
     ucs_list_link_t domains;
+    cis_table_t registrations; /* By id. */
     uint64_t last_registration;
 
     ucs_list_link_t exports;
@@ -22,10 +23,13 @@ typedef struct {
     cis_table_t by_start; /* Chains, by the buffer id of the first chunk. */
     cis_ranges_t by_range;
     uint64_t last_serial;
-    unsigned ended_but_held;
+    /* Whose free was reported, and has not been seen to happen. */
+    ucs_list_link_t freed;
+    ucs_list_link_t mapped; /* Those with subscribers. */
+    size_t mapped_count;
 
-    ucs_list_link_t clients; /* Oldest first. */
-    size_t subscription_count;
+    ucs_list_link_t clients;  /* Oldest first. */
+    ucs_list_link_t requests; /* For the worker, oldest first. */
     uint64_t last_sequence;
 } cis_exporter_t;
 

@@ -14,12 +14,16 @@
 
 /* The flags in a binding's state change only under the lock. */
 enum {
-    CIS_BINDING_RETIRED  = 1,  /* It takes no new pin. */
-    CIS_BINDING_REVOKED  = 2,  /* And the rkey must not be opened again. */
-    CIS_BINDING_ORPHANED = 4,  /* And its copies may have met dead memory. */
-    CIS_BINDING_RELEASED = 8,  /* Its rkey is gone; the last pin frees it. */
-    CIS_BINDING_POINTER  = 16, /* Pinned by rkey_ptr, until it is released. */
-    CIS_BINDING_PIN      = 32  /* One pin; the count lies above the flags. */
+    CIS_BINDING_RETIRED = 1, /* It takes no new pin. */
+    CIS_BINDING_REVOKED = 2, /* And nothing that is pinned may start. */
+    CIS_BINDING_FINAL   = 4, /* And asking its owner again would be in vain. */
+    /* Its owner has gone on without us, so a get, or a put, that has not been
+     * seen to end must not report success. */
+    CIS_BINDING_LOST_READS  = 8,
+    CIS_BINDING_LOST_WRITES = 16,
+    CIS_BINDING_RELEASED    = 32, /* Its rkey is gone; the last pin frees it. */
+    CIS_BINDING_POINTER = 64, /* Pinned by rkey_ptr, until it is released. */
+    CIS_BINDING_PIN     = 128 /* One pin; the count lies above the flags. */
 };
 
 /* Where a mapping is. */
@@ -31,14 +35,16 @@ typedef struct {
     int device;
 } cis_window_t;
 
-/* Constant once handed out, apart from state, next and link. */
+/* Constant once handed out, apart from the atomic members and link. */
 typedef struct cis_binding {
     cis_window_t window;
     uint64_t registration;
     uint32_t key_flags;
     atomic_uint state;
+    atomic_uint lost_at; /* cis_importer.losses, once it has lost its reads. */
     _Atomic(struct cis_binding *) next; /* Written under the lock. */
     struct cis_mapping *mapping;
+    struct cis_peer *peer;
     ucs_list_link_t link;
 } cis_binding_t;
 

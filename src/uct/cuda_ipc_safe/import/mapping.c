@@ -14,7 +14,6 @@
 #include "base/thread.h"
 #include "cuda/ctx_list.h"
 #include "cuda/memory.h"
-#include "state.h"
 
 #include <ucs/debug/log_def.h>
 
@@ -30,8 +29,9 @@ typedef struct cis_mapping {
     } state;
     cis_mappings_t *set;
     cis_window_t window; /* Its ctx is a reference, until it is closed. */
+    cis_closer_t closer; /* While CLOSING; CIS_CLOSER_LAST once it has begun. */
     cis_local_map_t map; /* Zero if it never opened. */
-    double idle_since;   /* 0 until the reaper has seen it idle. */
+    double idle_since;   /* 0 until the worker has seen it idle. */
     ucs_list_link_t bindings;
     ucs_list_link_t link;
     ucs_list_link_t queue_link; /* Among the idle, or those to be closed. */
@@ -93,14 +93,29 @@ static void count_open(const cis_mapping_t *mapping, size_t sign)
     cis_importer.expirable_count += sign * mapping->set->expires;
 }
 
-static void retire(cis_mapping_t *mapping, unsigned flags)
+static void flag(cis_mapping_t *mapping, uint64_t registration, unsigned flags)
 {
+    unsigned losses = cis_importer.losses + 1;
     cis_binding_t *binding;
 
     ucs_list_for_each (binding, &mapping->bindings, link) {
-        binding->state |= CIS_BINDING_RETIRED | flags;
+        if ((registration != 0) && (binding->registration != registration)) {
+            continue;
+        }
+
+        if (flags & ~binding->state & CIS_BINDING_LOST_READS) {
+            binding->lost_at = losses;
+        }
+
+        binding->state |= flags;
     }
 
+    cis_importer.losses += (flags & CIS_BINDING_LOST_READS) != 0;
+}
+
+static void retire(cis_mapping_t *mapping, unsigned flags)
+{
+    flag(mapping, 0, CIS_BINDING_RETIRED | flags);
     if (mapping->state == CIS_OPEN) {
         if (ucs_list_is_empty(&mapping->bindings)) {
             ucs_list_del(&mapping->queue_link);
@@ -111,11 +126,62 @@ static void retire(cis_mapping_t *mapping, unsigned flags)
     }
 }
 
-static void queue_close(cis_mapping_t *mapping, ucs_list_link_t *queue)
+/* Our threads enter only primary contexts. VMM needs none, and the IPC mappings
+ * of a dead context went with it. */
+static bool can_close_in_background(const cis_mapping_t *mapping)
 {
-    retire(mapping, 0);
-    mapping->state = CIS_CLOSING;
-    ucs_list_add_tail(queue, &mapping->queue_link);
+    cis_kind_id_t kind   = mapping->set->key.kind;
+    const cis_ctx_t *ctx = mapping->window.ctx;
+
+    return cis_process.running && !cis_process.exiting &&
+           (cis_process.settings.close == CIS_CLOSE_BACKGROUND) &&
+           ((kind == CIS_KIND_VMM) ||
+            (cis_ctx_is_dead(ctx) ? (kind == CIS_KIND_LEGACY)
+                                  : cis_ctx_is_primary(ctx)));
+}
+
+static cis_closer_t closer_for(const cis_mapping_t *mapping, bool is_urgent)
+{
+    if (can_close_in_background(mapping)) {
+        return (mapping->set->key.kind == CIS_KIND_POOL) ? CIS_BY_WORKER
+                                                         : CIS_BY_REAPER;
+    }
+
+    if (is_urgent || !cis_process.running) {
+        return CIS_BY_CALLER;
+    }
+
+    return (cis_process.settings.close == CIS_CLOSE_LAZY) ? CIS_BY_NOBODY
+                                                          : CIS_BY_PROGRESS;
+}
+
+static void queue_close(cis_mapping_t *mapping, cis_closer_t closer)
+{
+    if (mapping->state == CIS_CLOSING) {
+        ucs_list_del(&mapping->queue_link);
+    } else {
+        retire(mapping, 0);
+    }
+
+    /* Our threads leave the application's closes to it. */
+    if ((closer == CIS_BY_CALLER) && cis_thread_is_ours()) {
+        closer = closer_for(mapping, false);
+    }
+
+    mapping->state  = CIS_CLOSING;
+    mapping->closer = closer;
+    ucs_list_add_tail(&cis_importer.to_close[closer], &mapping->queue_link);
+    if (closer == CIS_BY_PROGRESS) {
+        cis_importer.progress_has_work = true;
+    } else if ((closer == CIS_BY_REAPER) || (closer == CIS_BY_WORKER)) {
+        cis_thread_wake((closer == CIS_BY_REAPER) ? &cis_reaper : &cis_worker);
+    }
+}
+
+static bool is_idle(const cis_mapping_t *mapping)
+{
+    return (mapping->state == CIS_OPEN) &&
+           ucs_list_is_empty(&mapping->bindings);
 }
 
 static cis_mapping_t *mapping_on(const cis_mappings_t *set, int device)
@@ -190,7 +256,8 @@ cis_binding_t *cis_mappings_bind(cis_mappings_t *set,
     *binding = (cis_binding_t){.window       = mapping->window,
                                .registration = tail->registration,
                                .key_flags    = tail->flags,
-                               .mapping      = mapping};
+                               .mapping      = mapping,
+                               .peer         = set->peer};
     ucs_list_add_head(&mapping->bindings, &binding->link);
     return binding;
 }
@@ -211,7 +278,7 @@ void cis_mapping_opened(cis_binding_t *binding, const cis_local_map_t *map)
 
     cis_wake_waiters();
     if (map == NULL) {
-        queue_close(mapping, &cis_importer.evicted);
+        queue_close(mapping, CIS_BY_CALLER);
         return;
     }
 
@@ -231,7 +298,7 @@ void cis_mapping_opened(cis_binding_t *binding, const cis_local_map_t *map)
     if (mapping->set->revoked) {
         retire(mapping, 0);
     } else if (mapping->set->expires) {
-        cis_thread_wake(&cis_reaper);
+        cis_thread_wake(&cis_worker);
     }
 }
 
@@ -247,17 +314,13 @@ void cis_mappings_revoke(cis_mappings_t *set, unsigned flags)
     }
 }
 
-void cis_mappings_invalidate(cis_mappings_t *set, uint64_t registration)
+void cis_mappings_flag(cis_mappings_t *set, uint64_t registration,
+                       unsigned flags)
 {
     cis_mapping_t *mapping;
-    cis_binding_t *binding;
 
     ucs_list_for_each (mapping, &set->list, link) {
-        ucs_list_for_each (binding, &mapping->bindings, link) {
-            if (binding->registration == registration) {
-                binding->state |= CIS_BINDING_RETIRED | CIS_BINDING_REVOKED;
-            }
-        }
+        flag(mapping, registration, flags);
     }
 }
 
@@ -292,10 +355,7 @@ void cis_mappings_settle(cis_mappings_t *set)
     cis_assert_lock(true);
     ucs_list_for_each_safe (mapping, next, &set->list, link) {
         if ((mapping->state == CIS_RETIRED) && !has_pins(mapping, 0)) {
-            /* After the last domain there is no reaper. */
-            queue_close(mapping, cis_process.running ? &cis_importer.retired
-                                                     : &cis_importer.evicted);
-            cis_thread_wake(&cis_reaper);
+            queue_close(mapping, closer_for(mapping, false));
         } else if ((mapping->state == CIS_CLOSED) &&
                    ucs_list_is_empty(&mapping->bindings)) {
             ucs_list_del(&mapping->link);
@@ -312,10 +372,13 @@ static void binding_settle(cis_binding_t *binding)
     if ((state & CIS_BINDING_RELEASED) && !is_pinned(state)) {
         ucs_list_del(&binding->link);
         free(binding);
-        if ((mapping->state == CIS_OPEN) &&
-            ucs_list_is_empty(&mapping->bindings)) {
+        if (is_idle(mapping)) {
             mapping->idle_since = 0;
             ucs_list_add_tail(&cis_importer.idle, &mapping->queue_link);
+            if (mapping->set->peer->abandoned) {
+                queue_close(mapping, closer_for(mapping, true));
+            }
+
             cis_cache_trim(0, 0);
         }
     }
@@ -349,38 +412,108 @@ void cis_binding_unpin(cis_binding_t *binding)
     cis_lock();
     binding->state -= CIS_BINDING_PIN;
     binding_settle(binding);
-    cis_cache_close_evicted_unlocking();
+    cis_cache_finish_unlocking();
     cis_unlock();
 }
 
-static bool evict_one(void)
+bool cis_mappings_in_use(const cis_mappings_t *set, int device)
 {
-    if (ucs_list_is_empty(&cis_importer.idle)) {
-        return false;
-    }
+    const cis_mapping_t *mapping = mapping_on(set, device);
 
-    queue_close(ucs_list_head(&cis_importer.idle, cis_mapping_t, queue_link),
-                &cis_importer.evicted);
-    cis_stats[CIS_STAT_EVICTIONS] += cis_process.settings.cache != 0;
-    return true;
+    return (mapping != NULL) && !is_idle(mapping);
 }
 
+static bool is_on(const cis_mapping_t *mapping, int device)
+{
+    return (device == CIS_ANY_DEVICE) || (mapping->window.device == device);
+}
+
+unsigned cis_mappings_drop_idle(cis_mappings_t *set, int device)
+{
+    cis_mapping_t *mapping;
+    unsigned count = 0;
+
+    ucs_list_for_each (mapping, &set->list, link) {
+        if (is_idle(mapping) && is_on(mapping, device)) {
+            queue_close(mapping, closer_for(mapping, true));
+            ++count;
+        }
+    }
+
+    return count;
+}
+
+static void hurry(cis_mapping_t *mapping)
+{
+    cis_closer_t closer = closer_for(mapping, true);
+
+    if ((mapping->closer != CIS_CLOSER_LAST) && (mapping->closer != closer)) {
+        queue_close(mapping, closer);
+    }
+}
+
+cis_obstacle_t cis_mappings_hurry(cis_mappings_t *set)
+{
+    cis_obstacle_t obstacle = CIS_OBSTACLE_NONE;
+    cis_mapping_t *mapping;
+
+    ucs_list_for_each (mapping, &set->list, link) {
+        if (mapping->state == CIS_CLOSING) {
+            hurry(mapping);
+            obstacle = CIS_OBSTACLE_CLOSING;
+        } else if ((mapping->state == CIS_RETIRED) &&
+                   (obstacle == CIS_OBSTACLE_NONE)) {
+            obstacle = CIS_OBSTACLE_PINNED;
+        }
+    }
+
+    return obstacle;
+}
+
+void cis_cache_hurry_all(void)
+{
+    cis_mapping_t *mapping, *next;
+
+    for (int closer = CIS_BY_PROGRESS; closer < CIS_CLOSER_LAST; ++closer) {
+        ucs_list_for_each_safe (mapping, next, &cis_importer.to_close[closer],
+                                queue_link) {
+            hurry(mapping);
+        }
+    }
+}
+
+/* The caller closes these, as stock does at its limits: they must be gone
+ * before the next one opens. */
 void cis_cache_trim(size_t more_count, size_t more_bytes)
 {
     const cis_settings_t *limits = &cis_process.settings;
 
     while (
+        !ucs_list_is_empty(&cis_importer.idle) &&
         (!limits->cache ||
          (cis_importer.open_count + more_count > limits->cache_max_regions) ||
-         (cis_importer.open_bytes + more_bytes > limits->cache_max_size)) &&
-        evict_one()) {
+         (cis_importer.open_bytes + more_bytes > limits->cache_max_size))) {
+        queue_close(
+            ucs_list_head(&cis_importer.idle, cis_mapping_t, queue_link),
+            CIS_BY_CALLER);
+        cis_stats[CIS_STAT_EVICTIONS] += limits->cache != 0;
     }
 }
 
-void cis_cache_evict_all(void)
+bool cis_cache_evict(int device, size_t size)
 {
-    while (evict_one()) {
+    cis_mapping_t *mapping, *next;
+    size_t evicted = 0;
+
+    ucs_list_for_each_safe (mapping, next, &cis_importer.idle, queue_link) {
+        if ((evicted < size) && is_on(mapping, device)) {
+            queue_close(mapping, closer_for(mapping, true));
+            evicted += mapping->map.size;
+            ++cis_stats[CIS_STAT_EVICTIONS];
+        }
     }
+
+    return evicted > 0;
 }
 
 /* Reading the clock here spares every release from it. */
@@ -396,23 +529,30 @@ void cis_cache_expire(void)
 
         if (mapping->set->expires && ((now - mapping->idle_since) >=
                                       cis_process.settings.cache_idle_time)) {
-            queue_close(mapping, &cis_importer.retired);
+            queue_close(mapping, closer_for(mapping, false));
             ++cis_stats[CIS_STAT_EXPIRIES];
         }
     }
 }
 
-static bool close_first_unlocking(ucs_list_link_t *queue)
+bool cis_cache_close_next_unlocking(cis_closer_t closer)
 {
+    ucs_list_link_t *queue = &cis_importer.to_close[closer];
     cis_mapping_t *mapping;
     bool was_open;
 
     if (ucs_list_is_empty(queue)) {
+        if (closer == CIS_BY_PROGRESS) {
+            cis_importer.progress_has_work = false;
+        }
+
         return false;
     }
 
-    mapping  = ucs_list_extract_head(queue, cis_mapping_t, queue_link);
-    was_open = mapping->map.size != 0;
+    mapping         = ucs_list_extract_head(queue, cis_mapping_t, queue_link);
+    was_open        = mapping->map.size != 0;
+    mapping->closer = CIS_CLOSER_LAST;
+    cis_importer.last_close = cis_now();
     ++cis_importer.closing;
     cis_unlock();
     if (was_open) {
@@ -435,21 +575,25 @@ static bool close_first_unlocking(ucs_list_link_t *queue)
     return true;
 }
 
-bool cis_cache_close_next_unlocking(void)
+void cis_cache_finish_unlocking(void)
 {
-    return close_first_unlocking(&cis_importer.retired);
-}
-
-void cis_cache_close_evicted_unlocking(void)
-{
-    while (close_first_unlocking(&cis_importer.evicted)) {
+    while (!cis_thread_is_ours() &&
+           cis_cache_close_next_unlocking(CIS_BY_CALLER)) {
     }
 }
 
-void cis_cache_flush_unlocking(double deadline)
+void cis_cache_await_unlocking(double patience)
 {
-    do {
-        cis_cache_close_evicted_unlocking();
-    } while (cis_cache_close_next_unlocking() ||
-             ((cis_importer.closing > 0) && cis_wait(deadline)));
+    ucs_list_link_t *queues = cis_importer.to_close;
+
+    cis_cache_finish_unlocking();
+    if (cis_importer.closing == 0) {
+        cis_importer.last_close = cis_now();
+    }
+
+    while (((cis_importer.closing > 0) ||
+            !ucs_list_is_empty(&queues[CIS_BY_REAPER]) ||
+            !ucs_list_is_empty(&queues[CIS_BY_WORKER])) &&
+           cis_wait(cis_importer.last_close + patience)) {
+    }
 }

@@ -2,7 +2,7 @@
  * Mappings of peers' memory, and when they close. mapping.c has the states.
  *
  * Call everything with the lock held, unless a comment says otherwise. After a
- * call that can make a mapping idle, call cis_cache_close_evicted_unlocking
+ * call that can make a mapping idle, call cis_cache_finish_unlocking
  * before giving the lock up.
  */
 #ifndef CIS_MAPPING_H
@@ -11,17 +11,27 @@
 #include "base/wire.h"
 #include "binding.h"
 #include "cuda/kind.h"
+#include "peer.h"
+#include "state.h"
 
 /* The mappings of one export. Its owner sets it up, and may free it in changed
  * once the list is empty. */
 typedef struct cis_mappings {
     cis_key_body_t key; /* Constant. */
+    cis_peer_t *peer;   /* Constant. */
     bool expires;       /* Constant: nobody will revoke it. */
     bool revoked;
     /* A retired binding has lost a pin, or a mapping has closed. */
     void (*changed)(struct cis_mappings *set);
     ucs_list_link_t list;
 } cis_mappings_t;
+
+/* Why a revoked set still has the driver's mapping. */
+typedef enum {
+    CIS_OBSTACLE_NONE,
+    CIS_OBSTACLE_PINNED,
+    CIS_OBSTACLE_CLOSING
+} cis_obstacle_t;
 
 /* Whether another thread is opening one on the device; wait for it, then. */
 bool cis_mappings_opening(const cis_mappings_t *set, int device);
@@ -55,8 +65,9 @@ void cis_binding_unpin(cis_binding_t *binding);
 
 /* Stops new work for good, and adds flags to the bindings. */
 void cis_mappings_revoke(cis_mappings_t *set, unsigned flags);
-/* The same for one registration's bindings; the mappings stay. */
-void cis_mappings_invalidate(cis_mappings_t *set, uint64_t registration);
+/* Adds flags to one registration's bindings, or to all if that is 0. */
+void cis_mappings_flag(cis_mappings_t *set, uint64_t registration,
+                       unsigned flags);
 void cis_mappings_retire_dead(cis_mappings_t *set);
 void cis_mappings_end_pointers(cis_mappings_t *set);
 
@@ -66,18 +77,36 @@ void cis_mappings_settle(cis_mappings_t *set);
 bool cis_mappings_closed(const cis_mappings_t *set);
 bool cis_mappings_pinned(const cis_mappings_t *set, uint64_t registration);
 
+bool cis_mappings_in_use(const cis_mappings_t *set, int device);
+
+/* The calls below want mappings closed at once; cis_cache_await_unlocking or
+ * cis_cache_finish_unlocking must follow. device may be CIS_ANY_DEVICE. */
+
+/* Returns how many there were. */
+unsigned cis_mappings_drop_idle(cis_mappings_t *set, int device);
+
+/* For closes that are queued already, whatever CLOSE says. */
+cis_obstacle_t cis_mappings_hurry(cis_mappings_t *set);
+void cis_cache_hurry_all(void);
+
 /* Evicts idle mappings until so much more is within the limits. */
 void cis_cache_trim(size_t more_count, size_t more_bytes);
-void cis_cache_evict_all(void);
+
+/* Evicts at least size bytes of idle mappings on the device, as far as there
+ * are any. Returns whether there were. */
+bool cis_cache_evict(int device, size_t size);
+
+/* Makes the closes that fall to the caller. */
+void cis_cache_finish_unlocking(void);
+
+/* The same, and then waits for our threads' closes, but no longer than patience
+ * for any one: it may be behind a kernel that is waiting for the caller. */
+void cis_cache_await_unlocking(double patience);
+
+/* Makes one of a closer's closes. Returns whether there was one. */
+bool cis_cache_close_next_unlocking(cis_closer_t closer);
+
+/* Has idle mappings closed that nobody will revoke, once they are old. */
 void cis_cache_expire(void);
-
-void cis_cache_close_evicted_unlocking(void);
-
-/* Closes one retired mapping. Returns whether there was one. */
-bool cis_cache_close_next_unlocking(void);
-
-/* Closes all that are due, and waits until deadline for those that other
- * threads are closing. */
-void cis_cache_flush_unlocking(double deadline);
 
 #endif

@@ -9,15 +9,21 @@
 #include "base/thread.h"
 #include "cuda/memory.h"
 #include "import.h"
-#include "peer.h"
-#include "state.h"
+#include "request.h"
 
 #include <ucs/sys/math.h>
 
 #include <math.h>
 
-/* The first try, one after closing stale mappings, one after evicting. */
-#define CIS_OPEN_TRIES 3
+/* With each but the first following a close, or a change of context. */
+#define CIS_OPEN_TRIES 12
+
+/* What one key has cost the cache so far. */
+typedef enum {
+    CIS_EVICTED_NOTHING,
+    CIS_EVICTED_A_PEER, /* Others may be on the same GPU. */
+    CIS_EVICTED_ALL_THAT_HELPS
+} cis_evicted_t;
 
 /* Hands the driver one handle at a time, so that few descriptors are open. */
 typedef struct {
@@ -28,48 +34,6 @@ typedef struct {
     cis_reason_t failure;
     cis_msg_with_fds_t msg;
 } cis_fetch_t;
-
-static cis_reason_t ask_unlocking(const cis_binding_t *binding,
-                                  cis_message_t request,
-                                  cis_msg_with_fds_t *reply)
-{
-    cis_mappings_t *set = cis_binding_set(binding);
-
-    if ((cis_import_conn(set) == NULL) ||
-        (binding->state & CIS_BINDING_RETIRED)) {
-        return CIS_REASON_STALE_KEY;
-    }
-
-    request.export_id    = set->key.export_id;
-    request.registration = binding->registration;
-    return cis_peer_ask_unlocking(cis_import_conn(set), request, reply);
-}
-
-static cis_reason_t confirm_unlocking(cis_binding_t *binding)
-{
-    cis_mappings_t *set = cis_binding_set(binding);
-    cis_msg_with_fds_t reply;
-    cis_reason_t reason;
-
-    if (set->expires) {
-        cis_imports_supersede(&set->key); /* Nobody else will tell us. */
-        return CIS_USABLE;
-    }
-
-    reason =
-        ask_unlocking(binding, cis_message_make(CIS_MESSAGE_OPEN, 0), &reply);
-    if (reason != CIS_USABLE) {
-        return reason;
-    }
-
-    if (binding->state & CIS_BINDING_RETIRED) {
-        return CIS_REASON_STALE_KEY;
-    }
-
-    cis_import_verify(set, binding->registration,
-                      reply.packet.head.registration);
-    return CIS_USABLE;
-}
 
 static bool ticket_has_fabric_handle(const cis_key_body_t *key)
 {
@@ -100,7 +64,7 @@ static cis_reason_t fetch_more(cis_fetch_t *fetch)
         memcpy(packet->handles[0].fabric, key->ticket.handle, CIS_OPAQUE_SIZE);
     } else {
         cis_lock();
-        reason = ask_unlocking(fetch->binding, request, &fetch->msg);
+        reason = cis_peer_ask_unlocking(fetch->binding, request, &fetch->msg);
         cis_unlock();
     }
 
@@ -134,11 +98,13 @@ static CUresult open_once_unlocking(const cis_binding_t *binding,
 {
     const cis_mappings_t *set = cis_binding_set(binding);
     const cis_key_body_t *key = &set->key;
-    /* A descriptor needs no IMEX channel, so it is the safer choice. */
-    bool by_fd        = !set->expires && (key->handle_types & CIS_HANDLE_FD);
+    /* A descriptor needs no IMEX channel, so it is the safer choice, but it
+     * takes an owner that answers. */
+    bool by_fd        = !set->expires && (key->handle_types & CIS_HANDLE_FD) &&
+                        !(set->peer->silent && ticket_has_fabric_handle(key));
     cis_fetch_t fetch = {
-        .super   = {.ticket      = &key->ticket,
-                    .serial      = key->serial,
+        .super   = {.ticket = &key->ticket,
+
                     .size        = key->size,
                     .handle_type = by_fd ? CIS_HANDLE_FD : CIS_HANDLE_FABRIC,
                     .next        = fetch_next},
@@ -163,22 +129,84 @@ static CUresult open_once_unlocking(const cis_binding_t *binding,
     return result;
 }
 
-/* Returns whether anything has been closed since the count was closes. */
-static bool make_room_unlocking(const cis_key_body_t *key, CUresult result,
-                                uint64_t closes)
+/* The old mapping is in the way until it is closed, for stock too. */
+static cis_obstacle_t clear_way_unlocking(const cis_key_body_t *key)
 {
     double deadline = cis_now() + cis_process.settings.peer_timeout;
+    cis_obstacle_t obstacle;
+
+    while (
+        ((obstacle = cis_imports_clear_way(key)) == CIS_OBSTACLE_CLOSING) &&
+        (cis_cache_close_next_unlocking(CIS_BY_CALLER) || cis_wait(deadline))) {
+    }
+
+    return obstacle;
+}
+
+/* A peer GPU's slot comes free only with the last mapping of its memory. The
+ * key's own peer may have more than one GPU. */
+static cis_evicted_t evict_for_a_slot(cis_peer_t *own, int device)
+{
+    cis_peer_t *peer;
+
+    ucs_list_for_each (peer, &cis_importer.peers, link) {
+        if ((peer != own) && !cis_imports_in_use(peer, device) &&
+            cis_imports_drop_idle(peer, device, true)) {
+            return CIS_EVICTED_A_PEER;
+        }
+    }
+
+    return cis_imports_drop_idle(own, device, true) ? CIS_EVICTED_ALL_THAT_HELPS
+                                                    : CIS_EVICTED_NOTHING;
+}
+
+static cis_evicted_t evict_for(const cis_binding_t *binding, CUresult result)
+{
+    const cis_key_body_t *key = &cis_binding_set(binding)->key;
+    int device                = binding->window.device;
+
+    if (result == CUDA_ERROR_TOO_MANY_PEERS) {
+        return evict_for_a_slot(binding->peer, device);
+    }
+
+    return ((result == CUDA_ERROR_OUT_OF_MEMORY)
+                ? cis_cache_evict(device, key->size)
+                : (cis_imports_evict_unwatched(key, device) ||
+                   cis_imports_drop_idle(binding->peer, device, true)))
+               ? CIS_EVICTED_ALL_THAT_HELPS
+               : CIS_EVICTED_NOTHING;
+}
+
+/* Closes what is dead, or else evicts what can help. Returns whether anything
+ * has been closed since the count was closes. */
+static bool make_room_unlocking(const cis_binding_t *binding, CUresult result,
+                                uint64_t closes, cis_evicted_t *evicted)
+{
+    const cis_key_body_t *key = &cis_binding_set(binding)->key;
+    double patience           = cis_process.settings.short_timeout;
+    cis_evicted_t more;
 
     if (result == CUDA_ERROR_ALREADY_MAPPED) {
-        cis_imports_supersede(key);
+        if (clear_way_unlocking(key) != CIS_OBSTACLE_NONE) {
+            return false;
+        }
+    } else {
+        cis_cache_hurry_all();
+        cis_cache_await_unlocking(patience);
     }
 
-    cis_cache_flush_unlocking(deadline);
-    if (cis_importer.closed == closes) {
-        cis_cache_evict_all();
-        cis_cache_flush_unlocking(deadline);
+    if (cis_importer.closed != closes) {
+        return true;
     }
 
+    if ((*evicted == CIS_EVICTED_ALL_THAT_HELPS) ||
+        cis_peer_backs_off(binding->peer, binding->window.device) ||
+        ((more = evict_for(binding, result)) == CIS_EVICTED_NOTHING)) {
+        return false;
+    }
+
+    *evicted = more;
+    cis_cache_await_unlocking(patience);
     return cis_importer.closed != closes;
 }
 
@@ -187,9 +215,10 @@ static bool make_room_unlocking(const cis_key_body_t *key, CUresult result,
 static bool change_ctx_unlocking(cis_binding_t *binding)
 {
     const cis_key_body_t *key = &cis_binding_set(binding)->key;
-    cis_ctx_t *other = (key->kind == CIS_KIND_LEGACY)
-                           ? cis_imports_other_ctx(key, binding->window.ctx)
-                           : NULL;
+    cis_ctx_t *other =
+        (key->kind == CIS_KIND_LEGACY)
+            ? cis_imports_other_ctx(binding->peer, binding->window.ctx)
+            : NULL;
 
     if (other != NULL) {
         cis_mapping_move_unlocking(binding, other);
@@ -201,58 +230,89 @@ static bool change_ctx_unlocking(cis_binding_t *binding)
 static cis_reason_t open_unlocking(cis_binding_t *binding, cis_local_map_t *map)
 {
     const cis_key_body_t *key = &cis_binding_set(binding)->key;
+    cis_evicted_t evicted     = CIS_EVICTED_NOTHING;
     cis_reason_t reason;
+    bool try_again = true;
+
+    /* The driver would give a freed allocation's pointer for its successor, and
+     * not say so. */
+    if ((key->kind == CIS_KIND_POOL) &&
+        (clear_way_unlocking(key) != CIS_OBSTACLE_NONE)) {
+        return CIS_REASON_OPEN_REFUSED;
+    }
 
     cis_cache_trim(1, key->size);
-    cis_cache_close_evicted_unlocking();
+    cis_cache_finish_unlocking();
 
-    for (int tries = 1;; ++tries) {
+    for (int tries = 1; try_again; ++tries) {
         uint64_t closes = cis_importer.closed;
         CUresult result = open_once_unlocking(binding, map, &reason);
         bool is_crowded = (result == CUDA_ERROR_OUT_OF_MEMORY) ||
                           (result == CUDA_ERROR_TOO_MANY_PEERS) ||
                           (result == CUDA_ERROR_ALREADY_MAPPED);
 
-        if (result == CUDA_SUCCESS) {
-            return CIS_USABLE;
-        }
-
-        if (binding->state & CIS_BINDING_RETIRED) {
+        if ((result != CUDA_SUCCESS) &&
+            (binding->state & CIS_BINDING_RETIRED)) {
             return CIS_REASON_STALE_KEY; /* No wonder that it failed. */
         }
 
-        if ((tries == CIS_OPEN_TRIES) ||
-            !(is_crowded ? make_room_unlocking(key, result, closes)
-                         : change_ctx_unlocking(binding))) {
-            return reason;
-        }
+        try_again =
+            (result != CUDA_SUCCESS) && (tries < CIS_OPEN_TRIES) &&
+            (is_crowded ? make_room_unlocking(binding, result, closes, &evicted)
+                        : change_ctx_unlocking(binding));
     }
+
+    /* Also after taking a slot, or peers would take it from each other in turn.
+     */
+    if ((reason == CIS_USABLE) ? (evicted == CIS_EVICTED_A_PEER)
+                               : (evicted != CIS_EVICTED_NOTHING)) {
+        cis_peer_back_off(binding->peer, binding->window.device);
+    }
+
+    return reason;
 }
 
-static cis_reason_t import_create(const cis_key_body_t *key,
-                                  cis_mappings_t **set_p)
+static cis_reason_t import_create(const cis_key_t *key, cis_mappings_t **set_p)
 {
-    bool is_remote = key->node != cis_process.node;
-    cis_conn_t *conn;
-    cis_reason_t reason = cis_peer_connect(key, &conn);
+    const cis_key_body_t *body = &key->body;
+    bool is_remote             = body->node != cis_process.node;
+    bool has_handle  = ticket_has_fabric_handle(body) ||
+                       (!is_remote && (body->kind == CIS_KIND_LEGACY));
+    cis_peer_t *peer = cis_peer_get(&body->process);
+    cis_reason_t reason;
 
-    if (reason != CIS_USABLE) {
+    if ((peer == NULL) || !cis_thread_start(&cis_worker) ||
+        !cis_thread_start(&cis_reaper)) {
+        return CIS_REASON_OUT_OF_MEMORY;
+    }
+
+    reason = cis_peer_connect(peer, key);
+    if ((reason == CIS_REASON_STALE_KEY) ||
+        ((reason != CIS_USABLE) && !has_handle)) {
         return reason;
     }
 
-    if ((conn == NULL) && !ticket_has_fabric_handle(key) &&
-        (is_remote || (key->kind != CIS_KIND_LEGACY))) {
+    if ((!peer->connected || (body->network == 0)) && !has_handle) {
         return is_remote ? CIS_REASON_NO_FABRIC : CIS_REASON_PEER_UNREACHABLE;
     }
 
-    *set_p =
-        cis_thread_start(&cis_reaper) ? cis_import_create(key, conn) : NULL;
+    if (!has_handle && (cis_now() < peer->no_requests_until)) {
+        return CIS_REASON_PEER_UNREACHABLE;
+    }
+
+    *set_p = cis_import_create(body, peer);
+    if ((*set_p != NULL) && (*set_p)->expires) {
+        cis_imports_supersede(body); /* Nobody else will tell us. */
+    }
+
     return (*set_p != NULL) ? CIS_USABLE : CIS_REASON_OUT_OF_MEMORY;
 }
 
-static cis_reason_t find_unlocking(const cis_key_body_t *key, int device,
+static cis_reason_t find_unlocking(const cis_key_t *whole, int device,
                                    cis_mappings_t **set_p)
 {
+    const cis_key_body_t *key = &whole->body;
+
     if (cis_id_equal(&key->process, &cis_process.id)) {
         return CIS_REASON_OWN_PROCESS;
     }
@@ -260,7 +320,7 @@ static cis_reason_t find_unlocking(const cis_key_body_t *key, int device,
     while (cis_process.running) {
         *set_p = cis_import_find(key);
         if (*set_p == NULL) {
-            return import_create(key, set_p);
+            return import_create(whole, set_p);
         }
 
         if (memcmp(&(*set_p)->key, key, sizeof(*key)) != 0) {
@@ -279,9 +339,9 @@ static cis_reason_t find_unlocking(const cis_key_body_t *key, int device,
 
 static cis_reason_t bind_unlocking(cis_mappings_t *set,
                                    const cis_key_tail_t *tail, cis_ctx_t *ctx,
-                                   cis_binding_t **binding_p)
+                                   bool was_revoked, cis_binding_t **binding_p)
 {
-    cis_reason_t reason = CIS_USABLE;
+    cis_reason_t reason;
     cis_binding_t *binding;
     cis_local_map_t map;
     bool is_new;
@@ -292,10 +352,9 @@ static cis_reason_t bind_unlocking(cis_mappings_t *set,
         return CIS_REASON_OUT_OF_MEMORY;
     }
 
-    if (is_new || !cis_import_trusts(set, tail->registration)) {
-        reason = confirm_unlocking(binding);
-    }
-
+    reason = (was_revoked && set->expires)
+                 ? CIS_REASON_STALE_KEY
+                 : cis_peer_confirm_unlocking(binding, was_revoked);
     if (is_new) {
         reason =
             (reason == CIS_USABLE) ? open_unlocking(binding, &map) : reason;
@@ -322,9 +381,11 @@ cis_reason_t cis_binding_open(const cis_key_t *key, cis_ctx_t *ctx,
     ++cis_importer.opening;
     cis_imports_retire_dead();
 
-    reason = find_unlocking(&key->body, ctx->device, &set);
+    reason = find_unlocking(key, ctx->device, &set);
     if (reason == CIS_USABLE) {
-        reason = bind_unlocking(set, &key->tail, ctx, binding_p);
+        reason = bind_unlocking(
+            set, &key->tail, ctx,
+            (rkey != NULL) && (rkey->state & CIS_BINDING_REVOKED), binding_p);
     }
 
     if ((reason == CIS_USABLE) && (rkey == NULL)) {
@@ -335,11 +396,15 @@ cis_reason_t cis_binding_open(const cis_key_t *key, cis_ctx_t *ctx,
         rkey->next         = *binding_p;
     }
 
+    if ((reason == CIS_REASON_STALE_KEY) && (rkey != NULL)) {
+        rkey->state |= CIS_BINDING_FINAL;
+    }
+
     if ((--cis_importer.opening == 0) && !cis_process.running) {
         cis_wake_waiters();
     }
 
-    cis_cache_close_evicted_unlocking();
+    cis_cache_finish_unlocking();
     cis_unlock();
     return reason;
 }

@@ -8,7 +8,7 @@
 #include "binding.h"
 
 /* Yields a binding on ctx's device for an intact key. It is added to rkey, or
- * is a new rkey if that is NULL. A failure is not remembered. Any thread may
+ * is a new rkey if that is NULL. Any thread may
  * call it, without the lock. */
 cis_reason_t cis_binding_open(const cis_key_t *key, cis_ctx_t *ctx,
                               cis_binding_t *rkey, cis_binding_t **binding_p);

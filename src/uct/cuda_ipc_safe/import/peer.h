@@ -1,23 +1,68 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * The importer's end of the channel: one connection to each exporter.
+ * What the importer knows about each exporting process.
  *
- * A connection is freed after a hang-up, so a pointer to one is good only until
- * the lock is released. Call everything with the lock held.
+ * A peer lives while it is connected or has an import. Call everything with the
+ * lock held, unless a comment says otherwise.
  */
 #ifndef CIS_PEER_H
 #define CIS_PEER_H
 
 #include "channel/channel.h"
 
-/* Finds or connects to a key's exporter. It yields NULL, and CIS_USABLE, where
- * no channel can be had by design. */
-cis_reason_t cis_peer_connect(const cis_key_body_t *key, cis_conn_t **conn_p);
+#include <stdatomic.h>
 
-/* Sends an OPEN, and waits a bounded time. On success the caller owns the
- * reply's descriptors, and all that it asked for are there. */
-cis_reason_t cis_peer_ask_unlocking(cis_conn_t *conn, cis_message_t message,
-                                    cis_msg_with_fds_t *reply);
+typedef struct cis_peer {
+    cis_id_t process;
+    ucs_list_link_t imports;
+    ucs_list_link_t pending_acks; /* Oldest first. */
+    size_t import_count;
+    size_t most_imports;
+    /* Its last endpoint has closed, so nothing of it is kept idle. */
+    bool abandoned;
+    /* Until then, its keys cost no other mapping on these devices its place. */
+    double back_off_until;
+    uint64_t back_off_devices;
 
-void cis_peer_hang_up_all(void);
+    cis_conn_t conn;
+    bool connected;
+    bool gone;     /* It has hung up, and can no longer be found. */
+    bool foreign;  /* It is another user's. */
+    bool accepted; /* It has granted us something. */
+    bool extended; /* Its keys have CIS_KEY_EXTENDED. */
+    bool silent;   /* It has let SHORT_TIMEOUT pass, and said nothing since. */
+    double no_requests_until; /* It has let PEER_TIMEOUT pass. */
+    unsigned unanswered;      /* Questions about registrations. */
+    ucs_list_link_t requests; /* For handles. */
+
+    bool page_asked;
+    uint64_t last_notice; /* The sequence of its last REVOKE or INVALIDATE. */
+    /* These two may be read without the lock. The page stays once it is set. */
+    _Atomic(const cis_page_t *) page;
+    _Atomic uint64_t given_up; /* As far as we have acted on the page's. */
+    ucs_list_link_t link;
+} cis_peer_t;
+
+/* NULL if there is none. */
+cis_peer_t *cis_peer_find(const cis_id_t *process);
+
+/* Finds or makes one. NULL if out of memory. */
+cis_peer_t *cis_peer_get(const cis_id_t *process);
+
+/* Frees the peers that nothing refers to. Unless all is set, those stay that
+ * are backing off. */
+void cis_peers_sweep(bool all);
+
+/* Its connection has closed. A later key finds a new peer. */
+void cis_peer_forget(cis_peer_t *peer);
+
+/* While it backs off, its refused keys evict nothing on that device. */
+bool cis_peer_backs_off(const cis_peer_t *peer, int device);
+void cis_peer_back_off(cis_peer_t *peer, int device);
+
+/* Counts an endpoint to a process. False if out of memory. */
+bool cis_peer_add_ep(const cis_id_t *process);
+
+/* Returns the peer if that was the last endpoint to it. */
+cis_peer_t *cis_peer_remove_ep(const cis_id_t *process);
 
 #endif

@@ -56,17 +56,64 @@ static cis_reason_t unpack(const void *packed, int device,
     return reason;
 }
 
+/* A process in which all keys fall back is the one that users ask about. */
+static void start_status(void)
+{
+    cis_lock();
+    if (!cis_is_forked() && cis_process.running &&
+        cis_process.settings.channel) {
+        cis_channel_start();
+    }
+    cis_unlock();
+}
+
+void cis_importer_progress(void)
+{
+    if (cis_importer.progress_has_work && !cis_is_forked()) {
+        cis_lock();
+        while (cis_cache_close_next_unlocking(CIS_BY_PROGRESS)) {
+        }
+        cis_unlock();
+    }
+}
+
+bool cis_importer_add_ep(const cis_id_t *process)
+{
+    bool added;
+
+    cis_lock();
+    added = cis_peer_add_ep(process);
+    cis_unlock();
+    return added;
+}
+
+void cis_importer_remove_ep(const cis_id_t *process)
+{
+    cis_peer_t *peer;
+
+    cis_lock();
+    peer = cis_peer_remove_ep(process);
+    if ((peer != NULL) && (peer->import_count > 0)) {
+        cis_imports_drop_idle(peer, CIS_ANY_DEVICE, false);
+        cis_cache_hurry_all();
+        cis_cache_await_unlocking(cis_process.settings.short_timeout);
+    }
+    cis_unlock();
+}
+
 ucs_status_t cis_rkey_unpack(const void *packed, ucs_sys_device_t local_device,
                              uct_rkey_t *rkey_p)
 {
     cis_binding_t *rkey = NULL;
     /* UCX lets a process unpack without ever having opened a domain. */
     cis_reason_t reason =
-        cis_driver_is_loaded()
+        (cis_driver_is_loaded() && !cis_is_forked())
             ? unpack(packed, cis_device_of(local_device), &rkey)
             : CIS_REASON_NO_CONTEXT;
 
+    cis_importer_progress();
     if (reason != CIS_USABLE) {
+        start_status();
         cis_stats_count_fallback(reason);
         return UCS_ERR_UNREACHABLE;
     }
@@ -78,15 +125,25 @@ ucs_status_t cis_rkey_unpack(const void *packed, ucs_sys_device_t local_device,
 void cis_rkey_release(uct_rkey_t rkey)
 {
     cis_binding_t *binding = cis_rkey_binding(rkey), *next;
+    bool is_abandoned;
+
+    if ((binding == NULL) || cis_is_forked()) {
+        return;
+    }
 
     cis_lock();
-    cis_stats[CIS_STAT_KEYS] -= binding != NULL;
+    --cis_stats[CIS_STAT_KEYS];
+    is_abandoned = binding->peer->abandoned;
     for (; binding != NULL; binding = next) {
         next = binding->next;
         cis_binding_end(binding);
     }
 
-    cis_cache_close_evicted_unlocking();
+    if (is_abandoned) {
+        cis_cache_await_unlocking(cis_process.settings.short_timeout);
+    }
+
+    cis_cache_finish_unlocking();
     cis_unlock();
 }
 
@@ -144,7 +201,9 @@ static ucs_status_t pin_new(cis_binding_t *rkey, int device, CUcontext owner,
     ucs_status_t status;
     cis_ctx_t *ctx;
 
-    if (rkey->state & CIS_BINDING_REVOKED) {
+    /* After a mere revocation the owner is asked again, as the driver may have
+     * refused its free. */
+    if (rkey->state & CIS_BINDING_FINAL) {
         return UCS_ERR_UNREACHABLE;
     }
 
@@ -186,8 +245,8 @@ ucs_status_t cis_rkey_ptr(uct_rkey_t rkey, uint64_t remote, void **local_p)
     ucs_status_t status;
     CUdevice device;
 
-    if (first == NULL) {
-        return UCS_ERR_INVALID_PARAM;
+    if ((first == NULL) || cis_is_forked()) {
+        return (first == NULL) ? UCS_ERR_INVALID_PARAM : UCS_ERR_IO_ERROR;
     }
 
     if (!cis_range_holds(first->window.base, first->window.size, remote, 1)) {

@@ -37,4 +37,13 @@ ucs_status_t cis_rkey_ptr(uct_rkey_t rkey, uint64_t remote, void **local_p);
 ucs_status_t cis_rkey_pin(cis_binding_t *rkey, int device, CUcontext owner,
                           cis_scope_t *scope, cis_binding_t **binding_p);
 
+/* Count the endpoints to a process. Once those and its rkeys are gone, its
+ * mappings close. False if out of memory. */
+bool cis_importer_add_ep(const cis_id_t *process);
+void cis_importer_remove_ep(const cis_id_t *process);
+
+/* Makes the closes that are left to the application's calls, if there are any.
+ */
+void cis_importer_progress(void);
+
 #endif

@@ -6,6 +6,10 @@
 #define CIS_EMPTY(list)                                                        \
     .list = UCS_LIST_INITIALIZER(&cis_importer.list, &cis_importer.list)
 
-cis_importer_t cis_importer = {CIS_EMPTY(peers), CIS_EMPTY(imports),
-                               CIS_EMPTY(idle), CIS_EMPTY(evicted),
-                               CIS_EMPTY(retired)};
+cis_importer_t cis_importer = {CIS_EMPTY(peers),
+                               CIS_EMPTY(idle),
+                               CIS_EMPTY(to_close[CIS_BY_CALLER]),
+                               CIS_EMPTY(to_close[CIS_BY_PROGRESS]),
+                               CIS_EMPTY(to_close[CIS_BY_REAPER]),
+                               CIS_EMPTY(to_close[CIS_BY_WORKER]),
+                               CIS_EMPTY(to_close[CIS_BY_NOBODY])};

@@ -1,0 +1,182 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Finishing batches: unpinning, and deciding each operation's outcome.
+ */
+#include "finish.h"
+#include "import/import.h"
+
+#include <ucs/debug/log_def.h>
+
+static void finish_op(cis_iface_queue_t *iface, cis_op_t *op)
+{
+    cis_ep_queue_t *ep = op->ep;
+    bool is_put        = op->kind == CIS_PUT;
+
+    if (op->kind == CIS_FLUSH) {
+        op->status = ep->error;
+        if ((--ep->flushes == 0) && !ep->polled) {
+            ep->error = UCS_OK;
+        }
+    } else if (op->status == UCS_OK) {
+        cis_traffic_add(&iface->traffic,
+                        is_put ? CIS_STAT_PUT_OPS : CIS_STAT_GET_OPS,
+                        op->is_first);
+        cis_traffic_add(&iface->traffic,
+                        is_put ? CIS_STAT_PUT_BYTES : CIS_STAT_GET_BYTES,
+                        op->length);
+    } else {
+        cis_op_note_failure(op);
+        if ((op->comp == NULL) || (ep->flushes > 0) || ep->polled) {
+            ep->error = op->status;
+        }
+    }
+
+    ep->polled &= --ep->outstanding > 0;
+    cis_op_done(iface, op);
+}
+
+static void warn_of_leak(cis_iface_queue_t *iface, const char *why)
+{
+    if (!iface->warned_of_leak) {
+        iface->warned_of_leak = true;
+        ucs_warn("cuda_safe: cannot tell that some copies have ended (%s); "
+                 "the peer's memory stays mapped until this process exits",
+                 why);
+    }
+}
+
+/* Of a copy that has ended. The driver reports no error for one that met freed
+ * or dead memory. */
+static ucs_status_t outcome(const cis_op_t *op, CUresult result)
+{
+    unsigned lost = (op->kind == CIS_PUT) ? CIS_BINDING_LOST_WRITES
+                                          : CIS_BINDING_LOST_READS;
+
+    if (result != CUDA_SUCCESS) {
+        return UCS_ERR_IO_ERROR;
+    }
+
+    return (cis_binding_latest_state(op->pin) & lost) ? UCS_ERR_UNREACHABLE
+                                                      : op->status;
+}
+
+/* Unpins before any completion runs: a completion tells the peer that it may
+ * free, and the free then need not wait for us. */
+static void finish_oldest(cis_peer_queue_t *queue, bool unpin)
+{
+    cis_iface_queue_t *iface = queue->iface;
+    cis_batch_t *batch       = queue->oldest;
+    cis_stream_t *stream     = batch->stream;
+    unsigned failed          = 0;
+
+    ucs_trace_data("cuda_safe: batch %p ended: %d", batch, batch->result);
+    for (cis_op_t *op = batch->ops, *next; op != NULL; op = next) {
+        next = op->next;
+        if (op->pin != NULL) {
+            op->status = outcome(op, batch->result);
+            if (unpin) {
+                cis_binding_unpin(op->pin);
+            }
+        }
+
+        failed += op->status != UCS_OK;
+        finish_op(iface, op);
+    }
+
+    if (failed > 0) {
+        ucs_diag("cuda_safe: %u operation(s) failed: %s", failed,
+                 (batch->result == CUDA_SUCCESS)
+                     ? "the memory's owner is gone, or has taken it back"
+                     : cis_driver_error_name(batch->result));
+    }
+
+    queue->oldest = batch->next;
+    batch->next   = stream->spare;
+    stream->spare = batch;
+    if (stream->newest == batch) {
+        stream->newest = NULL;
+    }
+
+    if (iface->gate == batch) {
+        iface->gate = NULL;
+    }
+
+    if (!cis_peer_queue_is_active(queue)) {
+        ucs_list_del(&queue->active_link);
+        cis_list_leave(&queue->unfenced_link);
+        cis_list_leave(&queue->fenced_link);
+    }
+}
+
+/* The oldest batch's stream was seen running after so many losses. A put that
+ * is that late has not arrived before its memory went. */
+static void fail_late_copies(cis_peer_queue_t *queue, unsigned losses)
+{
+    for (cis_batch_t *batch = queue->oldest; batch != NULL;
+         batch              = batch->next) {
+        for (cis_op_t *op = batch->ops; op != NULL; op = op->next) {
+            if ((batch->stream == queue->oldest->stream) && (op->pin != NULL) &&
+                (op->pin->state & CIS_BINDING_LOST_READS) &&
+                ((int)(losses - op->pin->lost_at) >= 0)) {
+                op->status = UCS_ERR_UNREACHABLE;
+            }
+        }
+    }
+
+    queue->losses = losses;
+}
+
+unsigned cis_peer_queue_finish(cis_peer_queue_t *queue, cis_scope_t *scope,
+                               unsigned limit, const cis_batch_t *stop)
+{
+    unsigned losses = cis_importer.losses, finished = 0;
+
+    for (; (finished < limit) && (queue->oldest != stop); ++finished) {
+        cis_copies_t copies = cis_batch_test(queue->oldest, scope);
+
+        if ((copies == CIS_COPIES_RUNNING) && (losses != queue->losses)) {
+            fail_late_copies(queue, losses);
+        }
+
+        if ((copies == CIS_COPIES_RUNNING) || (copies == CIS_COPIES_NOT_OURS)) {
+            break;
+        }
+
+        if (copies == CIS_COPIES_UNKNOWN) {
+            warn_of_leak(queue->iface,
+                         cis_driver_error_name(queue->oldest->result));
+        }
+
+        finish_oldest(queue, copies == CIS_COPIES_ENDED);
+    }
+
+    return finished;
+}
+
+void cis_ep_queue_abandon(cis_ep_queue_t *ep)
+{
+    cis_iface_queue_t *iface = ep->queue->iface;
+
+    warn_of_leak(iface, "UCX_CUDA_IPC_SAFE_DRAIN_TIMEOUT has passed");
+    for (cis_batch_t *batch = ep->queue->oldest; batch != NULL;
+         batch              = batch->next) {
+        batch->ops_end = &batch->ops;
+        while (*batch->ops_end != NULL) {
+            cis_op_t *op = *batch->ops_end;
+
+            if (op->ep == ep) {
+                *batch->ops_end = op->next;
+                op->status      = UCS_ERR_TIMED_OUT;
+                finish_op(iface, op);
+            } else {
+                batch->ops_end = &op->next;
+            }
+        }
+    }
+}
+
+void cis_peer_queue_discard(cis_peer_queue_t *queue)
+{
+    while (queue->oldest != NULL) {
+        finish_oldest(queue, false);
+    }
+}

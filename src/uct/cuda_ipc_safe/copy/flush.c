@@ -1,0 +1,178 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Flushes and fences.
+ */
+#include "flush.h"
+#include "drain.h"
+#include "submit.h"
+
+static ucs_status_t take_error(cis_ep_queue_t *ep)
+{
+    ucs_status_t status = ep->error;
+
+    ep->error = UCS_OK;
+    return status;
+}
+
+static ucs_status_t take_idle_errors(cis_iface_queue_t *iface)
+{
+    ucs_status_t status = UCS_OK;
+    cis_ep_queue_t *ep;
+
+    ucs_list_for_each (ep, &iface->eps, link) {
+        if ((ep->error != UCS_OK) && (ep->outstanding == 0)) {
+            status = take_error(ep);
+        }
+    }
+
+    return status;
+}
+
+static bool flush_active(cis_ep_queue_t *ep, uct_completion_t *comp)
+{
+    cis_op_t *op;
+
+    cis_peer_queue_submit_now(ep->queue);
+    if (comp == NULL) {
+        ep->polled = true;
+        return true;
+    }
+
+    op = cis_op_get(ep->queue->iface);
+    if (op != NULL) {
+        *op = (cis_op_t){.kind = CIS_FLUSH, .comp = comp, .ep = ep};
+        cis_batch_append(ep->last, op);
+        ++ep->flushes;
+    }
+
+    return op != NULL;
+}
+
+/* With the copies ended, a flush must still not overtake their completions. ep
+ * is NULL for all endpoints. */
+static ucs_status_t flush_ended(cis_iface_queue_t *iface, cis_ep_queue_t *ep,
+                                uct_completion_t *comp)
+{
+    ucs_status_t status;
+    cis_op_t *op = NULL;
+
+    if (iface->done != NULL) {
+        op = (comp != NULL) ? cis_op_get(iface) : NULL;
+        if (op == NULL) {
+            return (comp != NULL) ? UCS_ERR_NO_MEMORY : UCS_INPROGRESS;
+        }
+    }
+
+    status = (ep != NULL) ? take_error(ep) : take_idle_errors(iface);
+    if (op == NULL) {
+        return status;
+    }
+
+    *op = (cis_op_t){.kind = CIS_FLUSH, .comp = comp, .status = status};
+    cis_op_done(iface, op);
+    return UCS_INPROGRESS;
+}
+
+ucs_status_t cis_ep_queue_flush(cis_ep_queue_t *ep, bool cancel,
+                                uct_completion_t *comp)
+{
+    cis_iface_queue_t *iface = ep->queue->iface;
+    ucs_status_t status;
+
+    if (!cis_iface_queue_enter(iface)) {
+        return UCS_OK;
+    }
+
+    /* A copy cannot be called back, and UCP reports a forced close as done on
+     * return from here, upon which the application may free its buffers. */
+    if (cancel) {
+        cis_ep_queue_wait(ep, cis_now() + iface->config.drain_timeout);
+        ep->error = UCS_OK;
+    }
+
+    if (ep->outstanding > 0) {
+        status = flush_active(ep, comp) ? UCS_INPROGRESS : UCS_ERR_NO_MEMORY;
+    } else {
+        status = flush_ended(iface, ep, comp);
+    }
+
+    cis_iface_queue_leave(iface);
+    return status;
+}
+
+static ucs_status_t flush_all(cis_iface_queue_t *iface, uct_completion_t *comp)
+{
+    ucs_status_t status = UCS_OK;
+    cis_ep_queue_t *ep;
+    int shares = 0;
+
+    ucs_list_for_each (ep, &iface->eps, link) {
+        if (ep->outstanding == 0) {
+            continue;
+        }
+
+        if (flush_active(ep, comp)) {
+            ++shares;
+        } else {
+            status = UCS_ERR_NO_MEMORY;
+        }
+    }
+
+    if (shares == 0) {
+        return (status == UCS_OK) ? flush_ended(iface, NULL, comp) : status;
+    }
+
+    if (comp != NULL) {
+        comp->count += shares - 1;
+        uct_completion_update_status(comp, status);
+        uct_completion_update_status(comp, take_idle_errors(iface));
+    }
+
+    return UCS_INPROGRESS;
+}
+
+ucs_status_t cis_iface_queue_flush(cis_iface_queue_t *iface,
+                                   uct_completion_t *comp)
+{
+    ucs_status_t status = UCS_OK;
+
+    if (cis_iface_queue_enter(iface)) {
+        status = flush_all(iface, comp);
+        cis_iface_queue_leave(iface);
+    }
+
+    return status;
+}
+
+void cis_ep_queue_fence(cis_ep_queue_t *ep)
+{
+    if (cis_iface_queue_enter(ep->queue->iface)) {
+        if (ep->outstanding > 0) {
+            ep->queue->after_fence = true;
+            ++ep->queue->fences;
+        }
+
+        cis_iface_queue_leave(ep->queue->iface);
+    }
+}
+
+void cis_iface_queue_fence(cis_iface_queue_t *iface)
+{
+    cis_peer_queue_t *queue, *next;
+
+    if (!cis_iface_queue_enter(iface)) {
+        return;
+    }
+
+    /* Other streams can wait only for what has been submitted. */
+    ucs_list_for_each (queue, &iface->unfenced, unfenced_link) {
+        cis_peer_queue_submit_now(queue);
+    }
+
+    ucs_list_for_each_safe (queue, next, &iface->unfenced, unfenced_link) {
+        cis_list_leave(&queue->unfenced_link);
+        cis_list_leave(&queue->fenced_link);
+        ucs_list_add_tail(&iface->fenced, &queue->fenced_link);
+    }
+
+    cis_iface_queue_leave(iface);
+}
