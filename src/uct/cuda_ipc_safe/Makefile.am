@@ -20,17 +20,6 @@ libcis_la_SOURCES  = \
 	channel/channel.c channel/channel.h \
 	channel/page.c channel/page.h \
 	channel/socket.c channel/socket.h \
-	copy/drain.c copy/drain.h \
-	copy/finish.c copy/finish.h \
-	copy/flush.c copy/flush.h \
-	copy/gather.c copy/gather.h \
-	copy/post.c copy/post.h \
-	copy/progress.c copy/progress.h \
-	copy/queue.c copy/queue.h \
-	copy/release.c copy/release.h \
-	copy/stream.c copy/stream.h \
-	copy/submit.c copy/submit.h \
-	copy/wakeup.c copy/wakeup.h \
 	cuda/context.c cuda/context.h \
 	cuda/ctx_list.c cuda/ctx_list.h \
 	cuda/device.c cuda/device.h \
@@ -52,6 +41,7 @@ libcis_la_SOURCES  = \
 	import/mapping.c import/mapping.h \
 	import/open.c import/open.h \
 	import/peer.c import/peer.h \
+	import/pin.c import/pin.h \
 	import/request.c import/request.h \
 	import/rkey.c import/rkey.h \
 	import/state.c import/state.h \
@@ -70,6 +60,7 @@ libuct_cudaipcsafe_la_LIBADD  = libcis.la -ldl
 libuct_cudaipcsafe_la_LDFLAGS = -version-info 0:0:0 -Wl,-z,nodelete
 
 include $(srcdir)/abi/Makefile.inc
+include $(srcdir)/copy/Makefile.inc
 
 install-data-hook:
 	rm -f $(DESTDIR)$(moduledir)/libuct_cudaipcsafe.la

@@ -38,6 +38,12 @@ ucs_config_field_t cis_md_config_table[] = {
      "peer, and memory cannot be shared by file descriptor.",
      MD(shared.channel), UCS_CONFIG_TYPE_BOOL},
 
+    {"CHANNEL_DIR", "",
+     "A directory for the channel's sockets, for containers that share neither "
+     "a\n"
+     "network nor process ids. Other users must not be able to change it.",
+     MD(shared.channel_dir), UCS_CONFIG_TYPE_STRING},
+
     {"CLOSE", "background",
      "Who closes a mapping whose owner has freed it. A close can wait for "
      "kernels.\n"

@@ -43,6 +43,8 @@
     X(ucs_config_sscanf_memunits)                                              \
     X(ucs_config_sscanf_on_off_auto)                                           \
     X(ucs_config_sscanf_string)                                                \
+    X(ucs_config_sprintf_string)                                               \
+    X(ucs_config_clone_string)                                                 \
     X(ucs_config_sscanf_table)                                                 \
     X(ucs_config_sscanf_ternary)                                               \
     X(ucs_config_sscanf_time)                                                  \

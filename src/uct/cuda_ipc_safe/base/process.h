@@ -23,6 +23,7 @@ typedef struct {
     size_t cache_max_size;
     double cache_idle_time;
     int channel;
+    char *channel_dir; /* Empty for none. */
     cis_close_mode_t close;
     double short_timeout;
     double revoke_timeout;

@@ -2,7 +2,6 @@
  * Finishing batches: unpinning, and deciding each operation's outcome.
  */
 #include "finish.h"
-#include "import/import.h"
 
 #include <ucs/debug/log_def.h>
 
@@ -55,8 +54,8 @@ static ucs_status_t outcome(const cis_op_t *op, CUresult result)
         return UCS_ERR_IO_ERROR;
     }
 
-    return (cis_binding_latest_state(op->pin) & lost) ? UCS_ERR_UNREACHABLE
-                                                      : op->status;
+    return (cis_pin_state(op->pin, cis_op_end(op)) & lost) ? UCS_ERR_UNREACHABLE
+                                                           : op->status;
 }
 
 /* Unpins before any completion runs: a completion tells the peer that it may
@@ -74,7 +73,7 @@ static void finish_oldest(cis_peer_queue_t *queue, bool unpin)
         if (op->pin != NULL) {
             op->status = outcome(op, batch->result);
             if (unpin) {
-                cis_binding_unpin(op->pin);
+                cis_pin_release(op->pin, cis_op_end(op));
             }
         }
 
@@ -115,8 +114,7 @@ static void fail_late_copies(cis_peer_queue_t *queue, unsigned losses)
          batch              = batch->next) {
         for (cis_op_t *op = batch->ops; op != NULL; op = op->next) {
             if ((batch->stream == queue->oldest->stream) && (op->pin != NULL) &&
-                (op->pin->state & CIS_BINDING_LOST_READS) &&
-                ((int)(losses - op->pin->lost_at) >= 0)) {
+                cis_pin_was_lost(op->pin, cis_op_end(op), losses)) {
                 op->status = UCS_ERR_UNREACHABLE;
             }
         }

@@ -67,16 +67,12 @@ static ucs_status_t locate(const cis_op_t *op, cis_local_t *local)
     return UCS_OK;
 }
 
-/* The rkey's binding in the open batch's context, pinned; or NULL. */
-static cis_binding_t *pin_in_open_batch(cis_peer_queue_t *queue,
-                                        cis_binding_t *rkey)
+static bool pin_in_open_batch(cis_peer_queue_t *queue, cis_op_t *op,
+                              cis_binding_t *rkey)
 {
-    while ((rkey != NULL) && !((rkey->window.ctx == queue->open->stream->ctx) &&
-                               cis_binding_pin(rkey))) {
-        rkey = rkey->next;
-    }
-
-    return rkey;
+    op->pin =
+        cis_rkey_pin_in(rkey, op->remote, op->length, queue->open->stream->ctx);
+    return op->pin != NULL;
 }
 
 /* Pins a binding for the operation, and opens a batch in its context. */
@@ -88,7 +84,7 @@ static ucs_status_t place(cis_peer_queue_t *queue, cis_op_t *op,
 
     if (cis_range_holds(queue->local_base, queue->local_size, op->local,
                         op->length) &&
-        ((op->pin = pin_in_open_batch(queue, rkey)) != NULL)) {
+        pin_in_open_batch(queue, op, rkey)) {
         return UCS_OK;
     }
 
@@ -100,8 +96,9 @@ static ucs_status_t place(cis_peer_queue_t *queue, cis_op_t *op,
     if ((queue->open == NULL) ||
         (queue->open->stream->ctx->device != local.device) ||
         (queue->open->stream->ctx->handle != local.owner) ||
-        ((op->pin = pin_in_open_batch(queue, rkey)) == NULL)) {
-        status = cis_rkey_pin(rkey, local.device, local.owner, scope, &op->pin);
+        !pin_in_open_batch(queue, op, rkey)) {
+        status = cis_rkey_pin(rkey, op->remote, op->length, local.device,
+                              local.owner, scope, &op->pin);
         if (status != UCS_OK) {
             return status;
         }
@@ -113,7 +110,7 @@ static ucs_status_t place(cis_peer_queue_t *queue, cis_op_t *op,
 
         if ((queue->open == NULL) &&
             !cis_peer_queue_open_batch(queue, op->pin->window.ctx, scope)) {
-            cis_binding_unpin(op->pin);
+            cis_pin_release(op->pin, cis_op_end(op));
             return UCS_ERR_IO_ERROR;
         }
     }
@@ -183,7 +180,7 @@ static ucs_status_t measure(const uct_iov_t *iov, size_t iov_count,
 }
 
 static ucs_status_t check(const uct_iov_t *iov, size_t iov_count,
-                          uint64_t remote, const cis_binding_t *rkey)
+                          uint64_t remote, cis_binding_t *rkey)
 {
     size_t total;
     ucs_status_t status = measure(iov, iov_count, &total);
@@ -203,7 +200,9 @@ static ucs_status_t check(const uct_iov_t *iov, size_t iov_count,
         return UCS_ERR_INVALID_ADDR;
     }
 
-    return UCS_INPROGRESS;
+    status =
+        (iov_count > 1) ? cis_rkey_check_holes(rkey, remote, total) : UCS_OK;
+    return (status == UCS_OK) ? UCS_INPROGRESS : status;
 }
 
 /* In failover mode UCP repeats a refused post at once, without returning. So

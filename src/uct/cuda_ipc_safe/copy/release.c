@@ -3,7 +3,6 @@
  */
 #include "release.h"
 #include "finish.h"
-#include "import/import.h"
 #include "submit.h"
 
 #include <limits.h>
@@ -21,7 +20,7 @@ static bool holds_up_a_peer(const cis_peer_queue_t *queue)
         for (const cis_op_t *op = batch->ops; op != NULL; op = op->next) {
             holds_up |=
                 (op->pin != NULL) &&
-                (cis_binding_latest_state(op->pin) & CIS_BINDING_REVOKED);
+                (cis_pin_state(op->pin, cis_op_end(op)) & CIS_BINDING_REVOKED);
         }
     }
 

@@ -35,6 +35,11 @@ typedef struct cis_op {
     bool peer_errors; /* Its key has CIS_KEY_PEER_ERRORS. */
 } cis_op_t;
 
+static inline uint64_t cis_op_end(const cis_op_t *op)
+{
+    return op->remote + op->length;
+}
+
 typedef enum {
     CIS_BATCH_UNSTARTED,
     CIS_BATCH_RECORDED,  /* Its event will tell when it has ended. */

@@ -2,7 +2,6 @@
  * Opening a batch, and handing it to the driver.
  */
 #include "submit.h"
-#include "import/import.h"
 
 #include <ucs/debug/log_def.h>
 
@@ -64,8 +63,8 @@ static void become_gate(cis_iface_queue_t *iface, cis_batch_t *batch)
 static bool drop_if_revoked(cis_op_t *op)
 {
     if ((op->pin != NULL) &&
-        (cis_binding_latest_state(op->pin) & CIS_BINDING_REVOKED)) {
-        cis_binding_unpin(op->pin);
+        (cis_pin_state(op->pin, cis_op_end(op)) & CIS_BINDING_REVOKED)) {
+        cis_pin_release(op->pin, cis_op_end(op));
         op->pin    = NULL;
         op->status = UCS_ERR_UNREACHABLE;
     }

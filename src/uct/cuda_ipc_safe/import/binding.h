@@ -43,6 +43,8 @@ typedef struct cis_binding {
     atomic_uint state;
     atomic_uint lost_at; /* cis_importer.losses, once it has lost its reads. */
     _Atomic(struct cis_binding *) next; /* Written under the lock. */
+    /* In a segment, the next chunk's. Steady while one pin covers both. */
+    _Atomic(struct cis_binding *) following;
     struct cis_mapping *mapping;
     struct cis_peer *peer;
     ucs_list_link_t link;

@@ -228,14 +228,32 @@ static ucs_status_t pin_new(cis_binding_t *rkey, int device, CUcontext owner,
     return status;
 }
 
-ucs_status_t cis_rkey_pin(cis_binding_t *rkey, int device, CUcontext owner,
-                          cis_scope_t *scope, cis_binding_t **binding_p)
+ucs_status_t cis_rkey_pin(cis_binding_t *rkey, uint64_t remote, size_t length,
+                          int device, CUcontext owner, cis_scope_t *scope,
+                          cis_binding_t **pin_p)
 {
-    ucs_status_t status = pin_existing(rkey, device, scope, binding_p);
+    ucs_status_t status = pin_existing(rkey, device, scope, pin_p);
 
     return (status != UCS_ERR_NO_ELEM)
                ? status
-               : pin_new(rkey, device, owner, scope, binding_p);
+               : pin_new(rkey, device, owner, scope, pin_p);
+}
+
+cis_binding_t *cis_rkey_pin_in(cis_binding_t *rkey, uint64_t remote,
+                               size_t length, const cis_ctx_t *ctx)
+{
+    while ((rkey != NULL) &&
+           !((rkey->window.ctx == ctx) && cis_binding_pin(rkey))) {
+        rkey = rkey->next;
+    }
+
+    return rkey;
+}
+
+ucs_status_t cis_rkey_check_holes(cis_binding_t *rkey, uint64_t remote,
+                                  size_t length)
+{
+    return UCS_OK; /* One mapping has none. */
 }
 
 ucs_status_t cis_rkey_ptr(uct_rkey_t rkey, uint64_t remote, void **local_p)
@@ -257,7 +275,7 @@ ucs_status_t cis_rkey_ptr(uct_rkey_t rkey, uint64_t remote, void **local_p)
         device = CIS_ANY_DEVICE;
     }
 
-    status = cis_rkey_pin(first, device, NULL, &scope, &binding);
+    status = cis_rkey_pin(first, remote, 1, device, NULL, &scope, &binding);
     cis_scope_leave(&scope);
     if (status != UCS_OK) {
         return status;

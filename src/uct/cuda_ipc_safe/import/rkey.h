@@ -7,6 +7,7 @@
 
 #include "cuda/scope.h"
 #include "mapping.h"
+#include "pin.h"
 
 #include <uct/api/uct.h>
 
@@ -32,10 +33,21 @@ int cis_rkey_compare(uct_rkey_t left, uct_rkey_t right);
  * domain closes. */
 ucs_status_t cis_rkey_ptr(uct_rkey_t rkey, uint64_t remote, void **local_p);
 
-/* Pins the rkey's binding for a local buffer on device, opening one if need be,
- * and proves its context in scope. owner is the buffer's context, if any. */
-ucs_status_t cis_rkey_pin(cis_binding_t *rkey, int device, CUcontext owner,
-                          cis_scope_t *scope, cis_binding_t **binding_p);
+/* The calls below take a remote range that lies within the rkey's window. */
+
+/* Pins it for a local buffer on device, opening what is missing, and proves the
+ * pin's context in scope. owner is the buffer's context, if any. */
+ucs_status_t cis_rkey_pin(cis_binding_t *rkey, uint64_t remote, size_t length,
+                          int device, CUcontext owner, cis_scope_t *scope,
+                          cis_binding_t **pin_p);
+
+/* Pins it if it is open in ctx already, and makes no driver call. Or NULL. */
+cis_binding_t *cis_rkey_pin_in(cis_binding_t *rkey, uint64_t remote,
+                               size_t length, const cis_ctx_t *ctx);
+
+/* For one who posts it in pieces, and must not begin if it has a hole. */
+ucs_status_t cis_rkey_check_holes(cis_binding_t *rkey, uint64_t remote,
+                                  size_t length);
 
 /* Count the endpoints to a process. Once those and its rkeys are gone, its
  * mappings close. False if out of memory. */

@@ -1,0 +1,43 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * What a copy holds while it uses a peer's memory.
+ */
+#include "pin.h"
+#include "import.h"
+
+static cis_binding_t *next_of(const cis_binding_t *binding, uint64_t end)
+{
+    return (end > (binding->window.base + binding->window.size))
+               ? binding->following
+               : NULL;
+}
+
+unsigned cis_pin_state(const cis_binding_t *pin, uint64_t end)
+{
+    unsigned state = 0;
+
+    for (; pin != NULL; pin = next_of(pin, end)) {
+        state |= cis_binding_latest_state(pin);
+    }
+
+    return state;
+}
+
+bool cis_pin_was_lost(const cis_binding_t *pin, uint64_t end, unsigned losses)
+{
+    for (; pin != NULL; pin = next_of(pin, end)) {
+        if ((pin->state & CIS_BINDING_LOST_READS) &&
+            ((int)(losses - pin->lost_at) >= 0)) {
+            return true;
+        }
+    }
+
+    return false;
+}
+
+void cis_pin_release(cis_binding_t *pin, uint64_t end)
+{
+    for (cis_binding_t *next; pin != NULL; pin = next) {
+        next = next_of(pin, end);
+        cis_binding_unpin(pin);
+    }
+}
