@@ -33,7 +33,7 @@ public:
 
     unsigned progress() override
     {
-        return m_iface->progress();
+        return m_computing ? 0 : m_iface->progress();
     }
 
     void obey(const Order &order, Answer &answer);
@@ -53,6 +53,7 @@ private:
     std::map<uint64_t, uct_mem_h> m_registrations;
     std::map<uint64_t, Rkey> m_rkeys;
     std::optional<Hold> m_hold;
+    bool m_computing = false;
 };
 
 void Agent::share(const Order &order, Answer &answer)
@@ -81,7 +82,7 @@ void Agent::post(const Order &order)
     }
 
     /* Keeps the copies in flight while the next order is carried out. */
-    if (on_sim()) {
+    if (on_sim() && !order.computes) {
         m_hold.emplace().release_soon(0.001);
     }
 
@@ -98,6 +99,11 @@ void Agent::post(const Order &order)
             done.status = status;
             done.calls += 1;
         }
+    }
+
+    m_computing = order.computes;
+    if (m_computing) {
+        CHECK_CU(cuCtxSynchronize());
     }
 }
 
@@ -199,6 +205,12 @@ void Agent::obey(const Order &order, Answer &answer)
     case Order::PUT:
     case Order::GET:
         post(order);
+        break;
+    case Order::AWAIT_REFUSAL:
+        wait_until("the invalidation", [&] {
+            return Rkey(order.key, std::nothrow).status != UCS_OK;
+        });
+        m_computing = false;
         break;
     case Order::SETTLE:
         settle(answer);

@@ -34,8 +34,9 @@ struct Order {
         RELEASE,    /* id */
         PUT, /* id of a key, buffer, address, copies; leaves them going */
         GET,
-        SETTLE, /* answers with the status of each copy */
-        RESET,  /* the primary context, and plain buffers with it */
+        AWAIT_REFUSAL, /* key; ends the computing */
+        SETTLE,        /* answers with the status of each copy */
+        RESET,         /* the primary context, and plain buffers with it */
         CLOSE_ENDPOINTS,
         CLOSE_INTERFACE,
         CLOSE_DOMAIN, /* and registrations with it */
@@ -49,6 +50,9 @@ struct Order {
     Key key                 = {};
     size_t count            = 0;
     Copy copies[MAX_COPIES] = {};
+    /* After the copies, it lets those run that have started, and then makes no
+     * progress, so the others stay unstarted. */
+    bool computes = false;
 };
 
 struct Answer {

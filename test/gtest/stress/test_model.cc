@@ -106,6 +106,7 @@ private:
     void register_or_deregister(int agent);
     void unpack_or_release(int agent);
     void start_copies(int agent);
+    void invalidate_under_unstarted_copies();
     void settle(const Burst &burst);
     void close(int agent);
     void reset(int agent);
@@ -274,6 +275,9 @@ void Director::start_copies(int agent)
                            length};
     }
 
+    order.computes = key.registered && (key.standing == GOOD) &&
+                     (rkey.standing == GOOD) && (below(8) == 0);
+
     const auto source = m_buffers.find(put ? buffer : key.buffer);
     m_burst           = {agent,
                          order,
@@ -283,6 +287,31 @@ void Director::start_copies(int agent)
                          (source == m_buffers.end()) ? Bytes(AREA, '?')
                                                      : source->second.bytes};
     ask(agent, order);
+    if (order.computes) {
+        invalidate_under_unstarted_copies();
+    }
+}
+
+/* Whatever has not started when the importer learns of it must never start. The
+ * owner may have to wait until the importer progresses again. */
+void Director::invalidate_under_unstarted_copies()
+{
+    ModelKey &key         = m_keys.at(m_burst->key);
+    const uint64_t target = (m_burst->order.verb == Order::PUT)
+                                ? key.buffer
+                                : m_burst->order.buffer;
+    const Bytes before    = read(target);
+    Order order           = {Order::AWAIT_REFUSAL};
+
+    order.key = key.key;
+    m_rank.send(key.owner, Order{Order::INVALIDATE, m_burst->key});
+    ask(m_burst->owner, order);
+    m_rank.recv<Answer>(key.owner);
+    key.registered = false;
+    demote(REVOKED, [&](auto &other) { return &other == &key; });
+    settle(*std::exchange(m_burst, std::nullopt));
+    EXPECT_TRUE(same_bytes(before, read(target))) << "a copy started late";
+    ++m_seen["invalidations under unstarted copies"];
 }
 
 void Director::settle(const Burst &burst)
@@ -430,8 +459,9 @@ void Director::run(uint64_t steps)
         m_rank.send(agent, Order{Order::QUIT});
     }
 
-    for (const char *event : {"copies", "failed copies", "refused unpacks",
-                              "frees", "closes", "resets", "kills"}) {
+    for (const char *event :
+         {"copies", "failed copies", "refused unpacks", "frees", "closes",
+          "resets", "kills", "invalidations under unstarted copies"}) {
         EXPECT_NE(0U, m_seen[event]) << "the run had no " << event;
         printf("model: %zu %s\n", size_t(m_seen[event]), event);
     }
