@@ -79,8 +79,11 @@ test_cuda_safe_SOURCES = \
     import/test_refusal.cc \
     import/test_reuse.cc \
     stress/model_agent.cc stress/model_agent.h \
+    stress/player.cc \
+    stress/program.cc stress/program.h \
     stress/test_comparison.cc \
     stress/test_concurrency.cc \
+    stress/test_differential.cc \
     stress/test_growth.cc \
     stress/test_model.cc \
     stress/test_scale.cc \
