@@ -101,7 +101,7 @@ stage_coverage() {
     rm -rf "$CIS_BUILD_DIR/test"
     cp -al "$tests" "$CIS_BUILD_DIR/test"
     # Not test-exports.sh: gcov adds symbols of its own.
-    run_tests '^(gtest|apps|clients)/|test-(doctor|preload|run|loading)'
+    run_tests '^(gtest|apps|clients)/|tools/test-(doctor|preload|run|stock|status)|test-loading'
     gcovr --root . --filter src/ "$CIS_BUILD_DIR/src" | cut -c 1-100
 }
 
