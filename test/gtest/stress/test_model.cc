@@ -473,14 +473,14 @@ TEST(Model, RandomOrdersKeepEveryByte)
 {
     const uint64_t steps = number_from_env("CIS_MODEL_STEPS", 2000);
     const int spares     = int(std::clamp<uint64_t>(steps / 1000, 3, 12));
-    Job job;
+    Stage stage;
 
     SKIP_ON_STOCK();
     SCOPED_TRACE("CIS_TEST_SEED=" + std::to_string(test_seed()));
-    job.time_limit(60 + (double(steps) / 20)).allow_log("cuda_safe: ");
-    job.setting("REVOKE_TIMEOUT", "30s").setting("PEER_TIMEOUT", "30s");
-    job.setting("CACHE_MAX_REGIONS", "3");
-    job.add([&](Rank &r) { Director(r, test_seed()).run(steps); }).no_context();
-    job.add(ACTIVE + spares, [](Rank &r) { run_agent(r, 0); });
-    job.run();
+    stage.time_limit(60 + (double(steps) / 20)).allow_log("cuda_safe: ");
+    stage.setting("CACHE_MAX_REGIONS", "3");
+    stage.add([&](Rank &r) { Director(r, test_seed()).run(steps); })
+        .no_context();
+    stage.add(ACTIVE + spares, [](Rank &r) { run_agent(r, 0); });
+    stage.run();
 }
