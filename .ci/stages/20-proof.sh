@@ -76,7 +76,7 @@ stage_bundle() {
         CIS_DRIVER=gpu CUDASIM_HIDE=1 CIS_BUILD_DIR="$elsewhere/cuda-ipc-safe-bundle/build" \
         cuda-ipc-safe-bundle/source/contrib/sim \
         cuda-ipc-safe-bundle/run --quick --minutes 10 --output out
-    ! grep 'steps remain' out/report.txt || die "the bundle did not finish"
+    ! grep -E 'steps remain|No test matches' out/report.txt || die "the bundle left steps out"
     (($(find out -mindepth 1 | wc -l) <= 8)) || die "the bundle wrote too many files"
 
     # As if a GPU had recorded them: each answer must be one that can be held.

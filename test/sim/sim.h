@@ -107,7 +107,7 @@ typedef struct {
 /* Exports `body`, a function of this file, under another name as well. */
 #define SIM_QUOTE(symbol) #symbol
 #define SIM_ALIAS(symbol, body)                                                \
-    SIM_EXPORT __typeof__(body) symbol __attribute__((alias(SIM_QUOTE(body))))
+    SIM_EXPORT __typeof__(body)(symbol) __attribute__((alias(SIM_QUOTE(body))))
 
 typedef struct {
     bool has[SIM_ID_LAST];
