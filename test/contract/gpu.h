@@ -122,12 +122,14 @@ public:
 
     /* Through the ABI of `version`, 12080 or 13000. Skips if there is none. */
     CUresult batch(CUstream stream, int version = 12080, unsigned flags = 0);
-    void launch(CUfunction kernel, CUstream stream) const;
+
+    /* The first one allocates, which may wait for other work. */
+    void launch(CUfunction kernel, CUstream stream);
 
 private:
     std::vector<CUdeviceptr> m_dsts, m_srcs;
     std::vector<size_t> m_sizes;
-    void *m_pinned = nullptr;
+    Copy *m_pinned = nullptr;
 };
 
 CUresult copy_batch(const std::vector<Copy> &copies, CUstream stream,

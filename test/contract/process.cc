@@ -233,6 +233,12 @@ void pass_and_exit()
     exit(testing::Test::HasFailure() ? 1 : PASSED);
 }
 
+void pass_and_leave()
+{
+    fflush(nullptr);
+    _exit(testing::Test::HasFailure() ? 1 : PASSED);
+}
+
 bool become_another_user()
 {
     constexpr uid_t NOBODY = 65534;

@@ -74,6 +74,9 @@ std::string in_child(const std::function<void()> &body);
 /* In a body: exit() as at its end. */
 [[noreturn]] void pass_and_exit();
 
+/* The same without exit handlers, where a leak checker's would not work. */
+[[noreturn]] void pass_and_leave();
+
 /* In a body that has not started the driver. Only root can. */
 bool become_another_user();
 

@@ -4,8 +4,6 @@
 #include "gpu.h"
 #include "kernels.h"
 
-#include <cstring>
-
 namespace contract
 {
 
@@ -28,16 +26,11 @@ CUevent record_event(CUstream stream)
 
 Pieces::Pieces(const std::vector<Copy> &copies)
 {
-    const size_t bytes = copies.size() * sizeof(Copy);
-
     for (const Copy &copy : copies) {
         m_dsts.push_back(copy.dst);
         m_srcs.push_back(copy.src);
         m_sizes.push_back(copy.size);
     }
-
-    CU(cuMemAllocHost(&m_pinned, bytes));
-    memcpy(m_pinned, copies.data(), bytes);
 }
 
 CUresult Pieces::batch(CUstream stream, int version, unsigned flags)
@@ -63,10 +56,17 @@ CUresult Pieces::batch(CUstream stream, int version, unsigned flags)
                 &attributes, &first, 1, &failed, stream);
 }
 
-void Pieces::launch(CUfunction kernel, CUstream stream) const
+void Pieces::launch(CUfunction kernel, CUstream stream)
 {
-    void *pieces      = m_pinned;
-    void *arguments[] = {static_cast<void *>(&pieces)};
+    void *arguments[] = {static_cast<void *>(&m_pinned)};
+
+    if (m_pinned == nullptr) {
+        CU(cuMemAllocHost(reinterpret_cast<void **>(&m_pinned),
+                          m_sizes.size() * sizeof(Copy)));
+        for (size_t i = 0; i < m_sizes.size(); i++) {
+            m_pinned[i] = {m_dsts[i], m_srcs[i], m_sizes[i]};
+        }
+    }
 
     CU(cuLaunchKernel(kernel, m_sizes.size(), 1, 1, 512, 1, 1, 0, stream,
                       arguments, nullptr));

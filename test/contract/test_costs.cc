@@ -35,8 +35,10 @@ template <typename Call> static CUresult timed(const char *name, Call call)
     return status;
 }
 
-static void observe_times()
+/* What was timed before a call failed is still worth having. */
+static void observe_times_of(const std::function<void()> &body)
 {
+    EXPECT_NO_THROW(body());
     for (const auto &[name, samples] : times) {
         observe_cost(name, samples);
     }
@@ -180,8 +182,7 @@ TEST(UnknownCost, OfEachCall)
 {
     run({[](const Peer &peer) {
              use_device();
-             time_exports(peer);
-             observe_times();
+             observe_times_of([&] { time_exports(peer); });
              for (const used_call_t *call = module_calls; call->name; call++) {
                  peer.send(times.count(call->name));
              }
@@ -190,13 +191,13 @@ TEST(UnknownCost, OfEachCall)
              use_device();
              const CUdeviceptr own = allocate(CHUNK);
 
-             for (int i = 0; i < CYCLES; i++) {
-                 time_context_calls(own);
-                 time_imports(peer, own);
-                 peer.meet();
-             }
-
-             observe_times();
+             observe_times_of([&] {
+                 for (int i = 0; i < CYCLES; i++) {
+                     time_context_calls(own);
+                     time_imports(peer, own);
+                     peer.meet();
+                 }
+             });
              times["cuMemcpyBatchAsync"];
              for (const used_call_t *call = module_calls; call->name; call++) {
                  EXPECT_GT(peer.receive<size_t>() + times.count(call->name), 0U)
@@ -341,29 +342,30 @@ TEST(UnknownCost, OfAnEventAndOfAFlag)
              CU(cuMemAllocHost(reinterpret_cast<void **>(&flag),
                                sizeof(*flag)));
              *flag = 0;
-             for (uint32_t i = 1; i <= CYCLES; i++) {
-                 CU(timed("8 B, from post to an event", [&] {
-                     CUresult status;
+             observe_times_of([&] {
+                 for (uint32_t i = 1; i <= CYCLES; i++) {
+                     CU(timed("8 B, from post to an event", [&] {
+                         CUresult status;
 
-                     CU(cuMemcpyAsync(own, mapped, 8, stream));
-                     CU(cuEventRecord(event, stream));
-                     while ((status = cuEventQuery(event)) ==
-                            CUDA_ERROR_NOT_READY) {
-                     }
+                         CU(cuMemcpyAsync(own, mapped, 8, stream));
+                         CU(cuEventRecord(event, stream));
+                         while ((status = cuEventQuery(event)) ==
+                                CUDA_ERROR_NOT_READY) {
+                         }
 
-                     return status;
-                 }));
-                 CU(timed("8 B, from post to a flag", [&] {
-                     CU(cuMemcpyAsync(own, mapped, 8, stream));
-                     CU(cuStreamWriteValue32(stream, CUdeviceptr(flag), i, 0));
-                     while (*flag != i) {
-                     }
+                         return status;
+                     }));
+                     CU(timed("8 B, from post to a flag", [&] {
+                         CU(cuMemcpyAsync(own, mapped, 8, stream));
+                         CU(cuStreamWriteValue32(stream, CUdeviceptr(flag), i,
+                                                 0));
+                         while (*flag != i) {
+                         }
 
-                     return CUDA_SUCCESS;
-                 }));
-             }
-
+                         return CUDA_SUCCESS;
+                     }));
+                 }
+             });
              EXPECT_TRUE(holds(own, 8, 1));
-             observe_times();
          }});
 }

@@ -6,6 +6,7 @@
 
 #include <chrono>
 #include <sched.h>
+#include <sys/mount.h>
 
 using namespace contract;
 
@@ -17,7 +18,7 @@ static void observe_beside_a_kernel(const std::string &what,
     CUfunction kernel        = load_kernel("copy");
     CUstream stream          = create_stream();
     CUevent event            = record_event(stream);
-    const Pieces pieces({{buffer, buffer + 8, 8}});
+    Pieces pieces({{buffer, buffer + 8, 8}});
     const std::vector<const char *> others = {"launch", "copy", "event query",
                                               "pointer query"};
     const std::vector<std::function<void()>> calls = {
@@ -393,6 +394,27 @@ TEST(UnknownContext, GreenContext)
     });
 }
 
+static void open_here(const CUipcMemHandle &handle, const std::string &where)
+{
+    CUdeviceptr address;
+
+    /* A /proc of its own, as in a container, if that is permitted. */
+    if ((getpid() == 1) && (unshare(CLONE_NEWNS) == 0) &&
+        (mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0)) {
+        mount("proc", "/proc", "proc", 0, nullptr);
+    }
+
+    if (cuInit(0) != CUDA_SUCCESS) {
+        skip("the driver does not start there");
+    }
+
+    use_device();
+    const CUresult status = try_open(handle, &address);
+    observe("open and read (seed 1) from " + where,
+            status ? text(status) : contents(address, CHUNK));
+    pass_and_leave();
+}
+
 /* `move` runs in the importer, before it starts the driver. */
 static void open_from_elsewhere(const std::string &where,
                                 const std::function<bool()> &move)
@@ -405,19 +427,8 @@ static void open_from_elsewhere(const std::string &where,
              }
 
              /* Only a child is in a new PID namespace. */
-             EXPECT_EQ("", in_child([&] {
-                           CUdeviceptr address;
-
-                           if (cuInit(0) != CUDA_SUCCESS) {
-                               skip("the driver does not start there");
-                           }
-
-                           use_device();
-                           const CUresult status = try_open(handle, &address);
-                           observe("open and read (seed 1) from " + where,
-                                   status ? text(status)
-                                          : contents(address, CHUNK));
-                       }));
+             EXPECT_EQ("", in_child([&] { open_here(handle, where); }));
+             pass_and_leave();
          }});
 }
 
