@@ -6,8 +6,8 @@ set -euo pipefail
 # shellcheck source=test/tools/common.sh
 source "$(dirname "$0")/../tools/common.sh"
 
-if [[ $CIS_DRIVER != sim ]] || ((minor < 18)); then
-    echo "needs the simulated driver, and a UCX that can put to a GPU over IPC"
+if [[ $CIS_DRIVER != sim ]]; then
+    echo "needs the simulated driver"
     exit 77
 fi
 

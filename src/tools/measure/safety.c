@@ -123,6 +123,16 @@ void cis_job_killed(char **words)
     _exit(EXIT_SUCCESS);
 }
 
+/* A free does not wait long for a peer, so a read at once could race with it.
+ */
+static void let_news_arrive(cis_lane_t *lane)
+{
+    for (int i = 0; i < 300; ++i) {
+        ucp_worker_progress(lane->worker);
+        usleep(1000);
+    }
+}
+
 static const char *read_stale(cis_lane_t *lane)
 {
     ucs_status_t status = cis_lane_try_piece(lane, 0, WAIT_SECONDS);
@@ -153,6 +163,7 @@ void cis_job_stale(char **words)
     cis_area_create(&next, &one_read, NEW_SEED);
 
     if (cis_pair_rank == 0) {
+        let_news_arrive(&lane);
         cis_answer("outcome=%s", read_stale(&lane));
         cis_pair_barrier();
     } else {
