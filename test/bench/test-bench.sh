@@ -67,7 +67,9 @@ if [[ $CIS_DRIVER == sim ]]; then
     test_case "but only then" bench timed "perftest tag_bw"
 fi
 
-if command -v valgrind >/dev/null; then
+if [[ $CIS_DRIVER != sim ]]; then
+    echo "skip host work: it needs no GPU"
+elif command -v valgrind >/dev/null; then
     test_case "host work" prints " 0 missed" bench host "^tag"
     test_case "locks and allocations are seen" sees_the_lock
     UCX_CUDA_IPC_SAFE_GATHER=n test_case "a missed target is noticed" \

@@ -30,7 +30,7 @@ static const advice_t *advise(const cis_outcome_t *closing)
         {"waits", "waits for it, but blocks no other thread", "background",
          "the default"},
         {"blocks", "waits for it, and blocks other threads", "progress",
-         "or lazy, if a kernel can wait for its own process's UCX calls"}};
+         "or lazy, if a kernel can wait for its own process"}};
 
     for (size_t i = 0; closing->outcome && i < CIS_COUNT(advice); ++i) {
         if (strcmp(closing->outcome, advice[i].outcome) == 0) {
