@@ -15,7 +15,7 @@
 #include <dlfcn.h>
 #include <filesystem>
 #include <sys/wait.h>
-#include <uct/api/version.h>
+#include <ucp/api/ucp.h>
 
 namespace cis_test
 {
@@ -80,6 +80,17 @@ bool has_kind(const std::vector<Record> &records, Record::Kind kind)
                        [&](const Record &one) { return one.kind == kind; });
 }
 
+/* Of the library, which may be older than the headers were. */
+unsigned ucx_minor()
+{
+    unsigned major   = 0;
+    unsigned minor   = 0;
+    unsigned release = 0;
+
+    ucp_get_version(&major, &minor, &release);
+    return minor;
+}
+
 bool is_verbose()
 {
     return getenv("CIS_TEST_VERBOSE") != nullptr;
@@ -140,7 +151,7 @@ Job::Job() : m_index(jobs_in_test++)
         "CUDASIM_MISUSE_LOG"); /* the job judges misuse, not contrib/sim */
     env("CUDASIM_CALLER", is_stock() ? "libuct_cuda.so" : "libuct_cudaipcsafe");
     /* Otherwise UCM spins for 50 ms at each hook, 0.4 s before main(). */
-    if (UCT_VERNO_MINOR >= 21) {
+    if (ucx_minor() >= 21) {
         env("UCX_MEM_BISTRO_GRACE_DURATION", "0");
     }
 

@@ -42,7 +42,8 @@ Ucp::Ucp(uint64_t features) : m_features(features), m_owns_context(true)
         UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED;
     params.features          = features;
     params.mt_workers_shared = 1;
-    CHECK_UCS(ucp_init(&params, nullptr, &context));
+    /* The oldest series that this program may be run on. */
+    CHECK_UCS(ucp_init_version(1, 16, &params, nullptr, &context));
     watch_module_streams();
     create_worker();
 }

@@ -212,6 +212,8 @@ TEST(UcpRendezvous, TwoWorkersOfOneProcessOpenNothingOfTheirOwn)
         job.env("UCX_RNDV_SCHEME", scheme).env("UCX_RNDV_THRESH", "0");
         job.run(2, [device = device](Rank &r) {
             Traffic traffic(r, {});
+
+            r.barrier(&traffic.ucp); /* With one GPU, a rank leaves next. */
             const Context context(device);
             const Buffer target(MiB);
             Ucp second(&traffic.ucp);
