@@ -58,6 +58,7 @@ test_cuda_safe_SOURCES = \
     copy/test_bounds.cc \
     copy/test_drain.cc \
     copy/test_faults.cc \
+    copy/test_refused_get.cc \
     copy/test_transfer.cc \
     copy/test_wakeup.cc \
     cuda/test_environment.cc \
@@ -107,7 +108,7 @@ test_cuda_safe_LDADD = $(top_builddir)/src/uct/cuda_ipc_safe/libcis.la $(LDADD)
 
 # The tests for other UCX series alone, which are much quicker to build.
 EXTRA_PROGRAMS = test_compat
-test_compat_SOURCES = uct/test_smoke.cc
+test_compat_SOURCES = copy/test_refused_get.cc uct/test_smoke.cc
 
 # The same objects, for a module that was built with ThreadSanitizer.
 EXTRA_PROGRAMS += with_tsan

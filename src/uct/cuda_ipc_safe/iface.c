@@ -254,6 +254,7 @@ ucs_status_t cis_iface_open(uct_md_h tl_md, uct_worker_h worker,
     }
 
     cis_iface_queue_init(&iface->queue, &config->copy, cis_ep_failed);
+    iface->queue.never_refuses_get = CIS_ABI_REFUSED_GET_ABORTS;
     cis_ctx_note_current();
     iface->fabric = md->fabric;
     iface->traits = config->traits;

@@ -20,6 +20,9 @@ BEGIN_C_DECLS
 #define CIS_ABI_MD_FLAGS_DEVICE_IPC   (cis_abi_series->md_flags)
 #define CIS_ABI_IFACE_FLAG_INTER_NODE (cis_abi_series->inter_node_flag)
 
+/* Whether UCP ends the process when ep_get_zcopy returns an error. */
+#define CIS_ABI_REFUSED_GET_ABORTS (cis_abi_series->refused_get_aborts)
+
 /* Zeroed before the callback runs. */
 typedef struct {
     uint64_t flags; /* UCT_MD_FLAG_* */

@@ -256,9 +256,10 @@ const cis_abi_series_t UCS_PP_TOKENPASTE(cis_abi_series_, CIS_UCX_MINOR) = {
     /* UCT_IFACE_FLAG_INTER_NODE, which older headers lack. */
     .inter_node_flag = UCS_BIT(54),
 #endif
-    .fill_component   = fill_component,
-    .md_ops           = &md_ops,
-    .internal_ops     = &internal_ops,
-    .convert_settings = convert_settings,
-    .setting_size     = sizeof(cis_own_ucs_config_field_t),
+    .refused_get_aborts = !CIS_UCX_SINCE(19),
+    .fill_component     = fill_component,
+    .md_ops             = &md_ops,
+    .internal_ops       = &internal_ops,
+    .convert_settings   = convert_settings,
+    .setting_size       = sizeof(cis_own_ucs_config_field_t),
 };

@@ -12,6 +12,7 @@
 typedef struct {
     uint64_t md_flags;
     uint64_t inter_node_flag;
+    bool refused_get_aborts;
     void (*fill_component)(struct uct_component *component);
     uct_md_ops_t *md_ops;
     void *internal_ops;

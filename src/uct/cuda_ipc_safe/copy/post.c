@@ -205,6 +205,13 @@ static ucs_status_t check(const uct_iov_t *iov, size_t iov_count,
     return (status == UCS_OK) ? UCS_INPROGRESS : status;
 }
 
+static bool is_same_post(const cis_op_t *a, const cis_op_t *b)
+{
+    return (a->comp == b->comp) && (a->kind == b->kind) &&
+           (a->local == b->local) && (a->remote == b->remote) &&
+           (a->length == b->length);
+}
+
 /* In failover mode UCP repeats a refused post at once, without returning. So
  * the same post again gets its error from progress. */
 static ucs_status_t refuse(const cis_op_t *piece)
@@ -212,9 +219,9 @@ static ucs_status_t refuse(const cis_op_t *piece)
     cis_iface_queue_t *iface = piece->ep->queue->iface;
     cis_op_t *last = &piece->ep->refused, *op = NULL;
 
-    if ((piece->comp != NULL) && (piece->comp == last->comp) &&
-        (piece->kind == last->kind) && (piece->local == last->local) &&
-        (piece->remote == last->remote) && (piece->length == last->length)) {
+    if ((piece->comp != NULL) &&
+        (is_same_post(piece, last) ||
+         ((piece->kind == CIS_GET) && iface->never_refuses_get))) {
         op = cis_op_get(iface);
     }
 

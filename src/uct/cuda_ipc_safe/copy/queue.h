@@ -63,6 +63,7 @@ typedef struct {
     cis_ep_queue_failed_t on_failure;
     int event_fd; /* -1 until it is asked for. */
     bool warned_of_leak;
+    bool never_refuses_get; /* Its completion gets the error instead. */
     ucs_list_link_t link;
     cis_gather_t gather;
 } cis_iface_queue_t;
