@@ -7,6 +7,8 @@
 
 #include "layout.h"
 
+#include <stdbool.h>
+
 #define CIS_ABI_EACH_SERIES(X) X(16) X(17) X(18) X(19) X(20) X(21) X(22) X(23)
 
 typedef struct {
