@@ -39,7 +39,7 @@ endif
 distclean-local:
 	rm -rf test-logs
 
-EXTRA_DIST = LICENSE autogen.sh environment.yml contrib docs test/abi \
+EXTRA_DIST = LICENSE autogen.sh environment.yml pyproject.toml contrib docs test/abi \
              test/bench test/clients test/frameworks
 
 # It runs the tests that need no more than the build does.

@@ -21,6 +21,7 @@ dependencies:
   - gxx=15  # test
   - gtest=1.18  # test
   - python=3.12  # test
+  - pip  # test
   - pyelftools=0.32  # test
   - mpi4py  # test
   - patchelf  # test

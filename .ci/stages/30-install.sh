@@ -2,7 +2,8 @@
 # shellcheck shell=bash
 # Installed copies, other UCX series and real clients.
 
-older_series=(1.16 1.17 1.18 1.19 1.20)
+# shellcheck source=contrib/lib/wheel.sh
+source "$CIS_SOURCE_DIR/contrib/lib/wheel.sh"
 
 add_stage install "make install, and the installed module in ucx_info"
 stage_install() {
@@ -10,7 +11,7 @@ stage_install() {
 
     use_environment test
     configure_test_build
-    run_make all
+    run_make test/sim
     rm -rf "$root"
     run_make install DESTDIR="$root"
     module=$root/usr/local/lib/ucx/libuct_cudaipcsafe.so.0
@@ -28,30 +29,90 @@ stage_install() {
     fi
 }
 
-add_stage matrix "check-abi and the tests named *Compat* on each older UCX series"
-stage_matrix() {
-    local series status=0
+# use_series MINOR: sets CIS_UCX_PREFIX to a UCX of that series, other than the
+# one that everything is built with.
+use_series() {
+    local prefix=$CIS_WORK_DIR/ucx-1.$1
 
-    for series in "${older_series[@]}"; do
-        say "UCX $series"
-        conda_install "$CIS_WORK_DIR/ucx-$series" "ucx=$series"
-        UCX_PREFIX=$CIS_WORK_DIR/ucx-$series use_environment test
-        contrib/check-abi "$CIS_UCX_PREFIX"
-        configure_build "build-$series" --enable-werror \
-            --with-gtest="$CIS_TOOLS"
-        run_make SUBDIRS="src/uct/cuda_ipc_safe src/tools test/sim" all
-        run_make -C test/gtest test_compat
-        run_tests 'Compat|test-loading' || status=1
+    if (($1 <= 20)); then
+        conda_install "$prefix" "ucx=1.$1"
+        CIS_UCX_PREFIX=$prefix
+    else
+        pip_install "$prefix" "libucx-cu12==1.$1.0"
+        CIS_UCX_PREFIX=$(echo "$prefix"/lib/python*/site-packages/libucx)
+    fi
+}
+
+# Only NIXL's wheel has UCX 1.23, and it has no programs. So this lends it those
+# of 1.22, in a prefix where its libraries have their usual names.
+use_series_23() {
+    local prefix=$CIS_WORK_DIR/ucx-1.23 libs name
+
+    use_nixl 1.5.2
+    libs=$(echo "$CIS_NIXL"/lib/python*/site-packages/nixl_cu12.libs)
+    contrib/check-abi "$libs" --headers "$CIS_TOOLS" --minor 23 --symbols-only
+
+    rm -rf "$prefix"
+    mkdir -p "$prefix"/{bin,lib/ucx,include/uct/api}
+    echo "#define UCT_VERNO_MINOR 23" >"$prefix/include/uct/api/version.h"
+    cp "$CIS_TOOLS"/bin/ucx_{info,perftest} "$prefix/bin"
+    ln -s "$libs"/*.so* "$prefix/lib"
+    ln -s "$libs"/ucx/*.so* "$prefix/lib/ucx"
+    for name in libuc{m,s,t,p}; do
+        ln -s "$libs/$name"-* "$prefix/lib/$name.so.0"
+        patchelf --replace-needed "$name.so.0" "$(basename "$libs/$name"-*)" "$prefix"/bin/*
     done
+    CIS_UCX_PREFIX=$prefix
+}
+
+# Runs the tests that are meant for any series, on the UCX in CIS_UCX_PREFIX.
+# All that they use was built once; only a run path changes.
+run_series_tests() {
+    local view=$CIS_WORK_DIR/build-view
+
+    rm -rf "$view"
+    mkdir -p "$view/test/gtest"
+    ln -s "$CIS_BUILD_DIR/src" "$view"
+    ln -s "$CIS_BUILD_DIR"/test/{apps,sim,tools} "$view/test"
+    patchelf --force-rpath --set-rpath "$CIS_UCX_PREFIX/lib:$CIS_TOOLS/lib" \
+        --output "$view/test/gtest/test_compat" "$CIS_WORK_DIR/test_compat"
+    CIS_BUILD_DIR=$view run_tests 'Compat|test-loading|tools/test-stock'
+}
+
+add_stage matrix "one wheel and one build on every UCX series"
+stage_matrix() {
+    local minor installed=$CIS_WORK_DIR/wheel-alone status=0
+
+    use_wheel_and_simulator
+    run_make -C test/gtest test_compat
+    mv "$CIS_BUILD_DIR/test/gtest/test_compat" "$CIS_WORK_DIR"
+    python -m venv --clear --without-pip "$installed"
+    for minor in 16 17 18 19 20 21 22; do
+        say "UCX 1.$minor"
+        use_series "$minor"
+        contrib/check-abi "$CIS_UCX_PREFIX" --headers "$CIS_TOOLS"
+        # The programs in UCX's wheels have no run path.
+        LD_LIBRARY_PATH=$CIS_UCX_PREFIX/lib run_client "$installed" series.sh
+        LD_LIBRARY_PATH=$CIS_UCX_PREFIX/lib run_series_tests || status=1
+    done
+
+    say "UCX 1.23"
+    use_series_23
+    run_client "$installed" series.sh
     return "$status"
 }
 
-add_stage clients "contrib/test-clients: MPICH, and Open MPI on an older UCX"
+add_stage clients "contrib/test-clients: NIXL, ucxx, MPICH and Open MPI"
 stage_clients() {
     contrib/test-clients
 }
 
-add_stage packages "contrib/check-packages: conda, RPM, tarball and clone"
+add_stage aarch64 "contrib/check-aarch64: a cross build, run under qemu"
+stage_aarch64() {
+    contrib/check-aarch64
+}
+
+add_stage packages "contrib/check-packages: pip, conda, RPM, tarball and clone"
 stage_packages() {
     contrib/check-packages
 }

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-# One package for each UCX series; docs/install.md has the commands.
+# docs/install.md has the commands.
 package:
   name: ucx-cuda-ipc-safe
   version: 0.1.0
@@ -9,7 +9,6 @@ source:
 
 build:
   number: 0
-  string: ucx${{ ucx | version_to_buildstring }}_h${{ hash }}_0
   skip: not linux
   script:
     - ./autogen.sh
@@ -31,11 +30,10 @@ requirements:
     - cuda-version 12.9.*
     - cuda-cudart-dev
   run:
-    # The module matches UCX's private layouts, which change with the series.
-    - ucx ${{ ucx }}.*
-  # Only CUDA's headers are used, and the module runs on any driver from 12.0.
+    - ucx >=1.16
+  # Only headers are used: the module binds to UCX and the driver at run time.
   ignore_run_exports:
-    by_name: [cuda-version, cuda-cudart]
+    by_name: [cuda-version, cuda-cudart, ucx]
 
 tests:
   - script:

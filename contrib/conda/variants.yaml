@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-# For another series, pass --variant ucx=1.18 to rattler-build.
+# UCX lends its headers; those of any series give the same package.
 ucx: ["1.22"]
 c_compiler: [gcc]
 c_compiler_version: ["15"]

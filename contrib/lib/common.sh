@@ -36,6 +36,16 @@ quietly() {
     fi
 }
 
+# apt_install PACKAGE...: from Debian, unless they are all there.
+apt_install() {
+    local sudo=()
+
+    ! dpkg -s "$@" &>/dev/null || return 0
+    ((EUID == 0)) || sudo=(sudo)
+    "${sudo[@]}" apt-get update -q
+    "${sudo[@]}" apt-get install -qy "$@"
+}
+
 has_gpu() {
     [[ $(nvidia-smi -L 2>/dev/null) == GPU* ]] ||
         { [[ -c /dev/nvidiactl ]] && compgen -G '/dev/nvidia[0-9]*' >/dev/null; }

@@ -13,13 +13,9 @@ Source0:        %{name}-%{version}.tar.gz
 BuildRequires:  gcc make
 
 %if %{undefined ucx_prefix}
-# The module matches UCX's private layouts, which change with the series.
-%global ucx_series %(pkg-config --modversion ucx 2>/dev/null | cut -d. -f1,2 | grep . || echo 0)
-BuildRequires:  ucx-devel >= 1.16 pkgconfig
-Requires:       (ucx >= %{ucx_series} with ucx < %{ucx_series}.999)
+BuildRequires:  ucx-devel >= 1.16
 %else
-# No package provides those libraries, and the run path must find them.
-%global __requires_exclude ^libuc[mpst]\\.so
+# The doctor finds that UCX by a run path.
 %global __brp_check_rpaths %{nil}
 %endif
 

@@ -151,23 +151,24 @@ static bool has_symbol(const void *address, void *arg)
 }
 
 /* UCP reads its settings before it asks for modules, and the module must see
- * it read the list of transports. A table is nearly always static. */
+ * it read the list of transports. */
 ucs_status_t fill_opts(void *values, void *table, void *third, void *fourth,
                        void *fifth)
 {
-    search_t original     = {.name = "ucs_config_parser_fill_opts"};
-    const void *in_caller = table;
-    Dl_info caller;
+    search_t original = {.name = "ucs_config_parser_fill_opts"};
+    Dl_info owner;
 
-    if (!dladdr(table, &caller)) {
-        in_caller = __builtin_return_address(0);
-    } else if (strncmp(basename(caller.dli_fname), "libucp", 6) == 0) {
+    if (dladdr(table, &owner) &&
+        strncmp(basename(owner.dli_fname), "libucp", strlen("libucp")) == 0) {
         bring_module(table);
     }
 
-    /* A caller that relies on another library to bring libucs gets the first.
-     */
-    original.found = find_original(in_caller, original.name);
+    /* The caller, unless it made a tail call; then the table's owner. One that
+     * relies on another library to bring libucs gets the first. */
+    original.found = find_original(__builtin_return_address(0), original.name);
+    if (original.found == NULL) {
+        original.found = find_original(table, original.name);
+    }
     if (original.found == NULL && !cis_loaded_each(has_symbol, &original)) {
         return UCS_ERR_UNSUPPORTED;
     }

@@ -13,5 +13,7 @@ checks=(sendrecv persistent window)
 test_case "it is MPICH" exits 0 HYDRA mpiexec --version
 test_case "around mpiexec" isolated "$tool" run -- mpiexec -n 2 "${mpi_check[@]}" "${checks[@]}"
 test_case "under mpiexec" isolated mpiexec -n 2 "$tool" run -- "${mpi_check[@]}" "${checks[@]}"
+test_case "mpi4py" carries 6000002 "$tool" run -- mpiexec -n 2 \
+    python -B "$CIS_SOURCE_DIR/test/clients/cuda_array.py" 3000001
 
 end_script

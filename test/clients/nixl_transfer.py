@@ -1,50 +1,81 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""Two NIXL agents, in two processes, read and write each other's GPU memory.
+"""Moves a KV cache between NIXL agents, block by block, and compares each byte.
 
-Usage: python nixl_transfer.py
+Usage: python nixl_transfer.py [LIBUCP]
 
-Every byte is compared. With UCX_CUDA_IPC_SAFE_REPORT=y, the first process must
-report SIZE as both put_bytes and get_bytes. No test runs this, because NIXL's
-wheel needs a module of its own; see docs/mpi-and-nixl.md.
+The first process reads the second's cache and writes another back. It then
+kills the second, starts it again under the same name, and does the same with
+new data. With UCX_CUDA_IPC_SAFE_REPORT=y it must report 2 * SIZE as put_bytes
+and as get_bytes. Given a LIBUCP, it first opens a context of that other UCX,
+as MPI would.
 """
 
+import ctypes
+import importlib.metadata
+import importlib.util
 import multiprocessing
+import random
 import sys
+import types
 from multiprocessing.connection import Connection
 from typing import Any
 
 from cuda_array import DeviceArray, pattern, use_first_gpu
-from nixl_cu12 import nixl_agent
 
-SIZE = 8 << 20
+# NIXL needs PyTorch only to recognise tensors.
+if importlib.util.find_spec("torch") is None:
+    sys.modules["torch"] = types.ModuleType("torch")
+    sys.modules["torch"].__dict__["Tensor"] = type("Tensor", (), {})
+
+BLOCK, BLOCKS = 4096, 4096
+SIZE = BLOCK * BLOCKS
+# Block i of the first process is block PLACES[i] of the second.
+PLACES = random.Random(0).sample(range(BLOCKS), BLOCKS)
 
 
-def start(name: str) -> tuple[Any, DeviceArray, list[tuple[int, int, int]]]:
+def gathered(data: bytes) -> bytes:
+    return b"".join(data[i * BLOCK : (i + 1) * BLOCK] for i in PLACES)
+
+
+def start(name: str) -> tuple[Any, DeviceArray]:
+    from nixl_cu12 import nixl_agent, nixl_agent_config
+
     use_first_gpu()
-    agent = nixl_agent(name)
-    array = DeviceArray(SIZE)
-    agent.register_memory([(array.address.value, SIZE, 0, "")], "VRAM")
-    return agent, array, [(array.address.value, SIZE, 0)]
+    agent = nixl_agent(name, nixl_agent_config(backends=[]))
+    # Handling errors takes TCP, and UCX 1.20 cannot reach itself by loopback.
+    has_tcp = not importlib.metadata.version("nixl-cu12").startswith("0.")
+    mode = "peer" if has_tcp else "none"
+    agent.create_backend("UCX", {"ucx_error_handling_mode": mode})
+    cache = DeviceArray(SIZE)
+    agent.register_memory([(cache.address.value, SIZE, 0, "")], "VRAM")
+    return agent, cache
 
 
-def target(pipe: Connection) -> None:
-    agent, array, region = start("target")
-    array.upload(pattern(1, SIZE))
-    pipe.send((agent.get_agent_metadata(), region))
+def target(pipe: Connection, seed: int) -> None:
+    agent, cache = start("target")
+    cache.upload(pattern(seed, SIZE))
+    pipe.send((agent.get_agent_metadata(), cache.address.value))
     pipe.recv()
-    if array.download() != pattern(2, SIZE):
-        sys.exit("WRITE delivered wrong bytes")
+    pipe.send(gathered(cache.download()) == pattern(seed + 10, SIZE))
+    pipe.recv()  # Until it is killed.
 
 
-def initiator(pipe: Connection) -> None:
-    agent, array, region = start("initiator")
+def exchange(agent: Any, cache: DeviceArray, seed: int) -> None:
+    context = multiprocessing.get_context("spawn")
+    pipe, far = context.Pipe()
+    other = context.Process(target=target, args=(far, seed), daemon=True)
+    other.start()
+    far.close()
     metadata, remote = pipe.recv()
     peer = agent.add_remote_agent(metadata)
 
+    def blocks(base: int, places: Any) -> Any:
+        spans = [(base + place * BLOCK, BLOCK, 0) for place in places]
+        return agent.get_xfer_descs(spans, "VRAM")
+
     def move(operation: str) -> None:
-        mine, theirs = (
-            agent.get_xfer_descs(r, "VRAM") for r in (region, remote)
-        )
+        mine = blocks(cache.address.value, range(BLOCKS))
+        theirs = blocks(remote, PLACES)
         handle = agent.initialize_xfer(operation, mine, theirs, peer)
         state = agent.transfer(handle)
         while state == "PROC":
@@ -54,25 +85,33 @@ def initiator(pipe: Connection) -> None:
             sys.exit(f"{operation} ended as {state}")
 
     move("READ")
-    if array.download() != pattern(1, SIZE):
+    if cache.download() != gathered(pattern(seed, SIZE)):
         sys.exit("READ delivered wrong bytes")
-    array.upload(pattern(2, SIZE))
+    cache.upload(pattern(seed + 10, SIZE))
     move("WRITE")
+    pipe.send("written")
+    if not pipe.recv():
+        sys.exit("WRITE delivered wrong bytes")
+
+    other.kill()
+    other.join()
     agent.remove_remote_agent(peer)
-    pipe.send("done")
+
+
+def open_other_ucx(libucp: str) -> None:
+    tag_feature = (ctypes.c_uint64 * 32)(1, 1)
+    context = ctypes.byref(ctypes.c_void_p())
+    if ctypes.CDLL(libucp).ucp_init_version(1, 16, tag_feature, None, context):
+        sys.exit("the other UCX does not start")
 
 
 def main() -> None:
-    context = multiprocessing.get_context("spawn")
-    near, far = context.Pipe()
-    other = context.Process(target=target, args=(far,), daemon=True)
-    other.start()
-    far.close()
-    initiator(near)
-    other.join()
-    if other.exitcode != 0:
-        sys.exit("the target failed")
-    print(f"read and wrote {SIZE} bytes correctly")
+    for libucp in sys.argv[1:]:
+        open_other_ucx(libucp)
+    agent, cache = start("initiator")
+    for seed in (1, 2):
+        exchange(agent, cache, seed)
+    print(f"read and wrote {BLOCKS} blocks correctly, twice")
 
 
 if __name__ == "__main__":

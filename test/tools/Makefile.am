@@ -16,4 +16,5 @@ short_send_la_LDFLAGS    = $(preloadable)
 short_send_la_LIBADD     = -ldl
 
 EXTRA_DIST = common.sh memory_type.py test-doctor.sh test-exports.sh \
-             test-preload.sh test-run.sh test-stock.sh transports.py
+             test-preload.sh test-run.sh test-status.sh \
+             test-stock.sh transports.py

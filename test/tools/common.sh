@@ -2,6 +2,7 @@
 # shellcheck shell=bash
 # What the tests of ucx-cuda-safe share. Each starts as a new user would, with
 # nothing that loads the module, in an empty home and working directory.
+# CIS_INSTALLED names a prefix to take the command from, instead of the build.
 
 # shellcheck source=contrib/lib/common.sh
 source "$CIS_SOURCE_DIR/contrib/lib/common.sh"
@@ -21,9 +22,16 @@ minor=$(ucx_minor "$CIS_UCX_PREFIX")
 LD_PRELOAD=${LD_PRELOAD:-}
 export LD_PRELOAD=${LD_PRELOAD/$shim/}
 
+if [[ -n ${CIS_INSTALLED:-} ]]; then
+    tool=$CIS_INSTALLED/bin/ucx-cuda-safe
+    shim=$CIS_INSTALLED/lib/ucx-cuda-safe/${shim##*/}
+fi
+
 libuct=$(compgen -G "$CIS_UCX_PREFIX/lib*/libuct.so.0" ||
     compgen -G "$CIS_UCX_PREFIX/lib/*/libuct.so.0")
 libuct=${libuct%%$'\n'*} libdir=${libuct%/*}
+# The build may have been configured with another.
+export CIS_PROBE_UCP=$libdir/libucp.so.0
 
 scratch=$(realpath "$(mktemp -d)")
 trap 'rm -rf "$scratch"' EXIT

@@ -95,14 +95,16 @@ static cis_attach_t *load_twin(void)
 {
     int copy   = memfd_create("libuct_" CIS_MODULE_NAME, MFD_CLOEXEC);
     void *twin = NULL;
-    char path[32];
+    char process[PATH_MAX], path[PATH_MAX + 16];
     Dl_info self;
     int file;
 
     dladdr(&served, &self);
     file = open(self.dli_fname, O_RDONLY | O_CLOEXEC);
-    if (file >= 0 && copy >= 0 && sendfile(copy, file, NULL, INT_MAX) > 0) {
-        snprintf(path, sizeof(path), "/proc/self/fd/%d", copy);
+    /* Not /proc/self in the name: a debugger would open its own descriptor. */
+    if (file >= 0 && copy >= 0 && realpath("/proc/self", process) != NULL &&
+        sendfile(copy, file, NULL, INT_MAX) > 0) {
+        snprintf(path, sizeof(path), "%s/fd/%d", process, copy);
         twin = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     }
 

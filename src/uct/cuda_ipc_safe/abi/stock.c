@@ -4,6 +4,7 @@
 #include "adapter.h"
 #include "run.h"
 #include "setting.h"
+#include "tls.h"
 
 #include <ucs/debug/log_def.h>
 
@@ -101,7 +102,7 @@ void cis_stock_step_aside_for(uct_md_h md)
     uct_tl_t *tl;
 
     just_opened = NULL;
-    if (md == NULL || !cis_run_asks(CIS_RUN_REPLACE) || stock == NULL ||
+    if (md == NULL || !cis_tls_replaces_stock() || stock == NULL ||
         ucs_list_is_empty(&stock->tl_list)) {
         return;
     }

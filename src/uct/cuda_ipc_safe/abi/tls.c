@@ -91,14 +91,19 @@ void cis_tls_watch(void)
     }
 }
 
-/* We cannot work without cuda_copy. Whoever denies only stock from outside the
- * program wants us in its place; a program that does so wants no IPC. */
+/* Whoever denies stock from outside the program has removed it already. */
+bool cis_tls_replaces_stock(void)
+{
+    return cis_run_asks(CIS_RUN_REPLACE) && !site_denies_stock;
+}
+
+/* We cannot work without cuda_copy, and a program that denies stock wants no
+ * IPC. */
 static bool denial_covers_us(const char *names)
 {
     return cis_setting_lists(names, "cuda") ||
            cis_setting_lists(names, "cuda_copy") ||
-           (cis_setting_lists(names, "cuda_ipc") && !site_denies_stock &&
-            cis_run_asks(CIS_RUN_REPLACE));
+           (cis_setting_lists(names, "cuda_ipc") && cis_tls_replaces_stock());
 }
 
 static bool allowance_covers_us(const char *names)
@@ -133,7 +138,7 @@ static char *with_our_name(const ucs_config_allow_list_t *list,
         const char *name = list->array.names[i];
 
         /* UCP would warn about the name of a transport that stepped aside. */
-        if (!denies && cis_run_asks(CIS_RUN_REPLACE) &&
+        if (!denies && cis_tls_replaces_stock() &&
             cis_setting_lists(name, "cuda_ipc")) {
             name = ours;
         }

@@ -1,0 +1,20 @@
+#!/usr/bin/env bash
+# SPDX-License-Identifier: BSD-3-Clause
+# NIXL's wheel goes over cuda_safe with nothing but ucx-cuda-safe run.
+# contrib/test-clients runs it, with that wheel's python on PATH.
+set -euo pipefail
+# shellcheck source=test/clients/common.sh
+source "$(dirname "$0")/common.sh"
+
+unset UCX_TLS UCX_MEM_BISTRO_GRACE_DURATION
+client=(python -B "$CIS_SOURCE_DIR/test/clients/nixl_transfer.py")
+bytes=$((4 * 4096 * 4096))
+
+test_case "a KV cache, with a restarted peer" carries $bytes "$tool" run -- "${client[@]}"
+test_case "beside another UCX" carries $bytes "$tool" run -- "${client[@]}" "$libdir/libucp.so.0"
+test_case "the doctor checks its UCX" exits 0 "ucx +ok [^:]*nixl_cu12.libs/libucp-.*vmm +ok" \
+    isolated "$tool" doctor -- "${client[@]}"
+test_case "installing alone changes nothing" fails_with "cuda_safe carried 0 of" \
+    carries $bytes "${client[@]}"
+
+end_script

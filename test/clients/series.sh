@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# SPDX-License-Identifier: BSD-3-Clause
+# One installation carries ucx_perftest, and the doctor's checked transfers, on
+# the UCX in CIS_UCX_PREFIX. CI's matrix stage runs it on each series.
+# shellcheck disable=SC2329 # test_case calls the functions.
+set -euo pipefail
+# shellcheck source=test/clients/common.sh
+source "$(dirname "$0")/common.sh"
+
+test_case "it is UCX 1.$minor" exits 0 "Library version: 1\.$minor\." ucx_info -v
+test_case "the doctor" exits 0 "ucx +ok +1\.$minor\..*plain +ok" "$tool" doctor -- ucx_info -d
+
+eval "$("$tool" env --require)"
+for test in tag_bw ucp_put_bw ucp_get; do
+    test_case "$test" check_perftest "$test" 1048576 20
+done
+
+end_script

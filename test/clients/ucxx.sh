@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# SPDX-License-Identifier: BSD-3-Clause
+# ucxx goes over cuda_safe although it asks for cuda_ipc by name.
+# contrib/test-clients runs it, with its wheel's python on PATH.
+set -euo pipefail
+# shellcheck source=test/clients/common.sh
+source "$(dirname "$0")/common.sh"
+
+unset UCX_TLS
+# Or ucxx asks NVML for the size of BAR1, which the simulator does not have.
+export UCX_CUDA_COPY_MAX_REG_RATIO=1.0
+# ucxx sets this itself, but too late, and UCX then warns.
+export UCX_MEMTYPE_CACHE=n
+size=3000001
+test_case "ucxx" carries $((2 * size)) \
+    "$tool" run -- python -B "$CIS_SOURCE_DIR/test/clients/ucxx_transfer.py" "$size"
+
+end_script
