@@ -22,7 +22,8 @@
 /* A file in which the preload library reports a UCX; see observe.c. */
 #define CIS_REPORT_VARIABLE "CIS_DOCTOR_REPORT"
 
-#define CIS_SYSTEM_CHECKS   "ucx", "driver", "gpus", "module", "hooks", "stock"
+#define CIS_SYSTEM_CHECKS                                                      \
+    "ucx", "driver", "gpus", "module", "hooks", "channel", "stock"
 #define CIS_TRANSFER_CHECKS "plain", "vmm", "pool", "managed"
 
 #define CIS_OK   "ok"

@@ -50,6 +50,8 @@ test_case "stock's settings" finds 0 stock warn "ignores UCX_CUDA_IPC_CACHE=n" U
 mkdir site
 echo UCX_TLS=^cuda >site/ucx.conf
 test_case "UCX_TLS in ucx.conf" finds 1 UCX_TLS FAIL .cuda "take cuda out" -u UCX_TLS UCX_CONFIG_DIR=site
+test_case "the channel is off" exits $((minor >= 18)) "channel +warn +off: freed" \
+    env UCX_CUDA_IPC_SAFE_CHANNEL=n "$tool" doctor
 test_case "another route" finds 1 plain FAIL "not over cuda_safe" UCX_SHM_DEVICES \
     UCX_SHM_DEVICES=memory
 test_case "no hooks" finds 0 hooks warn "misses cuMemFree" UCX_MEM_CUDA_HOOK_MODE \
@@ -86,7 +88,7 @@ json_is_right() {
 import json
 found = json.load(open("found.json"))
 checks = {check["name"]: check for check in found["checks"]}
-assert found["ok"] is False and len(checks) == 12
+assert found["ok"] is False and len(checks) == 13
 assert checks["UCX_TLS"]["detail"] == '^cuda,"\\\t\xff' and checks["UCX_TLS"]["fix"]
 assert [checks[name]["status"] for name in ("module", "UCX_TLS", "pool")] == ["ok", "fail", "skip"]
 EOF

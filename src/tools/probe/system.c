@@ -8,6 +8,7 @@
 
 #include <ucm/api/ucm.h>
 #include <ucp/api/ucp.h>
+#include <ucs/config/parser.h>
 #include <uct/api/uct.h>
 
 #include <dlfcn.h>
@@ -25,6 +26,9 @@ typedef enum {
     COMPONENT_READY
 } component_state_t;
 
+/* Set by check_module(), if it can open a domain. */
+static uct_component_h our_component;
+
 static component_state_t state_of(uct_component_h component, unsigned domains)
 {
     uct_md_config_t *config;
@@ -37,7 +41,8 @@ static component_state_t state_of(uct_component_h component, unsigned domains)
 }
 
 /* The first call makes UCX load its modules. */
-static component_state_t find_component(const char *name)
+static component_state_t find_component(const char *name,
+                                        uct_component_h *ready)
 {
     component_state_t state = COMPONENT_ABSENT;
     uct_component_h *components;
@@ -55,6 +60,9 @@ static component_state_t find_component(const char *name)
         if (uct_component_query(components[i], &attr) == UCS_OK &&
             strcmp(attr.name, name) == 0) {
             state = state_of(components[i], attr.md_resource_count);
+            if (state == COMPONENT_READY && ready != NULL) {
+                *ready = components[i];
+            }
         }
     }
 
@@ -79,7 +87,7 @@ static bool check_ucx(bool have_driver)
     }
 
     /* UCX's CUDA module links with the driver, so it needs one to load. */
-    if (have_driver && find_component("cuda_cpy") == COMPONENT_ABSENT) {
+    if (have_driver && find_component("cuda_cpy", NULL) == COMPONENT_ABSENT) {
         cis_probe_row("ucx", CIS_FAIL,
                       "use a UCX built --with-cuda; UCX_MODULE_LOG_LEVEL=debug "
                       "UCX_LOG_LEVEL=debug ucx_info -d says why libuct_cuda "
@@ -178,7 +186,7 @@ static bool check_gpus(void)
 static void check_module(bool have_gpu)
 {
     const char *path        = getenv("CIS_PROBE_MODULE");
-    component_state_t state = find_component("cuda_ipc_safe");
+    component_state_t state = find_component("cuda_ipc_safe", &our_component);
     char message[CIS_PROBE_TEXT_MAX];
 
     cis_probe_take_message(message);
@@ -232,6 +240,46 @@ static void check_hooks(void)
                       "unset UCX_MEM_EVENTS and UCX_MEM_CUDA_HOOK_MODE",
                       "UCM misses cuMemFree, so peers give memory back late");
     }
+}
+
+/* Opens the module's domain, which is when it looks at its channel. */
+static void open_domain(void)
+{
+    uct_md_config_t *config;
+    uct_md_h md;
+
+    if (our_component != NULL &&
+        uct_md_config_read(our_component, NULL, NULL, &config) == UCS_OK) {
+        if (uct_md_open(our_component, "cuda_ipc_safe", config, &md) ==
+            UCS_OK) {
+            uct_md_close(md);
+        }
+        uct_config_release(config);
+    }
+}
+
+static void check_channel(void)
+{
+    char *setting = cis_probe_setting("CUDA_IPC_SAFE_CHANNEL");
+    char message[CIS_PROBE_TEXT_MAX];
+    int on = 1;
+
+    cis_probe_take_message(message);
+    open_domain();
+    cis_probe_take_message(message);
+    ucs_config_sscanf_bool(setting, &on, NULL);
+
+    if (!on) {
+        cis_probe_row("channel", CIS_WARN, "unset UCX_CUDA_IPC_SAFE_CHANNEL",
+                      "off: freed memory comes back late, most VMM and pool "
+                      "memory is staged, and status shows nothing");
+    } else if (strstr(message, "UCX_CUDA_IPC_SAFE_CHANNEL") != NULL) {
+        cis_probe_row("channel", CIS_WARN, "correct that setting", "%s",
+                      message);
+    } else {
+        cis_probe_row("channel", CIS_OK, "", "on");
+    }
+    free(setting);
 }
 
 /* The module adopts the others: abi/stock.c. */
@@ -292,8 +340,10 @@ void cis_probe_system(void)
     }
 
     if (right_ucx) {
+        check_channel();
         check_stock_settings();
     } else {
+        cis_probe_row("channel", CIS_SKIP, "", "not tried");
         cis_probe_row("stock", CIS_SKIP, "", "not tried");
     }
 
