@@ -10,6 +10,8 @@
 using namespace contract;
 using namespace std::chrono;
 
+static constexpr int BRIEF_SECONDS = 8;
+
 namespace
 {
 
@@ -19,6 +21,14 @@ class UnknownRace : public testing::TestWithParam<int>
 {
 protected:
     static constexpr int MOST_ROUNDS = 300;
+
+    void SetUp() override
+    {
+        if (is_simulated() && (GetParam() > BRIEF_SECONDS)) {
+            GTEST_SKIP()
+                << "the simulator needs no more time than the brief test has";
+        }
+    }
 
     /* Runs rounds, and names how often each result came. */
     static std::string tally(const std::function<std::string(int)> &round)
@@ -112,5 +122,5 @@ TEST_P(UnknownRace, CloseAndExit)
          }});
 }
 
-INSTANTIATE_TEST_SUITE_P(Brief, UnknownRace, testing::Values(8));
+INSTANTIATE_TEST_SUITE_P(Brief, UnknownRace, testing::Values(BRIEF_SECONDS));
 INSTANTIATE_TEST_SUITE_P(Long, UnknownRace, testing::Values(90));
