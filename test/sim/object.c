@@ -41,7 +41,9 @@ static bool has_memory(const sim_object_t *object)
 
 uint64_t sim_object_charge(const sim_object_t *object)
 {
-    return (object->kind == SIM_OBJECT_EXPORT) ? 0 : object->size;
+    return ((object->kind == SIM_OBJECT_EXPORT) || object->on_host)
+               ? 0
+               : object->size;
 }
 
 static unsigned count_holders(const sim_object_t *object)

@@ -32,6 +32,7 @@ typedef struct {
     /* Given by the creator */
     sim_object_kind_t kind;
     int device;
+    bool on_host; /* Chunk: it takes none of its device's memory */
     unsigned handle_types;
     uint64_t size;
     sim_ref_t parent; /* The block of an export, or the pool of a block */
