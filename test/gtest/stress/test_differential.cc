@@ -280,6 +280,10 @@ void cast(Job &job, const Program &program,
         .env("UCX_KEEPALIVE_INTERVAL", "20ms");
     job.env("UCX_CUDA_COPY_ASYNC_MEM_TYPE", "cuda").allow_log("");
     job.time_limit(120).rank(0).no_context();
+    if (program.mode != UCP_ERR_HANDLING_MODE_NONE) {
+        job.rank(2).env("LSAN_OPTIONS", "detect_leaks=0"); /* It just exits. */
+    }
+
     job.add([&job, direct](Rank &r) {
         Director director(r, job);
 
