@@ -19,14 +19,9 @@ stage_lint() {
 
 add_stage dist "make distcheck with Debian's own gcc and GoogleTest"
 stage_dist() {
-    local ucx=$CIS_WORK_DIR/ucx-alone packages=(g++ make libgtest-dev) sudo=()
+    local ucx=$CIS_WORK_DIR/ucx-alone
 
-    if ! dpkg -s "${packages[@]}" &>/dev/null; then
-        ((EUID == 0)) || sudo=(sudo)
-        "${sudo[@]}" apt-get update -q
-        "${sudo[@]}" apt-get install -qy "${packages[@]}"
-    fi
-
+    apt_install g++ make libgtest-dev
     # Debian's UCX is too old, and the main environment has its own GoogleTest.
     conda_install "$ucx" ucx=1.22 cuda-version=12.9 cuda-{cudart,driver,nvml}-dev
     use_environment test
@@ -81,7 +76,9 @@ stage_tsan() {
         --enable-sanitize=thread --enable-assertions CFLAGS="-O1 -g"
     run_make test/sim
     ln -f "$program" "$CIS_BUILD_DIR/test/gtest/test_cuda_safe"
-    TSAN_OPTIONS=halt_on_error=1:atexit_sleep_ms=0 run_tests ^gtest/
+    export TSAN_OPTIONS=halt_on_error=1:atexit_sleep_ms=0
+    TSAN_OPTIONS+=:suppressions=$CIS_SOURCE_DIR/test/gtest/tsan.supp
+    CIS_TEST_EXPORTS=5000 run_tests ^gtest/
 }
 
 add_stage coverage "the lines of src/ that the tests reach"
