@@ -22,6 +22,7 @@ minor=$(ucx_minor "$CIS_UCX_PREFIX")
 LD_PRELOAD=${LD_PRELOAD:-}
 export LD_PRELOAD=${LD_PRELOAD/$shim/}
 
+# shellcheck disable=SC2034
 if [[ -n ${CIS_INSTALLED:-} ]]; then
     tool=$CIS_INSTALLED/bin/ucx-cuda-safe
     shim=$CIS_INSTALLED/lib/ucx-cuda-safe/${shim##*/}

@@ -20,8 +20,10 @@
 
 #define EXPORTED __attribute__((visibility("default")))
 
+/* NOLINTBEGIN(misc-use-internal-linkage): both are looked up by name. */
 EXPORTED cis_attach_t cuda_ipc_safe_attach;
 EXPORTED ucs_status_t ucs_module_global_init(void);
+/* NOLINTEND(misc-use-internal-linkage) */
 
 #define SERIES(minor) [(minor) - CIS_UCX_OLDEST] = &cis_abi_series_##minor,
 

@@ -30,8 +30,7 @@ __asm__(".pushsection .text\n .set cis_slot, 0\n" CIS_ABI_FUNCTIONS(DEFINE)
             CIS_ABI_NEWER_FUNCTIONS(DEFINE) ".popsection");
 
 /* The tables of settings name it, but per_series.c does not pass it on. */
-void ucs_config_doc_nop(void *text, const void *arg);
-
+/* NOLINTNEXTLINE(misc-use-internal-linkage) */
 void ucs_config_doc_nop(void *text, const void *arg)
 {
 }
