@@ -54,6 +54,7 @@ struct sim_region {
     char *data;   /* Where its bytes really are */
     size_t slack; /* Bytes of the same block after its end */
     int device;
+    bool on_host; /* A chunk with a host location */
     unsigned handle_types;
     uint64_t buffer_id;
     uint64_t block_id;

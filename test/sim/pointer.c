@@ -63,8 +63,9 @@ static uint64_t value_of(const sim_region_t *region, CUdeviceptr address,
     case CU_POINTER_ATTRIBUTE_CONTEXT:
         return (uintptr_t)region->ctx;
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
-        return (region->kind >= SIM_REGION_PINNED) ? CU_MEMORYTYPE_HOST
-                                                   : CU_MEMORYTYPE_DEVICE;
+        return ((region->kind >= SIM_REGION_PINNED) || region->on_host)
+                   ? CU_MEMORYTYPE_HOST
+                   : CU_MEMORYTYPE_DEVICE;
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
         return address;
     case CU_POINTER_ATTRIBUTE_HOST_POINTER:

@@ -156,7 +156,10 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
                      const CUmemAllocationProp *prop, unsigned long long flags)
 {
     SIM_CALL(cuMemCreate);
+    const CUmemLocation first_device = {CU_MEM_LOCATION_TYPE_DEVICE, 0};
     sim_object_t fields = {.kind         = SIM_OBJECT_CHUNK,
+                           .on_host      = prop->location.type ==
+                                           CU_MEM_LOCATION_TYPE_HOST_NUMA,
                            .handle_types = prop->requestedHandleTypes,
                            .size         = size};
     sim_object_t *object;
@@ -171,8 +174,9 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
         return CUDA_ERROR_INVALID_VALUE;
     }
 
-    status = sim_share_check_create(&prop->location, fields.handle_types,
-                                    &fields.device);
+    status =
+        sim_share_check_create(fields.on_host ? &first_device : &prop->location,
+                               fields.handle_types, &fields.device);
     if (status != CUDA_SUCCESS) {
         return status;
     }
@@ -242,7 +246,9 @@ cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *prop,
         memset(prop, 0, sizeof(*prop));
         prop->type                 = CU_MEM_ALLOCATION_TYPE_PINNED;
         prop->requestedHandleTypes = chunk->object->handle_types;
-        prop->location.type        = CU_MEM_LOCATION_TYPE_DEVICE;
+        prop->location.type        = chunk->object->on_host
+                                         ? CU_MEM_LOCATION_TYPE_HOST_NUMA
+                                         : CU_MEM_LOCATION_TYPE_DEVICE;
         prop->location.id          = (ordinal < 0) ? 0 : ordinal;
     }
 
@@ -327,6 +333,7 @@ static CUresult mem_map(CUdeviceptr ptr, size_t size, size_t offset,
                        .kind         = SIM_REGION_VMM,
                        .data         = sim_object_data(chunk->object),
                        .device       = chunk->object->device,
+                       .on_host      = chunk->object->on_host,
                        .handle_types = chunk->object->handle_types,
                        .block_id     = chunk->object->id,
                        .imported     = !sim_object_is_ours(chunk->object),
