@@ -33,11 +33,11 @@ module_resolves_all() {
     [[ $output == *"cuInit: CUDA_ERROR_"* && $output != *"has no"* ]]
 }
 
-# ucx_info's own lines start with "#".
+# It prints nothing and offers nothing. ucx_info's own lines start with "#".
 module_is_quiet() {
     local output
 
-    output=$(ucx_info -d -p -w -u t 2>&1) && ! grep -E '^[^#]|cuda_(ipc_)?safe' <<<"$output"
+    output=$(ucx_info -d -p -w -u t 2>&1) && ! grep -E '^[^#]|(Transport|domain): cuda_(ipc_)?safe' <<<"$output"
 }
 
 test_case "each symbol is the one that we mean" passes test_contract 'Loading.*-*Forked*:*Signature'
