@@ -115,7 +115,6 @@ EXTRA_PROGRAMS += with_tsan
 with_tsan_SOURCES = $(test_cuda_safe_SOURCES)
 with_tsan_LDADD   = $(test_cuda_safe_LDADD)
 with_tsan_LDFLAGS = $(AM_LDFLAGS) -fsanitize=thread
-EXTRA_DIST        = tsan.supp
 
 # Parsing GoogleTest is almost half the cost of each test file.
 precompiled.h.gch:
