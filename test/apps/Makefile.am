@@ -13,7 +13,7 @@ $(mpi_programs): CC = $(MPICC)
 endif
 
 mpi_check_SOURCES = mpi/device.c mpi/endurance.c mpi/main.c mpi/mpi_check.h \
-                    mpi/pattern.c mpi/route.c mpi/transfers.c
+                    mpi/pattern.c mpi/route.c mpi/slices.c mpi/transfers.c
 mpi_check_CPPFLAGS = -I$(top_srcdir)/test/sim $(UCX_CPPFLAGS) $(CUDA_CPPFLAGS)
 
 # Naming all of UCX makes MPI use the configured one. CUDA's stub only names the

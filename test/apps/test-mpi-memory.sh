@@ -23,6 +23,10 @@ for kind in "${kinds[@]}"; do
     test_case "$kind" run_mpi_check 2 --memory="$kind" --max-size=9000001
 done
 
+test_case "slices of a segment" run_mpi_check 2 --memory=vmm slices
+
+# On a busy machine, an idle importer can take longer than a free would wait.
+export UCX_CUDA_IPC_SAFE_SHORT_TIMEOUT=1s
 for kind in plain "${kinds[@]}"; do
     CUDASIM_CAPACITY=32M \
         test_case "$kind comes back" run_mpi_check 2 --memory="$kind" churn

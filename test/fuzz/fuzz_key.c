@@ -2,8 +2,8 @@
  * Packed keys. Each input is parsed as it is, and again with its checksums put
  * right, since a fuzzer would not get past them by itself.
  */
+#include "base/span_key.h"
 #include "fuzz.h"
-#include "base/wire.h"
 
 #include <ucs/algorithm/crc.h>
 
@@ -61,6 +61,36 @@ static void parse_resealed(const uint8_t *data)
             (parse(packed) == CIS_REASON_NEWER_KEY));
 }
 
+/* The input's chunk also stands for one from a list. */
+static void parse_as_span(const uint8_t *data)
+{
+    cis_span_key_t sealed, span;
+    cis_chunk_info_t listed;
+    cis_key_t chunk;
+    uint64_t end;
+
+    memcpy(&sealed, data, sizeof(sealed));
+    cis_span_key_seal(&sealed);
+    REQUIRE(cis_is_span_key(&sealed));
+    if (cis_span_key_parse(&sealed, &span) == CIS_USABLE) {
+        REQUIRE(!__builtin_add_overflow(span.segment.base, span.segment.size,
+                                        &end));
+        REQUIRE((span.segment.base <= span.start) && (span.start < span.end) &&
+                (span.end <= end));
+        REQUIRE(cis_span_key_of_chunk(&span, &span.first, &chunk));
+
+        memcpy(&listed, span.fabric, sizeof(listed));
+        if (cis_span_key_of_chunk(&span, &listed, &chunk)) {
+            REQUIRE((chunk.body.base >= span.segment.base) &&
+                    (chunk.body.base < end) &&
+                    (chunk.body.size <= (end - chunk.body.base)));
+        }
+    }
+
+    ((uint8_t *)&sealed)[data[0] % sizeof(sealed)] ^= 1U << (data[1] % 8);
+    REQUIRE(cis_span_key_parse(&sealed, &span) == CIS_REASON_DAMAGED_KEY);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     const size_t format_size = offsetof(cis_key_body_t, version) + 1;
@@ -70,6 +100,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (size >= sizeof(cis_key_t)) {
         parse(data);
         parse_resealed(data);
+        parse_as_span(data);
     } else if ((size >= format_size) &&
                (cis_key_check_format(data) != CIS_USABLE)) {
         REQUIRE(parse(data) != CIS_USABLE);

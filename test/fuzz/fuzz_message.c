@@ -44,6 +44,13 @@ static void check_accepted(const cis_msg_with_fds_t *msg, const uint8_t *data,
     const cis_message_t *head = &msg->packet.head;
     unsigned handles = (head->type == CIS_MESSAGE_REPLY) ? head->count : 0;
 
+    if (head->type == CIS_MESSAGE_LIST) {
+        REQUIRE((head->version == CIS_SPAN_VERSION) &&
+                (head->first < head->count));
+        REQUIRE((size == sizeof(*head)) && (fd_count == 0));
+        return;
+    }
+
     REQUIRE((head->magic == CIS_MESSAGE_MAGIC) &&
             (head->version == CIS_WIRE_VERSION));
     REQUIRE((head->type >= CIS_MESSAGE_OPEN) &&

@@ -64,6 +64,7 @@ test_cuda_safe_SOURCES = \
     cuda/test_environment.cc \
     cuda/test_nodes.cc \
     cuda/test_pool.cc \
+    cuda/test_segment.cc \
     cuda/test_vmm.cc \
     export/test_dereg.cc \
     export/test_free.cc \

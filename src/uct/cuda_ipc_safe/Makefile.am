@@ -12,12 +12,15 @@ libcis_la_SOURCES  = \
 	base/process.c base/process.h \
 	base/ranges.c base/ranges.h \
 	base/reason.c base/reason.h \
+	base/span_key.c base/span_key.h \
 	base/stats.c base/stats.h \
 	base/table.c base/table.h \
 	base/thread.c base/thread.h \
 	base/ticket.h \
 	base/wire.c base/wire.h \
 	channel/channel.c channel/channel.h \
+	channel/directory.c channel/directory.h \
+	channel/door.c channel/door.h \
 	channel/page.c channel/page.h \
 	channel/socket.c channel/socket.h \
 	cuda/context.c cuda/context.h \
@@ -34,6 +37,7 @@ libcis_la_SOURCES  = \
 	export/client.c export/client.h \
 	export/export.c export/export.h \
 	export/registration.c export/registration.h \
+	export/segment.c export/segment.h \
 	export/server.c export/server.h \
 	export/state.c export/state.h \
 	import/binding.h \
@@ -44,6 +48,7 @@ libcis_la_SOURCES  = \
 	import/pin.c import/pin.h \
 	import/request.c import/request.h \
 	import/rkey.c import/rkey.h \
+	import/span.c import/span.h \
 	import/state.c import/state.h \
 	ep.c ep.h \
 	iface.c iface.h \

@@ -3,9 +3,11 @@
  */
 #include "runtime.h"
 #include "base/thread.h"
+#include "channel/directory.h"
+#include "channel/door.h"
 #include "cuda/ctx_list.h"
 #include "export/check.h"
-#include "export/export.h"
+#include "export/segment.h"
 #include "export/server.h"
 #include "export/state.h"
 #include "import/import.h"
@@ -125,6 +127,7 @@ static void before_exit(void)
     }
 
     cis_process.exiting = true;
+    cis_export_catch_up_unlocking(cis_process.settings.short_timeout);
     cis_clients_say_goodbye();
     deadline = cis_now() + ucs_min(cis_process.settings.short_timeout,
                                    cis_process.settings.revoke_timeout);
@@ -184,7 +187,7 @@ ucs_status_t cis_domain_open(cis_domain_t *domain,
     }
 
     pthread_mutex_lock(&lifecycle_lock);
-    if (!init_once() || !cis_id_generate(&id)) {
+    if (!init_once() || !cis_door_make_id(&id)) {
         pthread_mutex_unlock(&lifecycle_lock);
         return UCS_ERR_NO_RESOURCE;
     }
@@ -197,6 +200,7 @@ ucs_status_t cis_domain_open(cis_domain_t *domain,
         cis_process.settings = *settings;
         cis_process.network  = network_namespace();
         cis_process.running  = true;
+        cis_directory_use(settings->channel ? settings->channel_dir : "");
     }
 
     cis_domain_init(domain);
@@ -215,6 +219,7 @@ static void shut_down_unlocking(void)
     cis_wake_waiters();
     cis_imports_end_unlocking();
     cis_peer_hang_up_all();
+    cis_export_catch_up_unlocking(cis_process.settings.short_timeout);
     cis_clients_say_goodbye();
     cis_export_end_unused_unlocking(0);
     cis_channel_stop_unlocking();
@@ -223,6 +228,8 @@ static void shut_down_unlocking(void)
     while (!isinf(cis_server_work_unlocking())) {
     }
 
+    cis_export_end_unused_unlocking(0); /* What the worker has listed since. */
+    cis_segments_free();
     cis_peers_sweep(true);
     cis_export_free_tables();
 }

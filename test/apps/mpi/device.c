@@ -75,33 +75,50 @@ size_t device_capacity(void)
     return bytes;
 }
 
+static CUmemAllocationProp chunk_properties(void)
+{
+    return (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                 .requestedHandleTypes = handle_type(),
+                                 .location             = location()};
+}
+
+void buffer_resize(const buffer_t *buffer, size_t chunks, size_t wanted)
+{
+    const CUmemAllocationProp properties = chunk_properties();
+    const CUmemAccessDesc access         = {location(),
+                                            CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    const size_t size                    = buffer->chunk_size;
+
+    for (; chunks < wanted; ++chunks) {
+        const CUdeviceptr at = (CUdeviceptr)buffer->base + (chunks * size);
+        CUmemGenericAllocationHandle handle = 0;
+
+        CU(cuMemCreate(&handle, size, &properties, 0));
+        CU(cuMemMap(at, size, 0, handle, 0));
+        CU(cuMemRelease(handle));
+        CU(cuMemSetAccess(at, size, &access, 1));
+    }
+
+    while (chunks > wanted) {
+        CU(cuMemUnmap((CUdeviceptr)buffer->base + (--chunks * size), size));
+    }
+}
+
 /* Separate physical chunks back to back, as in PyTorch's expandable segments.
  */
 static CUdeviceptr map_chunks(buffer_t *buffer)
 {
-    const CUmemAllocationProp properties = {
-        .type                 = CU_MEM_ALLOCATION_TYPE_PINNED,
-        .requestedHandleTypes = handle_type(),
-        .location             = location()};
-    const CUmemAccessDesc access = {location(),
-                                    CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    CUdeviceptr base             = 0;
-    size_t unit                  = 0;
+    const CUmemAllocationProp properties = chunk_properties();
+    CUdeviceptr base                     = 0;
+    size_t unit                          = 0;
 
     CU(cuMemGetAllocationGranularity(&unit, &properties,
                                      CU_MEM_ALLOC_GRANULARITY_MINIMUM));
     buffer->chunk_size = round_up(buffer->size / MAX_CHUNKS, unit);
     buffer->size       = round_up(buffer->size, buffer->chunk_size);
     CU(cuMemAddressReserve(&base, buffer->size, 0, 0, 0));
-    for (size_t at = 0; at < buffer->size; at += buffer->chunk_size) {
-        CUmemGenericAllocationHandle handle = 0;
-
-        CU(cuMemCreate(&handle, buffer->chunk_size, &properties, 0));
-        CU(cuMemMap(base + at, buffer->chunk_size, 0, handle, 0));
-        CU(cuMemRelease(handle));
-    }
-
-    CU(cuMemSetAccess(base, buffer->size, &access, 1));
+    buffer->base = (char *)base;
+    buffer_resize(buffer, 0, buffer->size / buffer->chunk_size);
     return base;
 }
 
@@ -133,9 +150,7 @@ void buffer_free(buffer_t *buffer)
         CU(cuMemFreeAsync(base, NULL));
         CU(cuStreamSynchronize(NULL));
     } else {
-        for (size_t at = 0; at < buffer->size; at += buffer->chunk_size) {
-            CU(cuMemUnmap(base + at, buffer->chunk_size));
-        }
+        buffer_resize(buffer, buffer->size / buffer->chunk_size, 0);
         CU(cuMemAddressFree(base, buffer->size));
     }
 

@@ -21,6 +21,7 @@ static const char usage[] =
     "  sendrecv persistent window alltoall\n"
     "  churn  allocate, send and free ten times the GPU's capacity\n"
     "  soak   persistent sends must leave heap, descriptors and mappings flat\n"
+    "  slices send random slices of a VMM segment that grows and shrinks\n"
     "\n"
     "  --memory=KIND        plain, vmm, pool, vmm_fabric or pool_fabric\n"
     "  --max-size=BYTES     the largest message (default 64 MiB)\n"
@@ -36,7 +37,8 @@ static const struct {
 } checks[] = {
     {"sendrecv", check_sendrecv, true}, {"persistent", check_persistent, true},
     {"window", check_window, true},     {"alltoall", check_alltoall, true},
-    {"churn", check_churn, false},      {"soak", check_soak, false}};
+    {"churn", check_churn, false},      {"soak", check_soak, false},
+    {"slices", check_slices, false}};
 
 static const char *const memory_names[] = {[MEMORY_PLAIN]      = "plain",
                                            [MEMORY_VMM]        = "vmm",

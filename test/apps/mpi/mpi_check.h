@@ -61,6 +61,9 @@ size_t device_capacity(void);
 buffer_t buffer_alloc(size_t size);
 void buffer_free(buffer_t *buffer);
 
+/* Maps or unmaps at the end of a VMM buffer that has so many chunks. */
+void buffer_resize(const buffer_t *buffer, size_t chunks, size_t wanted);
+
 /* pattern.c */
 
 /* Writes, or checks, every byte of the pattern with this seed. */
@@ -87,6 +90,10 @@ void check_sendrecv(void);
 void check_persistent(void);
 void check_window(void);
 void check_alltoall(void);
+
+/* slices.c */
+
+void check_slices(void);
 
 /* endurance.c */
 

@@ -57,7 +57,7 @@ TEST(Reasons, InTheExportersMemory)
             const Offer whole = it.offer(Memory::VMM_FD, 2 * UNIT, 2);
 
             it.buffer(whole).unmap_chunk(1);
-            return it.slice(whole, 0, 2 * UNIT).key;
+            return it.slice(whole, UNIT, UNIT).key;
         }),
                          "vmm_hole");
     });

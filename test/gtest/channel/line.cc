@@ -71,6 +71,14 @@ cis_key_t contents(const Key &key)
     cis_key_t parsed;
 
     memcpy(&parsed, key.packed, sizeof(parsed));
+    if (cis_is_span_key(key.packed)) {
+        cis_span_key_t span;
+
+        memcpy(&span, key.packed, sizeof(span));
+        cis_span_key_of_chunk(&span, &span.first, &parsed);
+        parsed.body.ticket.segment = {};
+    }
+
     return parsed;
 }
 

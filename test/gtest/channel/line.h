@@ -10,13 +10,15 @@
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wmissing-field-initializers"
 extern "C" {
-#include <base/wire.h>
+#include <base/span_key.h>
 }
 #pragma GCC diagnostic pop
 
 namespace cis_test
 {
 
+/* For a key to a span: what the first release would pack for its first chunk.
+ */
 cis_key_t contents(const Key &key);
 
 /* The key with other contents, under checksums that fit them. */

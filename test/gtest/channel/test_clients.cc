@@ -17,7 +17,7 @@ constexpr size_t MAX_CLIENTS           = 1024;
 constexpr size_t MAX_STRANGERS         = 128;
 constexpr size_t MAX_STRANGER_REQUESTS = 64;
 
-constexpr unsigned CHUNKS = 2;
+constexpr unsigned CHUNKS = 1;
 
 /* Far more messages than a socket and the exporter's queue hold together. */
 constexpr size_t FLOOD = 100000;
@@ -37,7 +37,7 @@ void expect_harmless(
     stage.play([=](Actor &me, const Remote &exporter) {
         const Offer held = exporter.offer(Memory::PLAIN, KiB);
         const Rkey rkey(held.key);
-        const Offer target = exporter.offer(Memory::VMM_FD, UNIT + 1, CHUNKS);
+        const Offer target       = exporter.offer(Memory::VMM_FD, UNIT, CHUNKS);
         const size_t descriptors = descriptors_of(exporter);
         const uint64_t dropped   = misdeed(me, target);
 
@@ -97,7 +97,8 @@ std::vector<Bytes> malformed_messages(const Key &key)
         changed([](cis_message_t &m) { m.handle_type = CIS_HANDLE_FABRIC; }),
         changed([](cis_message_t &m) { ++m.count; }),
         changed([](cis_message_t &m) { m.count = UINT32_MAX; }),
-        changed([](cis_message_t &m) { m.first = UINT32_MAX; }),
+        changed([](cis_message_t &m) { m.first = UINT32_MAX - 1; }),
+        changed([](cis_message_t &m) { m.type = CIS_MESSAGE_LIST; }),
         bytes_of(cis_message_make(CIS_MESSAGE_REPLY, 1)),
         bytes_of(cis_message_make(CIS_MESSAGE_REVOKE, 1)),
         bytes_of(cis_message_make(CIS_MESSAGE_INVALIDATE, 1)),

@@ -4,7 +4,10 @@
 #include "common/fixture.h"
 #include "common/places.h"
 
+#include <filesystem>
+#include <fstream>
 #include <sched.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 using namespace cis_test;
@@ -16,6 +19,39 @@ FOR_KINDS(Containers, Memory::VMM_FD, Memory::VMM_FABRIC, Memory::POOL_FD,
           Memory::POOL_FABRIC);
 FOR_NODE_KINDS(Untraceable);
 FOR_SHAREABLE_KINDS(OwnNetwork);
+
+/* Descriptors, revocation, invalidation and death. */
+bool expect_whole_channel(Stage &stage, Memory kind)
+{
+    return stage.play([=](Actor &me, const Remote &exporter) {
+        const Offer freed       = exporter.offer(kind, 2 * UNIT, 2);
+        const Offer invalidated = exporter.offer(kind),
+                    held        = exporter.offer(kind);
+        const Buffer local(UNIT);
+
+        EXPECT_TRUE(me.reads(freed, me.keep(freed)));
+        exporter.free(freed);
+        EXPECT_TRUE(imports_nothing());
+
+        const Rkey invalidated_key(invalidated.key), held_key(held.key);
+        exporter.invalidate(invalidated);
+        EXPECT_EQ(UCS_ERR_UNREACHABLE, me.ep(held).get(local, invalidated_key));
+        EXPECT_TRUE(me.reads(held, held_key));
+
+        me.rank.kill(exporter.id);
+        EXPECT_TRUE(reaches("mappings", 0));
+        EXPECT_TRUE(falls_back(held.key, "stale_key"));
+        EXPECT_EQ(UCS_ERR_UNREACHABLE, me.ep(held).get(local, held_key));
+    });
+}
+
+std::string channel_dir(const Stage &stage)
+{
+    const std::string dir = stage.dir() + "/c";
+
+    std::filesystem::create_directory(dir);
+    return dir;
+}
 
 } // namespace
 
@@ -38,7 +74,7 @@ TEST_P(Containers, WithEqualPidsAreToldApart)
         EXPECT_EQ(2U, counter("peers"));
 
         me.rank.kill(left.id);
-        EXPECT_TRUE(reaches("closes", 1));
+        EXPECT_TRUE(reaches("closes", exports_in(kind, 2)));
         EXPECT_TRUE(me.reads(two, rkey));
         right.free(two);
         EXPECT_TRUE(imports_nothing());
@@ -87,6 +123,84 @@ TEST_P(Untraceable, PeersStillShare)
     });
 }
 
+TEST_P(OwnNetwork, HasTheWholeChannelIfPidsAreShared)
+{
+    Stage stage(GetParam());
+
+    stage.namespaces(CLONE_NEWNET);
+    stage.prelude = [] { prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY); };
+    expect_whole_channel(stage, GetParam());
+}
+
+TEST_P(Containers, ThatShareOnlyADirectoryHaveTheWholeChannel)
+{
+    Stage stage(GetParam());
+    const std::string dir = channel_dir(stage);
+
+    stage.namespaces(CLONE_NEWNET | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS);
+    stage.setting("CHANNEL_DIR", dir);
+    stage.prelude = forbid_tracing;
+    if (expect_whole_channel(stage, GetParam())) {
+        EXPECT_TRUE(std::filesystem::is_empty(dir));
+    }
+}
+
+TEST(ChannelDir, IsClearedOfWhatTheKilledLeaveAndOfNothingElse)
+{
+    Stage stage;
+    const std::string dir = channel_dir(stage);
+
+    stage.setting("CHANNEL_DIR", dir);
+    stage.play([=](Actor &me, const Remote &killed, const Remote &living) {
+        const auto count = [=] {
+            return std::distance(std::filesystem::directory_iterator(dir), {});
+        };
+
+        std::ofstream(dir + "/other") << 1;
+        killed.offer();
+        living.offer();
+        me.rank.kill(killed.id);
+        EXPECT_EQ(3, count());
+        me.offer();
+        EXPECT_EQ(3, count());
+        me.close();
+        EXPECT_EQ(2, count());
+
+        living.start([](Actor &it) { it.rank.exit(); });
+        me.rank.await_exit(living.id);
+        EXPECT_EQ(1, count());
+        EXPECT_EQ("1", read_file(dir + "/other"));
+    });
+}
+
+TEST(ChannelDir, ThatIsUnfitIsExplainedAndCostsNothingElse)
+{
+    namespace fs = std::filesystem;
+
+    for (const auto &[name, cause] :
+         {std::pair<std::string, std::string>{"missing", "No such file"},
+          {Bytes(80, 'x'), "too long"},
+          {"open", "changed by other users"},
+          {"open/in", "changed by other users"},
+          {"file", "not a directory"}}) {
+        Stage stage;
+        const std::string dir = channel_dir(stage);
+
+        fs::create_directories(dir + "/" + Bytes(80, 'x'));
+        fs::create_directories(dir + "/open/in");
+        fs::permissions(dir + "/open", fs::perms::all);
+        std::ofstream(dir + "/file") << 1;
+        stage.rank(1)
+            .setting("CHANNEL_DIR", dir + "/" += name)
+            .allow_log("CHANNEL_DIR");
+        stage.play([](Actor &me, const Remote &exporter) {
+            EXPECT_TRUE(me.reads(exporter.offer(Memory::VMM_FD)));
+        });
+        EXPECT_EQ(1U, lines_with(stage.output(1), cause).size()) << name;
+        EXPECT_TRUE(fs::is_empty(dir + "/open/in"));
+    }
+}
+
 /* There is no channel, so only what fits in a key can be opened. */
 TEST_P(OwnNetwork, OpensWhatTheKeyHoldsAndExplainsTheRest)
 {
@@ -94,6 +208,7 @@ TEST_P(OwnNetwork, OpensWhatTheKeyHoldsAndExplainsTheRest)
     Stage stage(kind);
 
     stage.rank(1).namespaces(CLONE_NEWNET);
+    stage.prelude = forbid_tracing;
     stage.play([=](Actor &me, const Remote &exporter) {
         const Offer offer = exporter.offer(kind);
         LogCapture log;
@@ -105,6 +220,8 @@ TEST_P(OwnNetwork, OpensWhatTheKeyHoldsAndExplainsTheRest)
         }
 
         EXPECT_TRUE(me.reads(offer));
+        EXPECT_TRUE(me.reads(exporter.offer(kind)));
+        EXPECT_EQ(1U, log.take("no channel to a peer").size());
         if (kind == Memory::VMM_FABRIC) {
             EXPECT_TRUE(falls_back(exporter.offer(kind, 2 * UNIT, 2).key,
                                    "peer_unreachable"));

@@ -76,7 +76,7 @@ TEST(Exporters, OfAnotherUserAreToldNothing)
 {
     Stage stage;
 
-    stage.allow_log("peer_unreachable");
+    stage.allow_log("peer_unreachable").allow_log("no channel to a peer");
     stage.play([](Actor &me, const Remote &exporter) {
         std::optional<Listener> listener;
         Offer plain = exporter.offer();

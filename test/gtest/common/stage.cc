@@ -329,12 +329,18 @@ bool Stage::play(const std::function<void(const Remote &)> &script)
     return direct(1, [&](Rank &r) { script(Remote(r, 1)); });
 }
 
-void expect_revoked(const char *since, double start)
+uint64_t exports_in(Memory kind, size_t chunks)
 {
-    EXPECT_TRUE(reaches("closes", 1));
+    return ((kind == Memory::VMM_FD) || (kind == Memory::VMM_FABRIC)) ? chunks
+                                                                      : 1;
+}
+
+void expect_revoked(const char *since, double start, uint64_t mappings)
+{
+    EXPECT_TRUE(reaches("closes", mappings));
     note(std::string("closed after ") + since, (now() - start) * 1e3, "ms");
     EXPECT_TRUE(imports_nothing());
-    EXPECT_EQ(1U, counter("revocations"));
+    EXPECT_EQ(mappings, counter("revocations"));
 }
 
 void note(const std::string &what, double value, const char *unit)

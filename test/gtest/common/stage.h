@@ -97,8 +97,11 @@ private:
 /* Unpacking must answer "unreachable", and count this reason once. */
 testing::AssertionResult falls_back(const Key &key, const std::string &reason);
 
-/* Waits, without progress, for the one mapping to be revoked. */
-void expect_revoked(const char *since, double start);
+/* Waits, without progress, for all of so many mappings to be revoked. */
+void expect_revoked(const char *since, double start, uint64_t mappings = 1);
+
+/* How many exports, and so mappings, a buffer of so many chunks makes. */
+uint64_t exports_in(Memory kind, size_t chunks);
 
 /* A follower, as the script sees it. */
 class Remote

@@ -60,7 +60,7 @@ TEST_P(Free, LeavesRoomOnAFullDeviceAtOnce)
                 without_key.expect_no_imports();
             }
 
-            EXPECT_EQ(3U, with_key.counter("revocations"));
+            EXPECT_EQ(3 * exports_in(kind, 2), with_key.counter("revocations"));
             EXPECT_EQ(0U, counter("revoke_timeouts"));
         });
     EXPECT_EQ("", stage.hazards());
@@ -79,6 +79,11 @@ TEST_P(Free, MakesOldKeysFailAndTouchNothing)
         void *pointer = nullptr;
 
         local.fill(1);
+        /* While its registration lives, a key follows the memory of a segment.
+         */
+        if ((kind == Memory::VMM_FD) || (kind == Memory::VMM_FABRIC)) {
+            exporter.call([=](Actor &it) { it.dereg(old); });
+        }
         exporter.free(old);
         const Offer next = exporter.offer(kind);
         EXPECT_TRUE(me.reads(next));

@@ -25,7 +25,7 @@ void expect_unseen_free_noticed(Stage &stage, Memory kind)
         if (on_sim()) {
             sim().unblock("*");
         }
-        expect_revoked("an unseen free", now());
+        expect_revoked("an unseen free", now(), exports_in(kind, 2));
         EXPECT_EQ(0U, exporter.counter("revoke_timeouts"));
         EXPECT_EQ(UCS_ERR_UNREACHABLE, me.ep(offer).get(local, rkey));
     });
@@ -70,7 +70,9 @@ TEST(UnseenEnd, OneChunkInTheMiddleWithHooksOff)
             it.buffer(offer).unmap_chunk(1);
             it.buffer(offer).map_chunk(1);
         });
-        expect_revoked("an unseen unmap", now());
+        EXPECT_TRUE(reaches("closes", 1));
+        EXPECT_EQ(1U, counter("revocations"));
+        EXPECT_EQ(2U, counter("mappings"));
     });
 }
 

@@ -52,7 +52,7 @@ TEST_P(Killed, ExporterGivesItsMemoryBack)
         EXPECT_TRUE(me.reads(offer, rkey));
         const double start = now();
         me.rank.kill(victim.id);
-        expect_revoked("SIGKILL", start);
+        expect_revoked("SIGKILL", start, exports_in(kind, 2));
         EXPECT_EQ(0U, on_sim() ? sim().device_used(0) : 0);
         EXPECT_EQ(UCS_ERR_UNREACHABLE, me.ep(offer).get(Buffer(UNIT), rkey));
         EXPECT_TRUE(falls_back(offer.key, "stale_key"));

@@ -46,7 +46,7 @@ TEST_P(Churn, TenTimesTheCapacityUnderUcp)
 
         EXPECT_TRUE(route.carried_overall(r, ROUNDS * SIZE, &ucp));
         EXPECT_LE(sim().counter(CUDASIM_PEAK_IMPORTED_BYTES), 2 * SIZE);
-        EXPECT_LE(counter("exports"), 2U);
+        EXPECT_LE(counter("exports"), 2 * exports_in(kind, 2));
         EXPECT_EQ(0U, counter("revoke_timeouts"));
     };
 
@@ -85,7 +85,7 @@ TEST(Scale, ThirtyTwoProcessesImportFromEachOther)
         EXPECT_EQ(2 * (RANKS - 1), counter("mappings"));
         EXPECT_EQ(RANKS - 1, counter("peers"));
         /* One more listens. */
-        EXPECT_LE(open_sockets(), sockets + (2 * (RANKS - 1)) + 2);
+        EXPECT_LE(open_sockets(), sockets + (2 * (RANKS - 1)) + 4);
         EXPECT_LE(running_threads(), threads + 3);
         r.barrier();
 

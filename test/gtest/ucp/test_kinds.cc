@@ -39,7 +39,7 @@ TEST_P(Shareable, GoesDirectlyAndComesBackWhenFreed)
 
         traffic.all();
         traffic.transfer(Api::TAG, Traffic::MOST, Path::DIRECT, 1);
-        EXPECT_EQ(1U, counter("opens"));
+        EXPECT_EQ(exports_in(kind, 3), counter("opens"));
 
         traffic.buffer.free();
         r.barrier();

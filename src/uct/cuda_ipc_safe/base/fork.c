@@ -19,6 +19,7 @@ static struct {
     bool is_child;
     /* Shared while descriptors come or go, exclusive during a fork. */
     pthread_rwlock_t gate;
+    atomic_bool gate_is_stuck; /* Until this fork has ended. */
     _Atomic uint64_t owned[CIS_MAX_FDS / 64];
 } state = {.gate = PTHREAD_RWLOCK_INITIALIZER};
 
@@ -44,8 +45,16 @@ bool cis_fork_defer(void)
 {
     struct timespec deadline = gate_deadline();
 
-    return !holds_gate &&
-           (pthread_rwlock_timedrdlock(&state.gate, &deadline) == 0);
+    if (holds_gate || state.gate_is_stuck) {
+        return false;
+    }
+
+    if (pthread_rwlock_timedrdlock(&state.gate, &deadline) != 0) {
+        state.gate_is_stuck = true;
+        return false;
+    }
+
+    return true;
 }
 
 void cis_fork_allow(bool deferred)
@@ -101,7 +110,8 @@ static void before_fork(void)
 static void in_parent(void)
 {
     cis_fork_allow(holds_gate);
-    holds_gate = false;
+    holds_gate          = false;
+    state.gate_is_stuck = false;
     --state.forking;
 }
 

@@ -23,7 +23,8 @@ typedef struct {
     size_t cache_max_size;
     double cache_idle_time;
     int channel;
-    char *channel_dir; /* Empty for none. */
+    char *channel_dir; /* Empty for none. UCX's, so gone once the domain is
+                          open. */
     cis_close_mode_t close;
     double short_timeout;
     double revoke_timeout;

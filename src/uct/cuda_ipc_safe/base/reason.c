@@ -45,10 +45,10 @@ static const struct {
          "cuda_ipc_safe on both sides"},
     [CIS_REASON_PEER_UNREACHABLE] =
         {"peer_unreachable", UCS_LOG_LEVEL_WARN,
-         "this memory is shared by descriptor, and its owner did not answer on "
-         "the channel; run both as one user in one network namespace, with "
-         "UCX_CUDA_IPC_SAFE_CHANNEL=y, or raise "
-         "UCX_CUDA_IPC_SAFE_PEER_TIMEOUT"},
+         "this memory is shared through the channel, and its owner did not "
+         "answer; run both as one user, in one network namespace or with one "
+         "UCX_CUDA_IPC_SAFE_CHANNEL_DIR, and with UCX_CUDA_IPC_SAFE_CHANNEL=y, "
+         "or raise UCX_CUDA_IPC_SAFE_PEER_TIMEOUT"},
     [CIS_REASON_OWN_PROCESS]       = {"own_process", UCS_LOG_LEVEL_DEBUG,
                                       "the key is from this very process"},
     [CIS_REASON_NOT_DEVICE_MEMORY] = {"not_device_memory", UCS_LOG_LEVEL_DIAG,
@@ -64,8 +64,9 @@ static const struct {
         {"vmm_not_exportable", UCS_LOG_LEVEL_WARN,
          "the peer's memory has no exportable handle type; request the POSIX "
          "file descriptor type in cuMemCreate"},
-    [CIS_REASON_VMM_HOLE]      = {"vmm_hole", UCS_LOG_LEVEL_DIAG,
-                                  "part of the peer's range is not mapped"},
+    [CIS_REASON_VMM_HOLE] = {"vmm_hole", UCS_LOG_LEVEL_DIAG,
+                             "the peer's range is not mapped, or has a hole "
+                             "and crosses reservations"},
     [CIS_REASON_EXPORT_FAILED] = {"export_failed", UCS_LOG_LEVEL_DIAG,
                                   "the peer could not export its memory"},
     [CIS_REASON_NO_FABRIC] =

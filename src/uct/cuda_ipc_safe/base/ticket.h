@@ -4,7 +4,7 @@
 #ifndef CIS_TICKET_H
 #define CIS_TICKET_H
 
-#include <stdint.h>
+#include "id.h"
 
 typedef enum {
     CIS_KIND_NONE,
@@ -21,11 +21,22 @@ typedef enum {
 
 #define CIS_OPAQUE_SIZE 64
 
+/* A VMM reservation. Its id is a password, like an export's. */
+typedef struct {
+    cis_id_t id;
+    uint64_t base;
+    uint64_t size;
+} cis_segment_info_t;
+
 /* What a key tells an importer about the memory. Unused parts are zero. */
 typedef struct {
     /* An IPC handle, or the fabric handle of a pool or of a lone chunk. */
     uint8_t handle[CIS_OPAQUE_SIZE];
-    uint8_t pool_pointer[CIS_OPAQUE_SIZE];
+    union {
+        uint8_t pool_pointer[CIS_OPAQUE_SIZE];
+        /* Not on the wire: an importer notes here whose chunk it is. */
+        cis_segment_info_t segment;
+    };
     uint64_t pool_id;
 } cis_ticket_t;
 

@@ -31,7 +31,7 @@ static bool is_consistent(const cis_key_body_t *body)
 
     return (body->kind > CIS_KIND_NONE) && (body->kind < CIS_KIND_LAST) &&
            (body->base != 0) && ((body->base + body->size) > body->base) &&
-           (body->chunk_count > 0) &&
+           (body->chunk_count > 0) && !cis_key_is_chunk(body) &&
            ((body->chunk_count == 1) || (body->kind == CIS_KIND_VMM)) &&
            ((body->handle_types & ~known_types) == 0) &&
            ((body->handle_types == 0) == (body->kind == CIS_KIND_LEGACY));
@@ -107,9 +107,17 @@ bool cis_packet_is_valid(const cis_packet_t *packet, size_t length)
 {
     const cis_message_t *head = &packet->head;
 
-    if ((length < sizeof(*head)) || (head->magic != CIS_MESSAGE_MAGIC) ||
-        (head->version != CIS_WIRE_VERSION) ||
-        (head->type < CIS_MESSAGE_OPEN) || (head->type >= CIS_MESSAGE_LAST) ||
+    if ((length < sizeof(*head)) || (head->magic != CIS_MESSAGE_MAGIC)) {
+        return false;
+    }
+
+    if (head->type == CIS_MESSAGE_LIST) {
+        return (head->version == CIS_SPAN_VERSION) &&
+               (length == sizeof(*head)) && (head->first < head->count);
+    }
+
+    if ((head->version != CIS_WIRE_VERSION) ||
+        (head->type < CIS_MESSAGE_OPEN) || (head->type > CIS_MESSAGE_DONE) ||
         (head->count > CIS_MAX_HANDLES) ||
         (length != cis_message_length(head))) {
         return false;

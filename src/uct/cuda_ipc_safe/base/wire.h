@@ -17,6 +17,7 @@
 #include <string.h>
 
 #define CIS_WIRE_VERSION  1
+#define CIS_SPAN_VERSION  2           /* See span_key.h. */
 #define CIS_KEY_MAGIC     0x4b534943U /* "CISK" */
 #define CIS_MESSAGE_MAGIC 0x4d534943U /* "CISM" */
 
@@ -49,7 +50,11 @@ enum {
     /* The exporter handles peer failures, and would wait without one. */
     CIS_KEY_PEER_ERRORS = 1,
     /* The exporter knows CIS_PAGE_INDEX and CIS_UNSUBSCRIBE. */
-    CIS_KEY_EXTENDED = 2
+    CIS_KEY_EXTENDED = 2,
+    /* 0, or a digest of the directory in which it has a socket. */
+    CIS_KEY_DIRECTORY = 0xffc,
+    /* From this bit up: 0, or 1 + its descriptor of its door. */
+    CIS_KEY_DOOR_SHIFT = 12
 };
 
 typedef struct {
@@ -89,6 +94,11 @@ typedef enum {
     /* Answers either, once it has taken effect. first is 1 if that took a
      * close. */
     CIS_MESSAGE_DONE,
+    /* Version 2, to the exporter: which chunks has the segment export_id from
+     * unit first up to unit count? The REPLY has them as fabric handles, the
+     * unit to go on from in first, and 1 in registration if that still lives.
+     */
+    CIS_MESSAGE_LIST,
     CIS_MESSAGE_LAST
 } cis_message_type_t;
 
@@ -144,6 +154,11 @@ static inline bool cis_key_tail_is_intact(const cis_key_t *key)
 {
     return key->tail.check ==
            cis_key_tail_check(key->body.checksum, &key->tail);
+}
+
+static inline bool cis_key_is_chunk(const cis_key_body_t *body)
+{
+    return (body->kind == CIS_KIND_VMM) && (body->ticket.segment.size != 0);
 }
 
 /* body was sealed. Writes sizeof(cis_key_t) bytes. */

@@ -5,6 +5,8 @@
 #include "base/process.h"
 #include "base/stats.h"
 #include "base/thread.h"
+#include "directory.h"
+#include "door.h"
 
 #include <math.h>
 #include <poll.h>
@@ -35,13 +37,19 @@ static struct {
     int stop_event;
     int listener;
     int status_listener;
+    int directory_listener;
+    cis_door_t door;
     bool reading; /* It may hold a message that is not yet acted on. */
     unsigned turns;
     unsigned waiters;        /* For the end of a turn. */
     double resume_accepting; /* 0 unless paused. */
     cis_conn_t *(*admit)(void);
-} service = {
-    .epoll = -1, .stop_event = -1, .listener = -1, .status_listener = -1};
+} service = {.epoll              = -1,
+             .stop_event         = -1,
+             .listener           = -1,
+             .status_listener    = -1,
+             .directory_listener = -1,
+             .door               = {-1, -1}};
 
 static bool watch(int op, int fd, uint32_t events, void *tag)
 {
@@ -134,9 +142,12 @@ void cis_conn_send(cis_conn_t *conn, const cis_message_t *message)
 static void conn_send_queued(cis_conn_t *conn)
 {
     cis_queued_t *queued, *next;
+    int sent = 0;
 
+    /* No faster than we read, or the answers would pile up at the peer. */
     ucs_list_for_each_safe (queued, next, &conn->queue, link) {
-        if (transmit(conn, &queued->message, NULL, 0) != CIS_IO_DONE) {
+        if ((++sent > (CIS_TURN / 2)) ||
+            (transmit(conn, &queued->message, NULL, 0) != CIS_IO_DONE)) {
             return;
         }
 
@@ -181,9 +192,12 @@ static void conn_serve_unlocking(cis_conn_t *conn, uint32_t events)
 
 static void watch_listeners(uint32_t events)
 {
-    watch(EPOLL_CTL_MOD, service.listener, events, &service.listener);
-    watch(EPOLL_CTL_MOD, service.status_listener, events,
-          &service.status_listener);
+    int *listeners[] = {&service.listener, &service.status_listener,
+                        &service.directory_listener, &service.door.inner};
+
+    for (size_t i = 0; i < ucs_static_array_size(listeners); ++i) {
+        watch(EPOLL_CTL_MOD, *listeners[i], events, listeners[i]);
+    }
 }
 
 static void tell_status(int fd)
@@ -209,10 +223,12 @@ static void take_client(int fd)
     }
 }
 
-static void accept_callers(int listener, void (*take)(int fd))
+static void accept_callers(const int *listener)
 {
     for (int i = 0; i < CIS_TURN; ++i) {
-        int fd = cis_socket_accept(listener);
+        int fd = (listener == &service.door.inner)
+                     ? cis_door_accept(*listener)
+                     : cis_socket_accept(*listener);
 
         if (fd < 0) {
             /* The caller stays in the backlog, and would keep us spinning. */
@@ -223,7 +239,11 @@ static void accept_callers(int listener, void (*take)(int fd))
             return;
         }
 
-        take(fd);
+        if (listener == &service.status_listener) {
+            tell_status(fd);
+        } else {
+            take_client(fd);
+        }
     }
 }
 
@@ -283,10 +303,10 @@ static double serve_unlocking(void)
     for (int i = 0; i < count; ++i) {
         void *tag = events[i].data.ptr;
 
-        if (tag == &service.listener) {
-            accept_callers(service.listener, take_client);
-        } else if (tag == &service.status_listener) {
-            accept_callers(service.status_listener, tell_status);
+        if ((tag == &service.listener) || (tag == &service.status_listener) ||
+            (tag == &service.directory_listener) ||
+            (tag == &service.door.inner)) {
+            accept_callers(tag);
         } else if (tag != &service.stop_event) {
             conn_serve_unlocking(tag, events[i].events);
         }
@@ -329,15 +349,19 @@ static void service_close_fds(void)
 {
     cis_fd_close(&service.listener);
     cis_fd_close(&service.status_listener);
+    cis_directory_leave();
+    cis_fd_close(&service.directory_listener);
+    cis_fd_close(&service.door.inner);
+    cis_fd_close(&service.door.outer);
     cis_fd_close(&service.stop_event);
     cis_fd_close(&service.epoll);
 
     service.resume_accepting = 0;
 }
 
-static void listen_on(int *listener, const char *prefix)
+static void listen_on(int *listener, int fd)
 {
-    *listener = cis_socket_listen(prefix, &cis_process.id);
+    *listener = fd;
     if ((*listener >= 0) &&
         !watch(EPOLL_CTL_ADD, *listener, EPOLLIN, listener)) {
         cis_fd_close(listener);
@@ -360,23 +384,71 @@ bool cis_channel_start(void)
         return false;
     }
 
-    listen_on(&service.status_listener, CIS_SOCKET_STATUS);
+    listen_on(&service.status_listener,
+              cis_socket_listen(CIS_SOCKET_STATUS, &cis_process.id));
     return true;
 }
 
 bool cis_channel_listen(void)
 {
-    if ((service.listener < 0) && cis_channel_start()) {
-        listen_on(&service.listener, CIS_SOCKET_CHANNEL);
+    if ((service.listener >= 0) || !cis_channel_start()) {
+        return service.listener >= 0;
     }
 
-    return service.listener >= 0;
+    listen_on(&service.listener,
+              cis_socket_listen(CIS_SOCKET_CHANNEL, &cis_process.id));
+    if (service.listener < 0) {
+        return false;
+    }
+
+    listen_on(&service.directory_listener, cis_directory_listen());
+    cis_door_open(&cis_process.id, &service.door);
+    listen_on(&service.door.inner, service.door.inner);
+    return true;
 }
 
-cis_connect_t cis_channel_connect(cis_conn_t *conn, const cis_id_t *process)
+uint32_t cis_channel_key_flags(void)
+{
+    uint32_t door = (service.door.inner < 0) ? 0 : (service.door.outer + 1);
+
+    return ((door >> (32 - CIS_KEY_DOOR_SHIFT))
+                ? 0
+                : (door << CIS_KEY_DOOR_SHIFT)) |
+           ((service.directory_listener < 0) ? 0 : cis_directory_digest());
+}
+
+static cis_connect_t reach(const cis_key_t *key, int *fd_p)
+{
+    const cis_id_t *process = &key->body.process;
+    int door                = (int)(key->tail.flags >> CIS_KEY_DOOR_SHIFT) - 1;
+    uint32_t directory      = key->tail.flags & CIS_KEY_DIRECTORY;
+    cis_connect_t result    = cis_socket_connect(process, fd_p);
+
+    /* Silence in its own namespace means that the exporter is gone. */
+    if ((result == CIS_CONNECT_ABSENT) &&
+        (key->body.network == cis_process.network)) {
+        return CIS_CONNECT_DEAD;
+    }
+
+    if (result == CIS_CONNECT_ABSENT) {
+        result = cis_directory_connect(process, fd_p);
+    }
+
+    if ((result == CIS_CONNECT_ABSENT) && (door >= 0)) {
+        result = cis_door_connect(process, door, fd_p);
+    }
+
+    /* It had a socket in our directory, which has been removed. */
+    return ((result == CIS_CONNECT_ABSENT) && (directory != 0) &&
+            (directory == cis_directory_digest()))
+               ? CIS_CONNECT_DEAD
+               : result;
+}
+
+cis_connect_t cis_channel_connect(cis_conn_t *conn, const cis_key_t *key)
 {
     int fd;
-    cis_connect_t result = cis_socket_connect(process, &fd);
+    cis_connect_t result = reach(key, &fd);
 
     if (result != CIS_CONNECTED) {
         return result;

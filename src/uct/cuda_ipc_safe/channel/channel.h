@@ -44,8 +44,11 @@ bool cis_channel_start(void);
 /* Listens under this process's id, if it does not yet. */
 bool cis_channel_listen(void);
 
+/* The bits that tell of our door and directory in a key's flags. */
+uint32_t cis_channel_key_flags(void);
+
 /* conn is zeroed but for its ops, and stays the caller's on failure. */
-cis_connect_t cis_channel_connect(cis_conn_t *conn, const cis_id_t *process);
+cis_connect_t cis_channel_connect(cis_conn_t *conn, const cis_key_t *key);
 
 /* Sends a message without handles, now or later. If that is impossible it
  * drops the connection. */

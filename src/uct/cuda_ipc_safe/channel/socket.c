@@ -11,7 +11,10 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#define CIS_SOCKET_TYPE (SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK)
+typedef struct {
+    struct sockaddr_un address;
+    socklen_t length;
+} cis_name_t;
 
 /* What the kernel reports for any user that our namespace cannot name. */
 #define CIS_UNMAPPED_UID 65534
@@ -22,30 +25,66 @@ typedef union {
 } cis_control_t;
 
 /* An abstract name leaves no file behind, however the process ends. */
-static socklen_t name_of(const char *prefix, const cis_id_t *process,
-                         struct sockaddr_un *name)
+static cis_name_t name_of(const char *prefix, const cis_id_t *process)
 {
-    int length;
+    cis_name_t name = {.address.sun_family = AF_UNIX};
 
-    *name  = (struct sockaddr_un){.sun_family = AF_UNIX};
-    length = snprintf(name->sun_path + 1, sizeof(name->sun_path) - 1,
-                      "%s%016" PRIx64 "%016" PRIx64, prefix, process->word[0],
-                      process->word[1]);
-    return offsetof(struct sockaddr_un, sun_path) + 1 + length;
+    name.length = offsetof(struct sockaddr_un, sun_path) + 1 +
+                  snprintf(name.address.sun_path + 1, CIS_SOCKET_PATH_SIZE - 1,
+                           "%s%016" PRIx64 "%016" PRIx64, prefix,
+                           process->word[0], process->word[1]);
+    return name;
 }
 
-int cis_socket_listen(const char *prefix, const cis_id_t *process)
+static cis_name_t name_at(const char *path)
 {
-    struct sockaddr_un name;
-    socklen_t length = name_of(prefix, process, &name);
-    int fd           = CIS_FD_FROM(socket(AF_UNIX, CIS_SOCKET_TYPE, 0));
+    cis_name_t name = {.address.sun_family = AF_UNIX,
+                       .length             = sizeof(name.address)};
 
-    if ((fd >= 0) && ((bind(fd, (struct sockaddr *)&name, length) != 0) ||
-                      (listen(fd, SOMAXCONN) != 0))) {
+    snprintf(name.address.sun_path, CIS_SOCKET_PATH_SIZE, "%s", path);
+    return name;
+}
+
+static bool bind_to(int fd, cis_name_t name)
+{
+    return bind(fd, (struct sockaddr *)&name.address, name.length) == 0;
+}
+
+bool cis_socket_name(int fd, const char *prefix, const cis_id_t *process)
+{
+    return bind_to(fd, name_of(prefix, process));
+}
+
+bool cis_socket_has_name(int fd, const char *prefix, const cis_id_t *process)
+{
+    cis_name_t expected = name_of(prefix, process);
+    cis_name_t name     = {.length = sizeof(name.address)};
+
+    return (getsockname(fd, (struct sockaddr *)&name.address, &name.length) ==
+            0) &&
+           (name.length == expected.length) &&
+           (memcmp(&name.address, &expected.address, name.length) == 0);
+}
+
+static int listen_on(cis_name_t name)
+{
+    int fd = CIS_FD_FROM(socket(AF_UNIX, CIS_SOCKET_TYPE, 0));
+
+    if ((fd >= 0) && (!bind_to(fd, name) || (listen(fd, SOMAXCONN) != 0))) {
         cis_fd_close(&fd);
     }
 
     return fd;
+}
+
+int cis_socket_listen(const char *prefix, const cis_id_t *process)
+{
+    return listen_on(name_of(prefix, process));
+}
+
+int cis_socket_listen_on(const char *path)
+{
+    return listen_on(name_at(path));
 }
 
 int cis_socket_accept(int listener)
@@ -54,10 +93,8 @@ int cis_socket_accept(int listener)
         accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
 }
 
-cis_connect_t cis_socket_connect(const cis_id_t *process, int *fd_p)
+static cis_connect_t connect_to(cis_name_t name, int *fd_p)
 {
-    struct sockaddr_un name;
-    socklen_t length     = name_of(CIS_SOCKET_CHANNEL, process, &name);
     int fd               = CIS_FD_FROM(socket(AF_UNIX, CIS_SOCKET_TYPE, 0));
     cis_connect_t result = CIS_CONNECT_FAILED;
 
@@ -65,7 +102,7 @@ cis_connect_t cis_socket_connect(const cis_id_t *process, int *fd_p)
         return result;
     }
 
-    if (connect(fd, (struct sockaddr *)&name, length) != 0) {
+    if (connect(fd, (struct sockaddr *)&name.address, name.length) != 0) {
         result = (errno == ECONNREFUSED) ? CIS_CONNECT_ABSENT : result;
     } else if (cis_socket_is_ours(fd)) {
         *fd_p = fd;
@@ -76,6 +113,16 @@ cis_connect_t cis_socket_connect(const cis_id_t *process, int *fd_p)
 
     cis_fd_close(&fd);
     return result;
+}
+
+cis_connect_t cis_socket_connect(const cis_id_t *process, int *fd_p)
+{
+    return connect_to(name_of(CIS_SOCKET_CHANNEL, process), fd_p);
+}
+
+cis_connect_t cis_socket_connect_to(const char *path, int *fd_p)
+{
+    return connect_to(name_at(path), fd_p);
 }
 
 static bool every_user_is_mapped(void)

@@ -20,7 +20,8 @@ typedef struct {
 typedef enum {
     CIS_CONNECTED,
     CIS_CONNECT_ABSENT,  /* Nobody listens on that name in this namespace. */
-    CIS_CONNECT_FOREIGN, /* Another user does. */
+    CIS_CONNECT_DEAD,    /* It did, and has ended. */
+    CIS_CONNECT_FOREIGN, /* It is another user's. */
     CIS_CONNECT_FAILED
 } cis_connect_t;
 
@@ -34,12 +35,22 @@ typedef enum {
 /* Each is followed by a process's id, in the abstract namespace. */
 #define CIS_SOCKET_CHANNEL "cuda_ipc_safe/"
 #define CIS_SOCKET_STATUS  "cuda_ipc_safe.status/"
+#define CIS_SOCKET_DOOR    "cuda_ipc_safe.door/"
 
-/* These two return -1 on failure. */
+#define CIS_SOCKET_TYPE      (SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK)
+#define CIS_SOCKET_PATH_SIZE 108
+
+/* These three return -1 on failure. */
+int cis_socket_listen_on(const char *path);
 int cis_socket_listen(const char *prefix, const cis_id_t *process);
 int cis_socket_accept(int listener);
 
 cis_connect_t cis_socket_connect(const cis_id_t *process, int *fd_p);
+
+cis_connect_t cis_socket_connect_to(const char *path, int *fd_p);
+
+bool cis_socket_name(int fd, const char *prefix, const cis_id_t *process);
+bool cis_socket_has_name(int fd, const char *prefix, const cis_id_t *process);
 
 /* Whether the other end was opened by our own user. */
 bool cis_socket_is_ours(int fd);

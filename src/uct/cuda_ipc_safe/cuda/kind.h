@@ -7,6 +7,11 @@
 #include "base/ticket.h"
 #include "context.h"
 
+typedef struct {
+    CUdeviceptr base;
+    size_t size;
+} cis_extent_t;
+
 /* One physical allocation. Only a VMM range has more than one. */
 typedef struct {
     CUdeviceptr base;
@@ -24,6 +29,7 @@ typedef struct {
     size_t size;
     cis_chunk_t *chunks;
     unsigned chunk_count;
+    cis_extent_t reservation; /* Of the first chunk, in VMM. */
     struct {
         CUmemoryPool handle;
         struct cis_shared_pool *record;
@@ -41,7 +47,7 @@ typedef struct {
 /* What an importer knows about the memory that it is opening. */
 typedef struct cis_handle_iter {
     const cis_ticket_t *ticket;
-
+    CUdeviceptr base; /* In its owner's addresses. */
     size_t size;
     cis_handle_type_t handle_type;
     /* Yields the next handle, and for CIS_HANDLE_FD a descriptor that stays
@@ -51,7 +57,8 @@ typedef struct cis_handle_iter {
 } cis_handle_iter_t;
 
 typedef struct {
-    /* Fills a zeroed ticket, and may withdraw handle types. In a context. */
+    /* Fills a zeroed ticket, and may withdraw handle types. In a context, but
+     * for VMM. */
     cis_reason_t (*describe)(cis_memory_t *memory, cis_ticket_t *ticket);
     /* Undoes describe. With the lock held. Optional. */
     void (*forget)(cis_memory_t *memory);

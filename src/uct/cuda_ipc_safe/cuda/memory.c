@@ -19,6 +19,8 @@ typedef struct {
     CUmemoryPool pool;
     unsigned long long buffer_id;
     unsigned long long allowed_types;
+    cis_extent_t range;
+    cis_extent_t mapping;
     unsigned memory_type;
     unsigned is_managed;
     unsigned is_legacy;
@@ -40,11 +42,17 @@ static CUresult query(CUdeviceptr address, cis_pointer_t *pointer)
         CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
         CU_POINTER_ATTRIBUTE_IS_MANAGED,
         CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
-        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
-    void *data[] = {&pointer->owner,       &pointer->pool,
-                    &pointer->buffer_id,   &pointer->allowed_types,
-                    &pointer->memory_type, &pointer->is_managed,
-                    &pointer->is_legacy,   &pointer->device};
+        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+        CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+        CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+        CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR,
+        CU_POINTER_ATTRIBUTE_MAPPING_SIZE};
+    void *data[] = {&pointer->owner,        &pointer->pool,
+                    &pointer->buffer_id,    &pointer->allowed_types,
+                    &pointer->memory_type,  &pointer->is_managed,
+                    &pointer->is_legacy,    &pointer->device,
+                    &pointer->range.base,   &pointer->range.size,
+                    &pointer->mapping.base, &pointer->mapping.size};
 
     memset(pointer, 0, sizeof(*pointer));
     return CIS_CU(PointerGetAttributes, ucs_static_array_size(attributes),
@@ -53,6 +61,13 @@ static CUresult query(CUdeviceptr address, cis_pointer_t *pointer)
 
 static cis_kind_id_t kind_of(const cis_pointer_t *pointer)
 {
+    /* Of all host memory, only chunks from cuMemCreate can be exported. */
+    if ((pointer->memory_type == CU_MEMORYTYPE_HOST) &&
+        (pointer->allowed_types != 0) && (pointer->pool == NULL) &&
+        (pointer->buffer_id != 0)) {
+        return CIS_KIND_VMM;
+    }
+
     if ((pointer->memory_type != CU_MEMORYTYPE_DEVICE) ||
         (pointer->buffer_id == 0)) {
         return CIS_KIND_NONE;
@@ -83,10 +98,13 @@ static cis_reason_t add_chunk(cis_memory_t *memory, CUdeviceptr address,
                               const cis_pointer_t *pointer)
 {
     unsigned count    = memory->chunk_count;
-    cis_chunk_t chunk = {.buffer_id = pointer->buffer_id};
+    cis_chunk_t chunk = {pointer->mapping.base, pointer->mapping.size,
+                         pointer->buffer_id};
 
-    if ((CIS_CU(MemGetAddressRange, &chunk.base, &chunk.size, address) !=
-         CUDA_SUCCESS) ||
+    /* A small allocation's mapping is the block that it shares with others. */
+    if (((memory->kind != CIS_KIND_VMM) &&
+         (CIS_CU(MemGetAddressRange, &chunk.base, &chunk.size, address) !=
+          CUDA_SUCCESS)) ||
         ((address - chunk.base) >= chunk.size) ||
         ((count > 0) && (chunk.base != address))) {
         return CIS_REASON_EXPORT_FAILED;
@@ -109,7 +127,7 @@ static cis_reason_t add_chunk(cis_memory_t *memory, CUdeviceptr address,
     return CIS_USABLE;
 }
 
-/* In a context. pointer describes address. */
+/* In a context, but for VMM. pointer describes address. */
 static cis_reason_t walk_chunks(cis_memory_t *memory, CUdeviceptr address,
                                 size_t length, cis_pointer_t *pointer)
 {
@@ -141,8 +159,8 @@ cis_reason_t cis_memory_find(CUdeviceptr address, size_t length,
 {
     cis_scope_t scope = CIS_SCOPE_INIT;
     cis_pointer_t pointer;
-    cis_reason_t reason;
-    cis_ctx_t *ctx;
+    cis_reason_t reason = CIS_USABLE;
+    cis_ctx_t *ctx      = NULL;
 
     if (query(address, &pointer) != CUDA_SUCCESS) {
         return CIS_REASON_EXPORT_FAILED;
@@ -151,6 +169,7 @@ cis_reason_t cis_memory_find(CUdeviceptr address, size_t length,
     *memory = (cis_memory_t){.kind         = kind_of(&pointer),
                              .handle_types = handle_types_of(&pointer),
                              .device       = pointer.device,
+                             .reservation  = pointer.range,
                              .pool.handle  = pointer.pool};
     if (pointer.is_managed) {
         return CIS_REASON_MANAGED_MEMORY;
@@ -160,26 +179,42 @@ cis_reason_t cis_memory_find(CUdeviceptr address, size_t length,
         return CIS_REASON_NOT_DEVICE_MEMORY;
     }
 
-    ctx = cis_ctx_pick(pointer.owner ? pointer.device : CIS_ANY_DEVICE,
-                       pointer.owner);
-    if (ctx == NULL) {
-        return CIS_REASON_NO_CONTEXT;
+    /* Our worker finds chunks too, and may enter no user context. */
+    if (memory->kind == CIS_KIND_VMM) {
+        cis_scope_relax(&scope);
+    } else if (((ctx = cis_ctx_pick(pointer.owner ? pointer.device
+                                                  : CIS_ANY_DEVICE,
+                                    pointer.owner)) == NULL) ||
+               (cis_scope_enter(&scope, ctx) != CUDA_SUCCESS)) {
+        reason = CIS_REASON_NO_CONTEXT;
     }
 
-    reason = (cis_scope_enter(&scope, ctx) == CUDA_SUCCESS)
-                 ? walk_chunks(memory, address, length, &pointer)
-                 : CIS_REASON_NO_CONTEXT;
+    if (reason == CIS_USABLE) {
+        reason = walk_chunks(memory, address, length, &pointer);
+    }
     if (reason == CIS_USABLE) {
         reason = kinds[memory->kind]->describe(memory, ticket);
     }
     cis_scope_leave(&scope);
-    cis_ctx_put(ctx);
+    if (ctx != NULL) {
+        cis_ctx_put(ctx);
+    }
 
     if (reason != CIS_USABLE) {
         free(memory->chunks);
     }
 
     return reason;
+}
+
+cis_extent_t cis_memory_reservation(CUdeviceptr address)
+{
+    cis_pointer_t pointer;
+
+    return ((query(address, &pointer) == CUDA_SUCCESS) && !pointer.is_managed &&
+            ((pointer.buffer_id == 0) || (kind_of(&pointer) == CIS_KIND_VMM)))
+               ? pointer.range
+               : (cis_extent_t){0};
 }
 
 void cis_memory_forget(cis_memory_t *memory)

@@ -15,6 +15,9 @@
 cis_reason_t cis_memory_find(CUdeviceptr address, size_t length,
                              cis_memory_t *memory, cis_ticket_t *ticket);
 
+/* The VMM reservation around a chunk or a hole. Its size is 0 elsewhere. */
+cis_extent_t cis_memory_reservation(CUdeviceptr address);
+
 /* With the lock held. */
 void cis_memory_forget(cis_memory_t *memory);
 

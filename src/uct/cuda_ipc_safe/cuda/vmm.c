@@ -4,11 +4,27 @@
  * No descriptor is kept: each would pin its chunk, and a range can have more
  * chunks than a process may have descriptors.
  */
+#include "base/table.h"
 #include "kind.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 _Static_assert(sizeof(CUmemFabricHandle) == CIS_OPAQUE_SIZE, "fits a ticket");
+
+/* Our reservation for a peer's segment on one device. Each chunk lies at the
+ * offset that it has there, so a copy can run across them. */
+typedef struct cis_mirror {
+    struct cis_mirror *same_segment;
+    cis_segment_info_t segment;
+    int device;
+    CUdeviceptr base;
+    unsigned chunks;
+} cis_mirror_t;
+
+/* Held across calls that reserve addresses, which do not wait for the GPU. */
+static pthread_mutex_t mirrors_lock = PTHREAD_MUTEX_INITIALIZER;
+static cis_table_t mirrors; /* Chains, by the first word of the segment's id. */
 
 static CUresult vmm_share(const cis_memory_t *memory, const cis_chunk_t *chunk,
                           CUmemAllocationHandleType type, void *out)
@@ -74,13 +90,92 @@ static CUresult map_next_chunk(cis_handle_iter_t *iter,
     return result;
 }
 
+static CUresult mirror_create(const cis_segment_info_t *segment, int device,
+                              cis_mirror_t **mirror_p)
+{
+    cis_mirror_t *mirror = malloc(sizeof(*mirror));
+    CUresult result;
+
+    if (mirror == NULL) {
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+
+    *mirror = (cis_mirror_t){.same_segment =
+                                 cis_table_get(&mirrors, segment->id.word[0]),
+                             .segment = *segment,
+                             .device  = device};
+    result  = CIS_CU(MemAddressReserve, &mirror->base, segment->size, 0, 0, 0);
+    if ((result == CUDA_SUCCESS) &&
+        !cis_table_set(&mirrors, segment->id.word[0], mirror)) {
+        CIS_CU_RELEASE(MemAddressFree, mirror->base, segment->size);
+        result = CUDA_ERROR_OUT_OF_MEMORY;
+    }
+
+    if (result != CUDA_SUCCESS) {
+        free(mirror);
+        return result;
+    }
+
+    *mirror_p = mirror;
+    return CUDA_SUCCESS;
+}
+
+/* Gives the map its addresses: in the segment's mirror, or else its own. */
+static CUresult reserve(const cis_handle_iter_t *iter, int device,
+                        cis_local_map_t *map)
+{
+    const cis_segment_info_t *segment = &iter->ticket->segment;
+    CUresult result                   = CUDA_SUCCESS;
+    cis_mirror_t *mirror;
+
+    if (segment->size == 0) {
+        return CIS_CU(MemAddressReserve, &map->base, map->size, 0, 0, 0);
+    }
+
+    pthread_mutex_lock(&mirrors_lock);
+    mirror = cis_table_get(&mirrors, segment->id.word[0]);
+    while ((mirror != NULL) &&
+           ((mirror->device != device) ||
+            (memcmp(&mirror->segment, segment, sizeof(*segment)) != 0))) {
+        mirror = mirror->same_segment;
+    }
+
+    if (mirror == NULL) {
+        result = mirror_create(segment, device, &mirror);
+    }
+
+    if (result == CUDA_SUCCESS) {
+        ++mirror->chunks;
+        map->base         = mirror->base + (iter->base - segment->base);
+        map->private_data = mirror;
+    }
+    pthread_mutex_unlock(&mirrors_lock);
+    return result;
+}
+
 static void unmap(const cis_local_map_t *map, size_t mapped)
 {
+    cis_mirror_t *mirror = map->private_data;
+
     if (mapped > 0) {
         CIS_CU_RELEASE(MemUnmap, map->base, mapped);
     }
 
-    CIS_CU_RELEASE(MemAddressFree, map->base, map->size);
+    if (mirror == NULL) {
+        CIS_CU_RELEASE(MemAddressFree, map->base, map->size);
+        return;
+    }
+
+    pthread_mutex_lock(&mirrors_lock);
+    if (--mirror->chunks == 0) {
+        CIS_CU_RELEASE(MemAddressFree, mirror->base, mirror->segment.size);
+        cis_table_unchain(&mirrors, mirror->segment.id.word[0], mirror);
+        free(mirror);
+        if (kh_size(&mirrors) == 0) {
+            cis_table_clear(&mirrors);
+        }
+    }
+    pthread_mutex_unlock(&mirrors_lock);
 }
 
 static CUresult vmm_open(cis_handle_iter_t *iter, int device,
@@ -90,7 +185,7 @@ static CUresult vmm_open(cis_handle_iter_t *iter, int device,
         .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device},
         .flags    = CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     size_t mapped   = 0;
-    CUresult result = CIS_CU(MemAddressReserve, &map->base, map->size, 0, 0, 0);
+    CUresult result = reserve(iter, device, map);
 
     if (result != CUDA_SUCCESS) {
         return result;

@@ -178,7 +178,7 @@ static bool write_key(cis_export_t *export)
 {
     cis_key_body_t *key = &export->key;
     /* Without a socket, a handle that is in the key still serves. */
-    bool has_channel = cis_process.settings.channel &&
+    bool has_channel = cis_process.running && cis_process.settings.channel &&
                        cis_thread_start(&cis_worker) && cis_channel_listen();
 
     if (!cis_id_generate(&key->export_id)) {
@@ -254,11 +254,15 @@ cis_reason_t cis_export_for_unlocking(uint64_t address, size_t length,
     }
 
     if (reason == CIS_USABLE) {
-        cis_export_revive(export);
         *export_p = export;
     }
 
     return reason;
+}
+
+cis_export_t *cis_export_at(uint64_t address, uint64_t buffer_id)
+{
+    return find_fitting(address, 1, buffer_id);
 }
 
 cis_export_t *cis_export_find(const cis_id_t *id)
@@ -319,6 +323,11 @@ static void let_free_go_on_unlocking(const cis_waiter_t *waiter)
     }
 }
 
+void cis_export_catch_up_unlocking(double seconds)
+{
+    cis_channel_catch_up_unlocking(cis_now() + seconds);
+}
+
 void cis_export_before_free(uint64_t address, size_t length)
 {
     cis_waiter_t waiter = CIS_WAITER_INIT(waiter);
@@ -327,6 +336,7 @@ void cis_export_before_free(uint64_t address, size_t length)
     cis_lock();
     if (cis_ranges_next(&cis_exporter.by_range, address, address + length,
                         NULL) != NULL) {
+        cis_export_catch_up_unlocking(cis_process.settings.short_timeout);
         check_freed_unlocking();
     }
 
@@ -368,11 +378,7 @@ void cis_export_invalidate_unlocking(uint64_t start, uint64_t end,
 {
     cis_waiter_t waiter = CIS_WAITER_INIT(waiter);
 
-    /* An importer that tired of waiting for us is copying already, and its
-     * subscription still lies in our socket. */
-    cis_channel_catch_up_unlocking(cis_now() +
-                                   cis_process.settings.revoke_timeout);
-
+    cis_export_catch_up_unlocking(cis_process.settings.revoke_timeout);
     cis_ranges_for_each (range, &cis_exporter.by_range, start, end) {
         cis_export_t *export = export_of(range);
 

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * The memory that this process has offered to others.
  *
- * An export is one allocation, or one run of VMM chunks. It outlives the
+ * An export is one allocation, one VMM chunk, or a run of chunks that crosses
+ * reservations. It outlives the
  * registrations that packed it, since UCP may register for every message. It
  * ends when its memory is freed or the last domain that packed it closes.
  *
@@ -52,6 +53,10 @@ cis_reason_t cis_export_for_unlocking(uint64_t address, size_t length,
                                       uint64_t buffer_id,
                                       cis_export_t **export_p);
 
+/* The one that starts in the allocation or chunk at address, if there is one.
+ */
+cis_export_t *cis_export_at(uint64_t address, uint64_t buffer_id);
+
 /* NULL if there is none by that name. */
 cis_export_t *cis_export_find(const cis_id_t *id);
 
@@ -66,6 +71,10 @@ cis_reason_t cis_export_check_unlocking(cis_export_t *export, unsigned first,
 
 /* The driver must have refused its free, if there was one. */
 void cis_export_revive(cis_export_t *export);
+
+/* An importer that tired of waiting for us may be copying already, while its
+ * subscription still lies in our socket. Waits for those to be read. */
+void cis_export_catch_up_unlocking(double seconds);
 
 /* Without the lock, just before the range is freed. Revokes what overlaps it,
  * and waits for importers while that helps. */

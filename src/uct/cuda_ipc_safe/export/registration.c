@@ -2,7 +2,7 @@
  * Registrations, and packing their keys.
  */
 #include "registration.h"
-#include "export.h"
+#include "segment.h"
 #include "state.h"
 
 #include <ucs/sys/math.h>
@@ -72,41 +72,111 @@ void cis_registration_destroy(cis_registration_t *registration, bool invalidate)
     free(registration);
 }
 
+static void note_packed(cis_registration_t *registration, uint64_t start,
+                        uint64_t end)
+{
+    registration->packed_start = ucs_min(registration->packed_start, start);
+    registration->packed_end   = ucs_max(registration->packed_end, end);
+}
+
+/* Its size is 0 unless the range lies within one. */
+static cis_extent_t reservation_unlocking(cis_extent_t range,
+                                          uint64_t buffer_id)
+{
+    const cis_export_t *known = cis_export_at(range.base, buffer_id);
+    cis_extent_t found        = {0};
+
+    if (known == NULL) {
+        cis_unlock();
+        found = cis_memory_reservation(range.base);
+        cis_lock();
+    } else if (known->key.kind == CIS_KIND_VMM) {
+        found = known->memory.reservation;
+    }
+
+    return (((range.base - found.base) < found.size) &&
+            (range.size <= (found.base + found.size - range.base)) &&
+            (found.size <= CIS_MAX_SEGMENT_SIZE))
+               ? found
+               : (cis_extent_t){0};
+}
+
+static cis_reason_t pack_unlocking(cis_registration_t *registration,
+                                   cis_extent_t range, uint64_t buffer_id,
+                                   uint32_t flags, void *packed)
+{
+    cis_extent_t reservation = reservation_unlocking(range, buffer_id);
+    cis_export_t *export;
+    cis_reason_t reason;
+    cis_span_key_t span;
+
+    flags |= CIS_KEY_EXTENDED;
+    if (reservation.size == 0) {
+        reason = cis_export_for_unlocking(range.base, range.size, buffer_id,
+                                          &export);
+        if (reason == CIS_USABLE) {
+            export->md_mask |= registration->md_bit;
+            cis_export_revive(export);
+            note_packed(registration, export->range.start, export->range.end);
+            cis_key_write(&export->key, registration->id,
+                          flags | cis_channel_key_flags(), packed);
+        }
+
+        return reason;
+    }
+
+    reason = cis_segment_pack_unlocking(reservation, range, buffer_id,
+                                        registration->md_bit, &span);
+    if (reason == CIS_USABLE) {
+        note_packed(registration, span.start, span.end);
+        span.registration = registration->id;
+        span.flags        = flags | cis_channel_key_flags();
+        cis_span_key_seal(&span);
+        memcpy(packed, &span, sizeof(span));
+    }
+
+    return reason;
+}
+
 void cis_registration_pack(cis_registration_t *registration, uint64_t address,
                            size_t length, uint32_t flags, void *packed)
 {
+    cis_key_body_t refusal = {.kind   = CIS_KIND_NONE,
+                              .reason = CIS_REASON_NO_CONTEXT};
     unsigned long long buffer_id;
-    cis_export_t *export;
-    cis_reason_t reason;
 
-    if (ucs_unlikely(address == 0)) {
-        address = registration->address;
-        length  = registration->length;
+    if (!cis_is_forked()) {
+        cis_extent_t range =
+            (address != 0)
+                ? (cis_extent_t){address, length}
+                : (cis_extent_t){registration->address, registration->length};
+
+        /* A failure leaves 0, which matches no export and gets a closer look.
+         */
+        cis_driver_buffer_id(range.base, &buffer_id);
+        cis_lock();
+        refusal.reason =
+            pack_unlocking(registration, range, buffer_id, flags, packed);
+        cis_unlock();
     }
 
-    /* A failure leaves 0, which matches no export and leads to a closer look.
-     */
-    cis_driver_buffer_id(address, &buffer_id);
-
-    cis_lock();
-    reason = cis_is_forked() ? CIS_REASON_NO_CONTEXT
-                             : cis_export_for_unlocking(address, length,
-                                                        buffer_id, &export);
-    if (reason == CIS_USABLE) {
-        export->md_mask |= registration->md_bit;
-        registration->packed_start =
-            ucs_min(registration->packed_start, export->key.base);
-        registration->packed_end = ucs_max(registration->packed_end,
-                                           export->key.base + export->key.size);
-        cis_key_write(&export->key, registration->id, flags | CIS_KEY_EXTENDED,
-                      packed);
-    } else {
-        cis_key_body_t refusal = {.kind = CIS_KIND_NONE, .reason = reason};
-
+    if (refusal.reason != CIS_USABLE) {
         cis_key_seal(&refusal);
         cis_key_write(&refusal, 0, 0, packed);
     }
-    cis_unlock();
+}
+
+uint64_t cis_registration_covers(uint64_t id, uint64_t start, uint64_t end)
+{
+    const cis_registration_t *registration =
+        cis_table_get(&cis_exporter.registrations, id);
+
+    /* A list's bounds are rounded outwards. */
+    return ((registration != NULL) &&
+            ((start + CIS_LIST_UNIT) > registration->packed_start) &&
+            (end < (registration->packed_end + CIS_LIST_UNIT)))
+               ? registration->md_bit
+               : 0;
 }
 
 bool cis_registration_is_live(uint64_t id)

@@ -41,6 +41,9 @@ void cis_registration_pack(cis_registration_t *registration, uint64_t address,
 
 bool cis_registration_is_live(uint64_t id);
 
+/* The bit of its domain if it lives and has packed that range, else 0. */
+uint64_t cis_registration_covers(uint64_t id, uint64_t start, uint64_t end);
+
 void cis_domain_init(cis_domain_t *domain);
 
 /* Ends its registrations, and returns how many there were. */

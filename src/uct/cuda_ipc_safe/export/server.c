@@ -4,8 +4,8 @@
 #include "server.h"
 #include "base/thread.h"
 #include "channel/page.h"
-#include "export.h"
 #include "registration.h"
+#include "segment.h"
 #include "state.h"
 
 #include <ucs/sys/math.h>
@@ -83,6 +83,23 @@ static cis_reason_t standing(const cis_export_t *export,
                : CIS_USABLE;
 }
 
+static void send_reply(cis_client_t *client, cis_msg_with_fds_t *reply)
+{
+    cis_message_t *head = &reply->packet.head;
+
+    if (head->count > 0) {
+        if (cis_conn_try_send(&client->conn, reply)) {
+            return;
+        }
+
+        /* Descriptors in a queue would pin memory for a stalled client. */
+        head->count  = 0;
+        head->reason = CIS_REASON_PEER_UNREACHABLE;
+    }
+
+    cis_conn_send(&client->conn, head);
+}
+
 /* reply has the handles, if the request asks for any and is granted. */
 static void answer(cis_client_t *client, const cis_message_t *request,
                    cis_reason_t reason, cis_msg_with_fds_t *reply)
@@ -101,16 +118,9 @@ static void answer(cis_client_t *client, const cis_message_t *request,
         head->handle_type = request->handle_type;
         head->first       = request->first;
         head->count       = request->count;
-        if (cis_conn_try_send(&client->conn, reply)) {
-            return;
-        }
-
-        /* Descriptors in a queue would pin memory for a stalled client. */
-        head->count  = 0;
-        head->reason = CIS_REASON_PEER_UNREACHABLE;
     }
 
-    cis_conn_send(&client->conn, head);
+    send_reply(client, reply);
 }
 
 /* Without the driver. An importer asks again for handles. */
@@ -181,6 +191,42 @@ static void serve_unlocking(const cis_request_t *request)
     cis_msg_close_fds(&reply);
 }
 
+static void list_unlocking(const cis_request_t *request)
+{
+    const cis_message_t *message = &request->message;
+    cis_msg_with_fds_t reply     = {
+        .packet.head = cis_message_make(CIS_MESSAGE_REPLY, message->sequence)};
+    cis_message_t *head = &reply.packet.head;
+    cis_extent_t segment;
+
+    head->reason = CIS_REASON_STALE_KEY;
+    if (cis_segment_find(&message->export_id, &segment)) {
+        uint64_t at = segment.base + ((uint64_t)message->first * CIS_LIST_UNIT);
+        uint64_t end =
+            segment.base +
+            ucs_min((uint64_t)message->count * CIS_LIST_UNIT, segment.size);
+        uint64_t md_bit =
+            cis_process.exiting
+                ? 0
+                : cis_registration_covers(message->registration, at, end);
+
+        head->reason =
+            cis_segment_list_unlocking(&at, end, md_bit, &reply.packet);
+        head->first =
+            (at < end) ? ((at - segment.base) / CIS_LIST_UNIT) : message->count;
+        /* An invalidation meanwhile has missed the chunks exported after it. */
+        head->registration =
+            (md_bit != 0) && cis_registration_is_live(message->registration);
+    }
+
+    head->handle_type = CIS_HANDLE_FABRIC;
+    head->count       = (head->reason == CIS_USABLE) ? head->count : 0;
+    if (request->client != NULL) {
+        send_reply(request->client, &reply);
+        --request->client->requests;
+    }
+}
+
 double cis_server_work_unlocking(void)
 {
     double now = cis_now(), next = INFINITY;
@@ -193,7 +239,12 @@ double cis_server_work_unlocking(void)
             request->not_before = now + CIS_FREE_POLL;
             return 0;
         } else {
-            serve_unlocking(request);
+            if (request->message.type == CIS_MESSAGE_LIST) {
+                list_unlocking(request);
+            } else {
+                serve_unlocking(request);
+            }
+
             ucs_list_del(&request->link);
             free(request);
             return 0;
@@ -224,7 +275,7 @@ static void send_page(cis_client_t *client, const cis_message_t *request)
     cis_page_t *page         = cis_page_create(&reply.fds[0]);
 
     if (page != NULL) {
-        page->leaving = cis_process.exiting;
+        page->leaving = cis_process.exiting || !cis_process.running;
         cis_page_unmap(client->page);
         client->page = page;
     }
@@ -232,6 +283,38 @@ static void send_page(cis_client_t *client, const cis_message_t *request)
     answer(client, request,
            (page != NULL) ? CIS_USABLE : CIS_REASON_EXPORT_FAILED, &reply);
     cis_msg_close_fds(&reply);
+}
+
+/* Whether the client may go on, having named something that we have or not. */
+static bool admits_request(cis_client_t *client, bool is_known)
+{
+    if (is_known) {
+        client->conn.deadline = 0;
+    }
+
+    return (client->conn.queued <
+            (kh_size(&client->pending_acks) + CIS_MAX_UNREAD_REPLIES)) &&
+           ((client->conn.deadline == 0) ||
+            (++client->wrong_ids <= CIS_MAX_WRONG_IDS));
+}
+
+static bool handle_list(cis_client_t *client, const cis_message_t *request)
+{
+    cis_msg_with_fds_t reply = {.fd_count = 0};
+    cis_extent_t segment;
+    bool is_known = cis_segment_find(&request->export_id, &segment);
+
+    if (!admits_request(client, is_known)) {
+        return false;
+    }
+
+    if (!is_known || !pass_to_worker(client, request)) {
+        answer(client, request,
+               is_known ? CIS_REASON_PEER_UNREACHABLE : CIS_REASON_STALE_KEY,
+               &reply);
+    }
+
+    return true;
 }
 
 static bool handle_open(cis_client_t *client, const cis_message_t *request)
@@ -242,17 +325,10 @@ static bool handle_open(cis_client_t *client, const cis_message_t *request)
                                (request->handle_type == CIS_HANDLE_FD);
     cis_msg_with_fds_t reply = {.fd_count = 0};
 
-    if ((client->conn.queued >=
-         (kh_size(&client->pending_acks) + CIS_MAX_UNREAD_REPLIES)) ||
+    if (!admits_request(client, export != NULL) ||
         ((export != NULL) && !wants_page &&
-         !asks_within(request, &export->memory)) ||
-        ((export == NULL) && (client->conn.deadline != 0) &&
-         (++client->wrong_ids > CIS_MAX_WRONG_IDS))) {
+         !asks_within(request, &export->memory))) {
         return false;
-    }
-
-    if (export != NULL) {
-        client->conn.deadline = 0;
     }
 
     if ((export == NULL) || (export->state == CIS_EXPORT_FREEING)) {
@@ -262,7 +338,8 @@ static bool handle_open(cis_client_t *client, const cis_message_t *request)
     } else if (!cis_client_subscribe(client, &export->subscribers)) {
         /* Also for a stale registration: its importer may have others. */
         answer(client, request, CIS_REASON_EXPORT_FAILED, &reply);
-    } else if (!pass_to_worker(client, request)) {
+    } else if ((standing(export, request) != CIS_USABLE) ||
+               !pass_to_worker(client, request)) {
         answer(client, request, verdict_at_once(export, request), &reply);
     }
 
@@ -274,6 +351,10 @@ static bool client_received(cis_conn_t *conn, cis_msg_with_fds_t *msg)
     cis_client_t *client         = ucs_container_of(conn, cis_client_t, conn);
     const cis_message_t *message = &msg->packet.head;
     cis_export_t *export;
+
+    if (message->type == CIS_MESSAGE_LIST) {
+        return handle_list(client, message);
+    }
 
     if (message->type != CIS_MESSAGE_DONE) {
         return (message->type == CIS_MESSAGE_OPEN) &&

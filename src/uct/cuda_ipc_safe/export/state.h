@@ -22,6 +22,8 @@ typedef struct {
     cis_table_t by_id;    /* By its first word. */
     cis_table_t by_start; /* Chains, by the buffer id of the first chunk. */
     cis_ranges_t by_range;
+    cis_ranges_t segments;
+    cis_table_t segments_by_id;
     uint64_t last_serial;
     /* Whose free was reported, and has not been seen to happen. */
     ucs_list_link_t freed;

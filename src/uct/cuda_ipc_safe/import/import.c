@@ -140,11 +140,13 @@ void cis_import_settle(cis_mappings_t *set)
 
     cis_mappings_settle(set);
     ucs_list_for_each_safe (ack, next, &import->pending_acks, link) {
-        bool is_revoke = ack->registration == 0;
+        /* With lazy closing, waiting for the close would not help the owner. */
+        bool takes_close = (ack->registration == 0) &&
+                           (cis_process.settings.close != CIS_CLOSE_LAZY);
 
-        if (is_revoke ? cis_mappings_closed(set)
-                      : !cis_mappings_pinned(set, ack->registration)) {
-            send_done(set->peer, ack->sequence, is_revoke);
+        if (takes_close ? cis_mappings_closed(set)
+                        : !cis_mappings_pinned(set, ack->registration)) {
+            send_done(set->peer, ack->sequence, takes_close);
             ucs_list_del(&ack->link);
             ucs_list_del(&ack->peer_link);
             free(ack);
@@ -330,11 +332,8 @@ bool cis_import_obey(cis_peer_t *peer, const cis_message_t *message)
         return true;
     }
 
-    if (is_revoke && (cis_process.settings.close == CIS_CLOSE_LAZY) &&
-        !cis_mappings_pinned(&import->set, 0)) {
-        send_done(peer, message->sequence, false); /* Waiting would not help. */
-    } else if ((!is_revoke && !is_new(import, registration)) ||
-               !add_ack(import, message->sequence, registration)) {
+    if ((!is_revoke && !is_new(import, registration)) ||
+        !add_ack(import, message->sequence, registration)) {
         return false;
     }
 
@@ -347,14 +346,23 @@ bool cis_import_obey(cis_peer_t *peer, const cis_message_t *message)
     return true;
 }
 
-static void catch_up_unlocking(cis_peer_t *peer, uint64_t given_up)
+void cis_imports_catch_up_unlocking(cis_peer_t *peer)
 {
-    double deadline = cis_now() + cis_process.settings.peer_timeout;
     cis_pending_ack_t *ack, *next;
+    uint64_t given_up;
+    double deadline;
 
+    if ((peer == NULL) || !cis_peer_has_news(peer)) {
+        return;
+    }
+
+    given_up = cis_peer_given_up(peer);
+    deadline = cis_now() + cis_process.settings.peer_timeout;
+    ++peer->waiters;
     while (peer->connected && (peer->last_notice < given_up) &&
            cis_wait(deadline)) {
     }
+    --peer->waiters;
 
     ucs_list_for_each_safe (ack, next, &peer->pending_acks, peer_link) {
         if (ack->sequence > given_up) {
@@ -370,20 +378,24 @@ static void catch_up_unlocking(cis_peer_t *peer, uint64_t given_up)
     peer->given_up = given_up;
 }
 
-unsigned cis_binding_latest_state(const cis_binding_t *binding)
+bool cis_import_next_chunk_unlocking(const cis_span_key_t *span, uint64_t start,
+                                     uint64_t end, cis_key_body_t *chunk)
 {
-    cis_peer_t *peer       = binding->peer;
-    const cis_page_t *page = peer->page;
-    uint64_t given_up =
-        (page != NULL) ? __atomic_load_n(&page->given_up, __ATOMIC_SEQ_CST) : 0;
+    cis_imports_catch_up_unlocking(cis_peer_find(&span->process));
+    cis_ranges_for_each (range, &cis_importer.by_range, start, end) {
+        const cis_import_t *import = import_at(range);
+        const cis_key_body_t *key  = &import->set.key;
 
-    if (given_up > peer->given_up) {
-        cis_lock();
-        catch_up_unlocking(peer, given_up);
-        cis_unlock();
+        if (cis_key_is_chunk(key) &&
+            cis_id_equal(&key->ticket.segment.id, &span->segment.id) &&
+            (key->serial <= span->serial) && !import->set.revoked &&
+            import->subscribed && (import->set.peer->page != NULL)) {
+            *chunk = *key;
+            return true;
+        }
     }
 
-    return binding->state;
+    return false;
 }
 
 void cis_imports_orphan(cis_peer_t *peer)
@@ -406,7 +418,12 @@ void cis_imports_orphan(cis_peer_t *peer)
 
 static bool is_superseded(const cis_key_body_t *old, const cis_key_body_t *key)
 {
-    return (old->serial < key->serial) &&
+    /* A run of chunks that crosses reservations lives beside its chunks. */
+    bool may_coexist = (old->kind == CIS_KIND_VMM) &&
+                       (key->kind == CIS_KIND_VMM) &&
+                       (cis_key_is_chunk(old) != cis_key_is_chunk(key));
+
+    return !may_coexist && (old->serial < key->serial) &&
            cis_id_equal(&old->process, &key->process);
 }
 
@@ -436,12 +453,28 @@ cis_obstacle_t cis_imports_clear_way(const cis_key_body_t *key)
 {
     cis_obstacle_t worst = CIS_OBSTACLE_NONE;
 
-    cis_imports_supersede(key);
+    /* Runs of chunks overlap while they live. */
+    if ((key->kind != CIS_KIND_VMM) || cis_key_is_chunk(key)) {
+        cis_imports_supersede(key);
+    }
+
     cis_ranges_for_each (range, &cis_importer.by_range, key->base,
                          key->base + key->size) {
         cis_mappings_t *set = &import_at(range)->set;
 
-        if (set->revoked && (set->key.kind == key->kind)) {
+        if (cis_key_is_chunk(key) && cis_key_is_chunk(&set->key) &&
+            cis_id_equal(&set->key.ticket.segment.id,
+                         &key->ticket.segment.id)) {
+            /* Whatever it is closed for, it has our place in the mirror. */
+            worst = ucs_max(worst, cis_mappings_hurry(set));
+        } else if (key->kind == CIS_KIND_VMM) {
+            /* Not in the way, but nothing else would make lazy closing close
+             * it. */
+            if (set->revoked &&
+                cis_id_equal(&set->key.process, &key->process)) {
+                cis_mappings_hurry(set);
+            }
+        } else if (set->revoked && (set->key.kind == key->kind)) {
             cis_obstacle_t obstacle = cis_mappings_hurry(set);
 
             if (!is_same_pool_allocation(&set->key, key) &&

@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * A peer's export as we know it, and the events that take it away from under
- * its rkeys. Call everything with the lock held, unless a comment says
- * otherwise.
+ * its rkeys. Call everything with the lock held.
  */
 #ifndef CIS_IMPORT_H
 #define CIS_IMPORT_H
 
+#include "base/span_key.h"
 #include "mapping.h"
 
 /* What we know about one registration's keys to an export. */
@@ -42,9 +42,13 @@ cis_reason_t cis_import_refusal(cis_mappings_t *set);
  * effect. False if it cannot, and the caller must hang up. */
 bool cis_import_obey(cis_peer_t *peer, const cis_message_t *message);
 
-/* Without the lock, for a pinned binding: brings its flags up to date with all
- * that its owner has stopped waiting for, and returns them. */
-unsigned cis_binding_latest_state(const cis_binding_t *binding);
+/* Acts on all that the peer, which may be NULL, has stopped waiting for. */
+void cis_imports_catch_up_unlocking(cis_peer_t *peer);
+
+/* Copies the key of the first chunk between start and end that we have, that
+ * was there when the span was packed, and whose end we would have heard of. */
+bool cis_import_next_chunk_unlocking(const cis_span_key_t *span, uint64_t start,
+                                     uint64_t end, cis_key_body_t *chunk);
 
 /* The peer has hung up. */
 void cis_imports_orphan(cis_peer_t *peer);

@@ -396,6 +396,22 @@ void cis_binding_end(cis_binding_t *binding)
     binding_settle(binding);
 }
 
+void cis_bindings_end_unlocking(cis_binding_t *chain)
+{
+    bool is_abandoned = (chain != NULL) && chain->peer->abandoned;
+
+    for (cis_binding_t *next; chain != NULL; chain = next) {
+        next = chain->next;
+        cis_binding_end(chain);
+    }
+
+    if (is_abandoned) {
+        cis_cache_await_unlocking(cis_process.settings.short_timeout);
+    }
+
+    cis_cache_finish_unlocking();
+}
+
 /* With a flag set somebody may be waiting to close or free, and the count must
  * drop under the lock. Otherwise the binding is not touched after it has. */
 void cis_binding_unpin(cis_binding_t *binding)
@@ -458,6 +474,10 @@ cis_obstacle_t cis_mappings_hurry(cis_mappings_t *set)
     cis_mapping_t *mapping;
 
     ucs_list_for_each (mapping, &set->list, link) {
+        if (mapping->map.size == 0) {
+            continue; /* It never opened, or has yet to. */
+        }
+
         if (mapping->state == CIS_CLOSING) {
             hurry(mapping);
             obstacle = CIS_OBSTACLE_CLOSING;

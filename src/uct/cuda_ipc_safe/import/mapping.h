@@ -58,6 +58,9 @@ cis_mappings_t *cis_binding_set(const cis_binding_t *binding);
 /* Frees the binding, now or with its last pin. */
 void cis_binding_end(cis_binding_t *binding);
 
+/* Ends a chain of them, and makes the closes that this brings about. */
+void cis_bindings_end_unlocking(cis_binding_t *chain);
+
 /* Without the lock. */
 void cis_binding_unpin(cis_binding_t *binding);
 

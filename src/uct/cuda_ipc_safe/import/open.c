@@ -11,12 +11,16 @@
 #include "import.h"
 #include "request.h"
 
+#include <ucs/debug/log_def.h>
 #include <ucs/sys/math.h>
 
 #include <math.h>
 
 /* With each but the first following a close, or a change of context. */
 #define CIS_OPEN_TRIES 12
+
+/* Not a refusal: the open has to wait for a close. */
+#define CIS_OPEN_LATER CIS_REASON_LAST
 
 /* What one key has cost the cache so far. */
 typedef enum {
@@ -37,7 +41,10 @@ typedef struct {
 
 static bool ticket_has_fabric_handle(const cis_key_body_t *key)
 {
-    return (key->handle_types & CIS_HANDLE_FABRIC) && (key->chunk_count == 1);
+    static const uint8_t none[CIS_OPAQUE_SIZE];
+
+    return (key->handle_types & CIS_HANDLE_FABRIC) && (key->chunk_count == 1) &&
+           (memcmp(key->ticket.handle, none, sizeof(none)) != 0);
 }
 
 /* Without the lock. */
@@ -103,8 +110,8 @@ static CUresult open_once_unlocking(const cis_binding_t *binding,
     bool by_fd        = !set->expires && (key->handle_types & CIS_HANDLE_FD) &&
                         !(set->peer->silent && ticket_has_fabric_handle(key));
     cis_fetch_t fetch = {
-        .super   = {.ticket = &key->ticket,
-
+        .super   = {.ticket      = &key->ticket,
+                    .base        = key->base,
                     .size        = key->size,
                     .handle_type = by_fd ? CIS_HANDLE_FD : CIS_HANDLE_FABRIC,
                     .next        = fetch_next},
@@ -129,10 +136,14 @@ static CUresult open_once_unlocking(const cis_binding_t *binding,
     return result;
 }
 
-/* The old mapping is in the way until it is closed, for stock too. */
-static cis_obstacle_t clear_way_unlocking(const cis_key_body_t *key)
+/* The old mapping is in the way until it is closed, for stock too. But stock
+ * opens only when it copies, which a key that is being unpacked may never do.
+ */
+static cis_reason_t clear_way_unlocking(const cis_key_body_t *key, unsigned how)
 {
-    double deadline = cis_now() + cis_process.settings.peer_timeout;
+    double deadline = (how & CIS_OPEN_IN_USE)
+                          ? INFINITY
+                          : (cis_now() + cis_process.settings.short_timeout);
     cis_obstacle_t obstacle;
 
     while (
@@ -140,7 +151,12 @@ static cis_obstacle_t clear_way_unlocking(const cis_key_body_t *key)
         (cis_cache_close_next_unlocking(CIS_BY_CALLER) || cis_wait(deadline))) {
     }
 
-    return obstacle;
+    if (obstacle == CIS_OBSTACLE_NONE) {
+        return CIS_USABLE;
+    }
+
+    return (obstacle == CIS_OBSTACLE_CLOSING) ? CIS_OPEN_LATER
+                                              : CIS_REASON_OPEN_REFUSED;
 }
 
 /* A peer GPU's slot comes free only with the last mapping of its memory. The
@@ -182,15 +198,10 @@ static cis_evicted_t evict_for(const cis_binding_t *binding, CUresult result)
 static bool make_room_unlocking(const cis_binding_t *binding, CUresult result,
                                 uint64_t closes, cis_evicted_t *evicted)
 {
-    const cis_key_body_t *key = &cis_binding_set(binding)->key;
-    double patience           = cis_process.settings.short_timeout;
+    double patience = cis_process.settings.short_timeout;
     cis_evicted_t more;
 
-    if (result == CUDA_ERROR_ALREADY_MAPPED) {
-        if (clear_way_unlocking(key) != CIS_OBSTACLE_NONE) {
-            return false;
-        }
-    } else {
+    if (result != CUDA_ERROR_ALREADY_MAPPED) {
         cis_cache_hurry_all();
         cis_cache_await_unlocking(patience);
     }
@@ -227,18 +238,23 @@ static bool change_ctx_unlocking(cis_binding_t *binding)
     return other != NULL;
 }
 
-static cis_reason_t open_unlocking(cis_binding_t *binding, cis_local_map_t *map)
+static cis_reason_t open_unlocking(cis_binding_t *binding, unsigned how,
+                                   cis_local_map_t *map)
 {
     const cis_key_body_t *key = &cis_binding_set(binding)->key;
     cis_evicted_t evicted     = CIS_EVICTED_NOTHING;
     cis_reason_t reason;
     bool try_again = true;
 
-    /* The driver would give a freed allocation's pointer for its successor, and
-     * not say so. */
-    if ((key->kind == CIS_KIND_POOL) &&
-        (clear_way_unlocking(key) != CIS_OBSTACLE_NONE)) {
-        return CIS_REASON_OPEN_REFUSED;
+    /* The driver would not say so: it gives a freed pool allocation's pointer
+     * for its successor, and knows nothing of our mirrors. */
+    if ((key->kind != CIS_KIND_LEGACY) &&
+        ((reason = clear_way_unlocking(key, how)) != CIS_USABLE)) {
+        /* What is in the way may be all that is left of this very key. */
+        cis_reason_t word =
+            cis_peer_confirm_unlocking(binding, CIS_WAIT_BRIEFLY);
+
+        return (word == CIS_USABLE) ? reason : word;
     }
 
     cis_cache_trim(1, key->size);
@@ -253,7 +269,18 @@ static cis_reason_t open_unlocking(cis_binding_t *binding, cis_local_map_t *map)
 
         if ((result != CUDA_SUCCESS) &&
             (binding->state & CIS_BINDING_RETIRED)) {
-            return CIS_REASON_STALE_KEY; /* No wonder that it failed. */
+            /* No wonder that it failed. */
+            return binding->peer->conn.misbehaved
+                       ? CIS_REASON_PEER_UNREACHABLE
+                       : cis_import_refusal(cis_binding_set(binding));
+        }
+
+        if (result == CUDA_ERROR_ALREADY_MAPPED) {
+            cis_reason_t obstacle = clear_way_unlocking(key, how);
+
+            if (obstacle != CIS_USABLE) {
+                return obstacle;
+            }
         }
 
         try_again =
@@ -270,6 +297,17 @@ static cis_reason_t open_unlocking(cis_binding_t *binding, cis_local_map_t *map)
     }
 
     return reason;
+}
+
+static void warn_of_no_channel(void)
+{
+    if (!cis_importer.warned_of_no_channel) {
+        cis_importer.warned_of_no_channel = true;
+        ucs_warn("cuda_safe: no channel to a peer on this node, so its frees "
+                 "and its death go unnoticed; run both as one user, and in "
+                 "containers that share no network give both one directory "
+                 "with UCX_CUDA_IPC_SAFE_CHANNEL_DIR");
+    }
 }
 
 static cis_reason_t import_create(const cis_key_t *key, cis_mappings_t **set_p)
@@ -300,12 +338,27 @@ static cis_reason_t import_create(const cis_key_t *key, cis_mappings_t **set_p)
         return CIS_REASON_PEER_UNREACHABLE;
     }
 
+    if (!peer->connected && !is_remote && cis_process.settings.channel &&
+        (body->network != 0) && (reason == CIS_USABLE)) {
+        warn_of_no_channel();
+    }
+
     *set_p = cis_import_create(body, peer);
     if ((*set_p != NULL) && (*set_p)->expires) {
         cis_imports_supersede(body); /* Nobody else will tell us. */
     }
 
     return (*set_p != NULL) ? CIS_USABLE : CIS_REASON_OUT_OF_MEMORY;
+}
+
+/* A chunk that came from a list has no fabric handle. */
+static bool is_same_export(const cis_key_body_t *a, const cis_key_body_t *b)
+{
+    return cis_key_is_chunk(a)
+               ? ((memcmp(a, b, offsetof(cis_key_body_t, ticket)) == 0) &&
+                  (memcmp(&a->ticket.segment, &b->ticket.segment,
+                          sizeof(a->ticket.segment)) == 0))
+               : (memcmp(a, b, sizeof(*a)) == 0);
 }
 
 static cis_reason_t find_unlocking(const cis_key_t *whole, int device,
@@ -323,7 +376,7 @@ static cis_reason_t find_unlocking(const cis_key_t *whole, int device,
             return import_create(whole, set_p);
         }
 
-        if (memcmp(&(*set_p)->key, key, sizeof(*key)) != 0) {
+        if (!is_same_export(&(*set_p)->key, key)) {
             return CIS_REASON_DAMAGED_KEY;
         }
 
@@ -337,9 +390,29 @@ static cis_reason_t find_unlocking(const cis_key_t *whole, int device,
     return CIS_REASON_NO_CONTEXT;
 }
 
+static cis_reason_t confirm_unlocking(cis_binding_t *binding, unsigned how,
+                                      bool is_new)
+{
+    const cis_mappings_t *set = cis_binding_set(binding);
+
+    if (is_new && (set->key.kind == CIS_KIND_VMM) &&
+        !ticket_has_fabric_handle(&set->key)) {
+        return cis_peer_confirm_unlocking(binding, CIS_WAIT_NOT);
+    }
+
+    if (!(how & CIS_OPEN_REVOKED)) {
+        return cis_peer_confirm_unlocking(binding, CIS_WAIT_BRIEFLY);
+    }
+
+    return set->expires
+               ? CIS_REASON_STALE_KEY
+               : cis_peer_confirm_unlocking(binding, CIS_WAIT_OR_REFUSE);
+}
+
 static cis_reason_t bind_unlocking(cis_mappings_t *set,
                                    const cis_key_tail_t *tail, cis_ctx_t *ctx,
-                                   bool was_revoked, cis_binding_t **binding_p)
+                                   unsigned how, cis_binding_t **binding_p,
+                                   bool *was_open)
 {
     cis_reason_t reason;
     cis_binding_t *binding;
@@ -352,18 +425,17 @@ static cis_reason_t bind_unlocking(cis_mappings_t *set,
         return CIS_REASON_OUT_OF_MEMORY;
     }
 
-    reason = (was_revoked && set->expires)
-                 ? CIS_REASON_STALE_KEY
-                 : cis_peer_confirm_unlocking(binding, was_revoked);
+    reason = confirm_unlocking(binding, how, is_new);
     if (is_new) {
-        reason =
-            (reason == CIS_USABLE) ? open_unlocking(binding, &map) : reason;
+        reason = (reason == CIS_USABLE) ? open_unlocking(binding, how, &map)
+                                        : reason;
         cis_mapping_opened(binding, (reason == CIS_USABLE) ? &map : NULL);
     }
 
-    if ((reason == CIS_USABLE) && !(binding->state & CIS_BINDING_RETIRED)) {
-        cis_stats[CIS_STAT_CACHE_HITS] += !is_new;
+    if ((reason == CIS_OPEN_LATER) ||
+        ((reason == CIS_USABLE) && !(binding->state & CIS_BINDING_RETIRED))) {
         *binding_p = binding;
+        *was_open  = !is_new;
         return CIS_USABLE;
     }
 
@@ -372,7 +444,8 @@ static cis_reason_t bind_unlocking(cis_mappings_t *set,
 }
 
 cis_reason_t cis_binding_open(const cis_key_t *key, cis_ctx_t *ctx,
-                              cis_binding_t *rkey, cis_binding_t **binding_p)
+                              unsigned how, cis_binding_t **binding_p,
+                              bool *was_open)
 {
     cis_mappings_t *set;
     cis_reason_t reason;
@@ -383,21 +456,7 @@ cis_reason_t cis_binding_open(const cis_key_t *key, cis_ctx_t *ctx,
 
     reason = find_unlocking(key, ctx->device, &set);
     if (reason == CIS_USABLE) {
-        reason = bind_unlocking(
-            set, &key->tail, ctx,
-            (rkey != NULL) && (rkey->state & CIS_BINDING_REVOKED), binding_p);
-    }
-
-    if ((reason == CIS_USABLE) && (rkey == NULL)) {
-        ++cis_stats[CIS_STAT_KEYS];
-    } else if (reason == CIS_USABLE) {
-        /* Second in the chain, so that dead ones end up behind live ones. */
-        (*binding_p)->next = rkey->next;
-        rkey->next         = *binding_p;
-    }
-
-    if ((reason == CIS_REASON_STALE_KEY) && (rkey != NULL)) {
-        rkey->state |= CIS_BINDING_FINAL;
+        reason = bind_unlocking(set, &key->tail, ctx, how, binding_p, was_open);
     }
 
     if ((--cis_importer.opening == 0) && !cis_process.running) {

@@ -7,10 +7,19 @@
 #include "base/wire.h"
 #include "binding.h"
 
-/* Yields a binding on ctx's device for an intact key. It is added to rkey, or
- * is a new rkey if that is NULL. Any thread may
+enum {
+    /* For a put or get. It cannot fall back, so it waits as long as stock. */
+    CIS_OPEN_IN_USE = 1,
+    /* Only the owner's word can bring it back. */
+    CIS_OPEN_REVOKED = 2
+};
+
+/* Yields a binding on ctx's device for an intact key, and whether its mapping
+ * was open already. If a close is in the way and the key is not in use yet, the
+ * binding is a retired one, and the first use opens another. Any thread may
  * call it, without the lock. */
 cis_reason_t cis_binding_open(const cis_key_t *key, cis_ctx_t *ctx,
-                              cis_binding_t *rkey, cis_binding_t **binding_p);
+                              unsigned how, cis_binding_t **binding_p,
+                              bool *was_open);
 
 #endif

@@ -34,7 +34,8 @@ void cis_peers_sweep(bool all)
     cis_peer_t *peer, *next;
 
     ucs_list_for_each_safe (peer, next, &cis_importer.peers, link) {
-        if (!peer->connected && ucs_list_is_empty(&peer->imports) &&
+        if (!peer->connected && (peer->waiters == 0) &&
+            ucs_list_is_empty(&peer->imports) &&
             (all || peer->gone || (now >= peer->back_off_until))) {
             cis_peer_forget(peer);
             cis_page_unmap(peer->page);

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * What the importer knows about each exporting process.
  *
- * A peer lives while it is connected or has an import. Call everything with the
- * lock held, unless a comment says otherwise.
+ * A peer lives while it is connected, or has an import or a waiter. Call
+ * everything with the lock held, unless a comment says otherwise.
  */
 #ifndef CIS_PEER_H
 #define CIS_PEER_H
@@ -24,6 +24,7 @@ typedef struct cis_peer {
     uint64_t back_off_devices;
 
     cis_conn_t conn;
+    unsigned waiters; /* Threads that need it after a wait. */
     bool connected;
     bool gone;     /* It has hung up, and can no longer be found. */
     bool foreign;  /* It is another user's. */
@@ -41,6 +42,21 @@ typedef struct cis_peer {
     _Atomic uint64_t given_up; /* As far as we have acted on the page's. */
     ucs_list_link_t link;
 } cis_peer_t;
+
+/* These two need no lock. */
+
+static inline uint64_t cis_peer_given_up(const cis_peer_t *peer)
+{
+    const cis_page_t *page = peer->page;
+
+    return (page != NULL) ? __atomic_load_n(&page->given_up, __ATOMIC_SEQ_CST)
+                          : 0;
+}
+
+static inline bool cis_peer_has_news(const cis_peer_t *peer)
+{
+    return cis_peer_given_up(peer) > peer->given_up;
+}
 
 /* NULL if there is none. */
 cis_peer_t *cis_peer_find(const cis_id_t *process);

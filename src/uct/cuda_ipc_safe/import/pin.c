@@ -11,12 +11,18 @@ static cis_binding_t *next_of(const cis_binding_t *binding, uint64_t end)
                : NULL;
 }
 
-unsigned cis_pin_state(const cis_binding_t *pin, uint64_t end)
+unsigned cis_pin_walk_state(const cis_binding_t *pin, uint64_t end)
 {
     unsigned state = 0;
 
     for (; pin != NULL; pin = next_of(pin, end)) {
-        state |= cis_binding_latest_state(pin);
+        if (cis_peer_has_news(pin->peer)) {
+            cis_lock();
+            cis_imports_catch_up_unlocking(pin->peer);
+            cis_unlock();
+        }
+
+        state |= pin->state;
     }
 
     return state;

@@ -10,9 +10,17 @@
 #define CIS_PIN_H
 
 #include "binding.h"
+#include "peer.h"
+
+unsigned cis_pin_walk_state(const cis_binding_t *pin, uint64_t end);
 
 /* Its flags, up to date with all that the owner has stopped waiting for. */
-unsigned cis_pin_state(const cis_binding_t *pin, uint64_t end);
+static inline unsigned cis_pin_state(const cis_binding_t *pin, uint64_t end)
+{
+    return ((pin->following == NULL) && !cis_peer_has_news(pin->peer))
+               ? pin->state
+               : cis_pin_walk_state(pin, end);
+}
 
 /* Whether it had lost its reads when cis_importer.losses was losses. */
 bool cis_pin_was_lost(const cis_binding_t *pin, uint64_t end, unsigned losses);

@@ -36,6 +36,17 @@ static void request_end(cis_request_t *request, cis_reason_t reason)
     cis_wake_waiters();
 }
 
+static bool fits(const cis_message_t *reply, const cis_message_t *asked)
+{
+    if (asked->type == CIS_MESSAGE_LIST) {
+        return (reply->handle_type == CIS_HANDLE_FABRIC) &&
+               (reply->first > asked->first);
+    }
+
+    return (reply->count == asked->count) && (reply->first == asked->first) &&
+           (reply->handle_type == asked->handle_type);
+}
+
 static bool take_reply(cis_request_t *request, cis_msg_with_fds_t *msg)
 {
     const cis_message_t *asked = request->message, *head = &msg->packet.head;
@@ -48,8 +59,7 @@ static bool take_reply(cis_request_t *request, cis_msg_with_fds_t *msg)
     }
 
     if (reason == CIS_USABLE) {
-        if ((head->count != asked->count) || (head->first != asked->first) ||
-            (head->handle_type != asked->handle_type)) {
+        if (!fits(head, asked)) {
             return false;
         }
 
@@ -159,16 +169,16 @@ cis_reason_t cis_peer_connect(cis_peer_t *peer, const cis_key_t *key)
 
     peer->conn.ops = &ops;
     errno          = 0;
-    switch (cis_channel_connect(&peer->conn, &peer->process)) {
+    switch (cis_channel_connect(&peer->conn, key)) {
     case CIS_CONNECTED:
         peer->connected = true;
         peer->extended  = key->tail.flags & CIS_KEY_EXTENDED;
         ++cis_stats[CIS_STAT_PEERS];
         return CIS_USABLE;
     case CIS_CONNECT_ABSENT:
-        /* Silence in its own namespace means that the exporter is gone. */
-        return (key->body.network == cis_process.network) ? CIS_REASON_STALE_KEY
-                                                          : CIS_USABLE;
+        return CIS_USABLE;
+    case CIS_CONNECT_DEAD:
+        return CIS_REASON_STALE_KEY;
     case CIS_CONNECT_FOREIGN:
         peer->foreign = true;
         return CIS_USABLE;
@@ -206,8 +216,10 @@ static void send_confirm(const cis_binding_t *binding)
     ++peer->unanswered;
 }
 
-cis_reason_t cis_peer_confirm_unlocking(cis_binding_t *binding, bool insist)
+cis_reason_t cis_peer_confirm_unlocking(cis_binding_t *binding,
+                                        cis_confirm_t how)
 {
+    bool insist                    = how == CIS_WAIT_OR_REFUSE;
     const cis_settings_t *settings = &cis_process.settings;
     /* An owner may take SHORT_TIMEOUT to see that a free was refused. */
     double patience     = settings->short_timeout * (insist ? 4 : 1);
@@ -231,6 +243,10 @@ cis_reason_t cis_peer_confirm_unlocking(cis_binding_t *binding, bool insist)
             send_confirm(binding);
         }
 
+        if (how == CIS_WAIT_NOT) {
+            return CIS_USABLE;
+        }
+
         if (peer->silent || !cis_process.running || !cis_wait(deadline)) {
             peer->silent = true;
             return insist ? CIS_REASON_PEER_UNREACHABLE : CIS_USABLE;
@@ -241,31 +257,31 @@ cis_reason_t cis_peer_confirm_unlocking(cis_binding_t *binding, bool insist)
                                  : cis_import_refusal(set);
 }
 
-cis_reason_t cis_peer_ask_unlocking(const cis_binding_t *binding,
-                                    cis_message_t message,
-                                    cis_msg_with_fds_t *reply)
+static bool is_retired(const cis_binding_t *binding)
 {
-    cis_peer_t *peer      = binding->peer;
+    return (binding != NULL) && (binding->state & CIS_BINDING_RETIRED);
+}
+
+/* It is given up if binding, which may be NULL, is retired meanwhile. */
+static cis_reason_t ask_unlocking(cis_peer_t *peer,
+                                  const cis_binding_t *binding,
+                                  cis_message_t message,
+                                  cis_msg_with_fds_t *reply)
+{
     cis_request_t request = {.message = &message, .reply = reply, .peer = peer};
     double now            = cis_now();
     double deadline       = now + cis_process.settings.peer_timeout;
-
-    if (!peer->connected || (binding->state & CIS_BINDING_RETIRED)) {
-        return CIS_REASON_STALE_KEY;
-    }
 
     if (now < peer->no_requests_until) {
         return CIS_REASON_PEER_UNREACHABLE;
     }
 
-    message.sequence     = ++cis_importer.last_sequence;
-    message.export_id    = cis_binding_set(binding)->key.export_id;
-    message.registration = binding->registration;
+    message.sequence = ++cis_importer.last_sequence;
     ucs_list_add_tail(&peer->requests, &request.link);
     cis_conn_send(&peer->conn, &message);
 
     while ((request.peer != NULL) && cis_process.running &&
-           cis_wait(deadline)) {
+           !is_retired(binding) && cis_wait(deadline)) {
         double pause_end = cis_now() + CIS_RETRY_PAUSE;
 
         while (request.must_repeat && cis_wait(pause_end)) {
@@ -278,11 +294,51 @@ cis_reason_t cis_peer_ask_unlocking(const cis_binding_t *binding,
     }
 
     if (request.peer != NULL) {
-        peer->no_requests_until = cis_now() + CIS_BACK_OFF;
+        peer->no_requests_until =
+            is_retired(binding) ? 0 : (cis_now() + CIS_BACK_OFF);
         request_end(&request, CIS_REASON_PEER_UNREACHABLE);
     }
 
     return request.reason;
+}
+
+cis_reason_t cis_peer_ask_unlocking(const cis_binding_t *binding,
+                                    cis_message_t message,
+                                    cis_msg_with_fds_t *reply)
+{
+    if (!binding->peer->connected || (binding->state & CIS_BINDING_RETIRED)) {
+        return binding->peer->conn.misbehaved
+                   ? CIS_REASON_PEER_UNREACHABLE
+                   : cis_import_refusal(cis_binding_set(binding));
+    }
+
+    message.export_id    = cis_binding_set(binding)->key.export_id;
+    message.registration = binding->registration;
+    return ask_unlocking(binding->peer, binding, message, reply);
+}
+
+cis_reason_t cis_peer_list_unlocking(const cis_key_t *key,
+                                     cis_message_t message,
+                                     cis_msg_with_fds_t *reply)
+{
+    cis_peer_t *peer =
+        cis_process.running ? cis_peer_get(&key->body.process) : NULL;
+    cis_reason_t reason;
+
+    if (peer == NULL) {
+        return cis_process.running ? CIS_REASON_OUT_OF_MEMORY
+                                   : CIS_REASON_NO_CONTEXT;
+    }
+
+    reason = cis_peer_connect(peer, key);
+    if ((reason == CIS_USABLE) && !peer->connected) {
+        return (key->body.node != cis_process.node)
+                   ? CIS_REASON_NO_FABRIC
+                   : CIS_REASON_PEER_UNREACHABLE;
+    }
+
+    return (reason == CIS_USABLE) ? ask_unlocking(peer, NULL, message, reply)
+                                  : reason;
 }
 
 void cis_peer_hang_up_all(void)

@@ -6,7 +6,7 @@
 #include "cuda/device.h"
 #include "import.h"
 #include "open.h"
-#include "state.h"
+#include "span.h"
 
 /* A body that equals an import's was parsed when that was made, which spares a
  * cached key its checksum. */
@@ -34,8 +34,11 @@ static cis_reason_t read_key(const void *packed, cis_key_t *key)
 static cis_reason_t unpack(const void *packed, int device,
                            cis_binding_t **rkey_p)
 {
+    bool is_span = cis_is_span_key(packed), was_open;
+    cis_span_key_t span;
     cis_key_t key;
-    cis_reason_t reason = read_key(packed, &key);
+    cis_reason_t reason =
+        is_span ? cis_span_key_parse(packed, &span) : read_key(packed, &key);
     cis_ctx_t *ctx;
 
     if (reason != CIS_USABLE) {
@@ -51,8 +54,16 @@ static cis_reason_t unpack(const void *packed, int device,
         return CIS_REASON_NO_CONTEXT;
     }
 
-    reason = cis_binding_open(&key, ctx, NULL, rkey_p);
+    reason = is_span ? cis_span_create(&span, ctx, rkey_p, &was_open)
+                     : cis_binding_open(&key, ctx, 0, rkey_p, &was_open);
     cis_ctx_put(ctx);
+    if (reason == CIS_USABLE) {
+        cis_lock();
+        ++cis_stats[CIS_STAT_KEYS];
+        cis_stats[CIS_STAT_CACHE_HITS] += was_open;
+        cis_unlock();
+    }
+
     return reason;
 }
 
@@ -124,44 +135,46 @@ ucs_status_t cis_rkey_unpack(const void *packed, ucs_sys_device_t local_device,
 
 void cis_rkey_release(uct_rkey_t rkey)
 {
-    cis_binding_t *binding = cis_rkey_binding(rkey), *next;
-    bool is_abandoned;
+    cis_binding_t *first = cis_rkey_binding(rkey);
 
-    if ((binding == NULL) || cis_is_forked()) {
-        return;
+    if ((first != NULL) && !cis_is_forked()) {
+        cis_lock();
+        --cis_stats[CIS_STAT_KEYS];
+        cis_bindings_end_unlocking(cis_is_span(first) ? cis_span_dissolve(first)
+                                                      : first);
+        cis_unlock();
     }
+}
 
-    cis_lock();
-    --cis_stats[CIS_STAT_KEYS];
-    is_abandoned = binding->peer->abandoned;
-    for (; binding != NULL; binding = next) {
-        next = binding->next;
-        cis_binding_end(binding);
-    }
+/* What an rkey grants, in a form that memcmp can order. */
+typedef struct {
+    cis_id_t id;
+    uint64_t registration;
+    uint64_t base;
+    uint64_t size;
+} cis_grant_t;
 
-    if (is_abandoned) {
-        cis_cache_await_unlocking(cis_process.settings.short_timeout);
-    }
-
-    cis_cache_finish_unlocking();
-    cis_unlock();
+static cis_grant_t grant_of(const cis_binding_t *rkey)
+{
+    return (cis_grant_t){
+        cis_is_span(rkey) ? cis_span_key(rkey)->segment.id
+                          : cis_binding_set(rkey)->key.export_id,
+        rkey->registration, rkey->window.base, rkey->window.size};
 }
 
 int cis_rkey_compare(uct_rkey_t left, uct_rkey_t right)
 {
     const cis_binding_t *a = cis_rkey_binding(left);
     const cis_binding_t *b = cis_rkey_binding(right);
-    int order;
+    cis_grant_t grants[2];
 
     if ((a == NULL) || (b == NULL)) {
         return (a != NULL) - (b != NULL);
     }
 
-    order = memcmp(&cis_binding_set(a)->key.export_id,
-                   &cis_binding_set(b)->key.export_id, sizeof(cis_id_t));
-    return (order != 0) ? order
-                        : (a->registration > b->registration) -
-                              (a->registration < b->registration);
+    grants[0] = grant_of(a);
+    grants[1] = grant_of(b);
+    return memcmp(&grants[0], &grants[1], sizeof(*grants));
 }
 
 /* UCS_ERR_NO_ELEM if the rkey has no live binding on the device. */
@@ -191,13 +204,30 @@ static ucs_status_t pin_existing(cis_binding_t *rkey, int device,
     return UCS_ERR_NO_ELEM;
 }
 
-static ucs_status_t pin_new(cis_binding_t *rkey, int device, CUcontext owner,
-                            cis_scope_t *scope, cis_binding_t **binding_p)
+static void add_binding(cis_binding_t *rkey, cis_ctx_t *ctx)
 {
     cis_key_t key = {
         .body = cis_binding_set(rkey)->key,
         .tail = {.registration = rkey->registration, .flags = rkey->key_flags}};
+    unsigned how = CIS_OPEN_IN_USE |
+                   ((rkey->state & CIS_BINDING_REVOKED) ? CIS_OPEN_REVOKED : 0);
     cis_binding_t *added;
+    bool was_open;
+    cis_reason_t reason = cis_binding_open(&key, ctx, how, &added, &was_open);
+
+    cis_lock();
+    if (reason == CIS_USABLE) {
+        /* Second in the chain, so that dead ones end up behind live ones. */
+        added->next = rkey->next;
+        rkey->next  = added;
+        cis_stats[CIS_STAT_CACHE_HITS] += was_open;
+    }
+    cis_unlock();
+}
+
+static ucs_status_t pin_new(cis_binding_t *rkey, int device, CUcontext owner,
+                            cis_scope_t *scope, cis_binding_t **binding_p)
+{
     ucs_status_t status;
     cis_ctx_t *ctx;
 
@@ -209,7 +239,7 @@ static ucs_status_t pin_new(cis_binding_t *rkey, int device, CUcontext owner,
 
     ctx = cis_ctx_pick(device, owner);
     if (ctx != NULL) {
-        cis_binding_open(&key, ctx, rkey, &added);
+        add_binding(rkey, ctx);
         cis_ctx_put(ctx);
     }
 
@@ -232,7 +262,13 @@ ucs_status_t cis_rkey_pin(cis_binding_t *rkey, uint64_t remote, size_t length,
                           int device, CUcontext owner, cis_scope_t *scope,
                           cis_binding_t **pin_p)
 {
-    ucs_status_t status = pin_existing(rkey, device, scope, pin_p);
+    ucs_status_t status;
+
+    if (cis_is_span(rkey)) {
+        return cis_span_pin(rkey, remote, length, device, owner, scope, pin_p);
+    }
+
+    status = pin_existing(rkey, device, scope, pin_p);
 
     return (status != UCS_ERR_NO_ELEM)
                ? status
@@ -242,6 +278,18 @@ ucs_status_t cis_rkey_pin(cis_binding_t *rkey, uint64_t remote, size_t length,
 cis_binding_t *cis_rkey_pin_in(cis_binding_t *rkey, uint64_t remote,
                                size_t length, const cis_ctx_t *ctx)
 {
+    if (cis_is_span(rkey)) {
+        cis_binding_t *pin =
+            cis_span_try_pin(rkey, remote, length, ctx->device);
+
+        if ((pin != NULL) && (pin->window.ctx != ctx)) {
+            cis_pin_release(pin, remote + length);
+            return NULL;
+        }
+
+        return pin;
+    }
+
     while ((rkey != NULL) &&
            !((rkey->window.ctx == ctx) && cis_binding_pin(rkey))) {
         rkey = rkey->next;
@@ -253,7 +301,22 @@ cis_binding_t *cis_rkey_pin_in(cis_binding_t *rkey, uint64_t remote,
 ucs_status_t cis_rkey_check_holes(cis_binding_t *rkey, uint64_t remote,
                                   size_t length)
 {
-    return UCS_OK; /* One mapping has none. */
+    cis_scope_t scope = CIS_SCOPE_INIT;
+    ucs_status_t status;
+    cis_binding_t *pin;
+
+    if (!cis_is_span(rkey)) {
+        return UCS_OK;
+    }
+
+    status =
+        cis_span_pin(rkey, remote, length, CIS_ANY_DEVICE, NULL, &scope, &pin);
+    cis_scope_leave(&scope);
+    if (status == UCS_OK) {
+        cis_pin_release(pin, remote + length);
+    }
+
+    return status;
 }
 
 ucs_status_t cis_rkey_ptr(uct_rkey_t rkey, uint64_t remote, void **local_p)
@@ -281,9 +344,13 @@ ucs_status_t cis_rkey_ptr(uct_rkey_t rkey, uint64_t remote, void **local_p)
         return status;
     }
 
-    cis_lock();
-    binding->state |= CIS_BINDING_POINTER;
-    cis_unlock();
+    if (cis_is_span(first)) {
+        cis_span_pin_for_pointer(first, binding);
+    } else {
+        cis_lock();
+        binding->state |= CIS_BINDING_POINTER;
+        cis_unlock();
+    }
 
     *local_p = (void *)(remote + binding->window.shift);
     cis_binding_unpin(binding);

@@ -31,6 +31,7 @@ typedef struct {
     cis_table_t by_process; /* By the first word of their id, like the next. */
     cis_table_t ep_counts;
     uint64_t last_sequence;
+    bool warned_of_no_channel;
     unsigned opening; /* Threads that are in cis_binding_open. */
 
     cis_table_t by_id; /* Unrevoked imports, by the first word of their id. */

@@ -1,0 +1,302 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Slices of segments and arenas: each chunk is mapped once, holes are harmless,
+ * and keys follow the memory. */
+
+#include "common/fixture.h"
+
+#include <random>
+
+using namespace cis_test;
+
+namespace
+{
+
+FOR_KINDS(Segment, Memory::VMM_FD, Memory::VMM_FABRIC);
+
+/* The bytes around each boundary of a chunk, which is all that is filled. */
+constexpr size_t EDGE = 16;
+
+struct Slice {
+    Key key;
+    size_t first; /* The boundaries that it crosses. */
+    size_t last;
+};
+
+void replace_chunk(Actor &it, const Offer &offer, size_t index, uint64_t seed)
+{
+    it.buffer(offer).unmap_chunk(index);
+    it.buffer(offer).map_chunk(index);
+    it.buffer(offer).write(index * UNIT, pattern(seed, UNIT));
+}
+
+void map_new(CUdeviceptr start, CUmemLocation location)
+{
+    const CUmemAccessDesc access        = {{CU_MEM_LOCATION_TYPE_DEVICE, 0},
+                                           CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    CUmemAllocationProp properties      = {};
+    CUmemGenericAllocationHandle handle = 0;
+
+    properties.type                 = CU_MEM_ALLOCATION_TYPE_PINNED;
+    properties.location             = location;
+    properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    CHECK_CU(cuMemCreate(&handle, UNIT, &properties, 0));
+    CHECK_CU(cuMemMap(start, UNIT, 0, handle, 0));
+    CHECK_CU(cuMemRelease(handle));
+    CHECK_CU(cuMemSetAccess(start, UNIT, &access, 1));
+}
+
+} // namespace
+
+/* contrib/soak has 16,384 chunks and 100,000 slices. */
+TEST(Slices, MapEachChunkOnce)
+{
+    const size_t chunks = number_from_env("CIS_TEST_CHUNKS", 512);
+    const size_t slices = number_from_env("CIS_TEST_SLICES", 4000);
+    Stage stage;
+
+    stage.sim("CAPACITY", "64G").setting("CHECK_INTERVAL", "inf");
+    stage.time_limit(280);
+    stage.play([=](Actor &me, const Remote &importer) {
+        const Buffer segment(chunks * UNIT, Memory::VMM_FD, chunks);
+        const Offer any = me.offer();
+        uct_mem_h memh  = me.md.reg(segment.ptr(), UNIT);
+        std::mt19937_64 random(test_seed());
+
+        for (size_t edge = 1; edge < chunks; ++edge) {
+            segment.write((edge * UNIT) - (EDGE / 2), pattern(edge, EDGE));
+        }
+
+        importer.start([=](Actor &it) {
+            const Buffer local(EDGE);
+            const Route route;
+
+            for (size_t i = 0; i < slices; ++i) {
+                const auto slice = it.rank.recv<Slice>(0);
+                const size_t edge =
+                    slice.first + (i % (1 + slice.last - slice.first));
+
+                ASSERT_EQ(UCS_OK,
+                          it.ep(any).get_sync(local, Rkey(slice.key),
+                                              (edge - slice.first) * UNIT));
+                ASSERT_TRUE(local.holds(edge));
+            }
+
+            EXPECT_TRUE(route.carried(slices * EDGE));
+            EXPECT_LE(sim().calls("cuMemMap"), chunks);
+            EXPECT_LE(counter("mapped_bytes"), chunks * UNIT);
+            EXPECT_EQ(1U, sim().calls("cuMemAddressReserve"));
+            note("chunks mapped", double(sim().calls("cuMemMap")), "");
+        });
+        for (size_t i = 0; i < slices; ++i) {
+            const size_t first = 1 + (random() % (chunks - 1));
+            const size_t last  = std::min(first + (random() % 8), chunks - 1);
+
+            me.rank.send(
+                importer.id,
+                Slice{me.md.pack(memh, segment.ptr((first * UNIT) - (EDGE / 2)),
+                                 ((last - first) * UNIT) + EDGE),
+                      first, last});
+        }
+        importer.finish();
+        EXPECT_LE(counter("exports"), chunks + 1);
+        me.md.dereg(memh);
+    });
+}
+
+TEST_P(Segment, AMappedSliceNeedsNoMessageAndNoWaitForAKernel)
+{
+    NEEDS_SIM();
+    Stage stage(GetParam());
+
+    stage.setting("CHECK_INTERVAL", "inf");
+    stage.play([](Actor &me, const Remote &importer) {
+        const Offer whole = me.offer(GetParam(), 16 * UNIT, 16);
+
+        importer.read(me.slice(whole, 0, 3 * UNIT));
+        importer.read(me.slice(whole, 2 * UNIT, 3 * UNIT));
+
+        sim().reset();
+        const Offer slice = me.slice(whole, UNIT + 1, 3 * UNIT);
+        EXPECT_EQ(4U, sim().calls("*"));
+        importer.call([=](Actor &it) {
+            const uint64_t sent = counter("messages_sent");
+            const Buffer local(3 * UNIT);
+            const Route route;
+
+            sim().kernel_begin();
+            EXPECT_EQ(UCS_OK, it.ep(slice).get_sync(local, Rkey(slice.key)));
+            sim().kernel_end();
+            EXPECT_TRUE(route.carried(3 * UNIT));
+            EXPECT_TRUE(local.holds(slice.seed, 0, 3 * UNIT, slice.start));
+            EXPECT_EQ(sent, counter("messages_sent"));
+            EXPECT_EQ(5U, counter("opens"));
+        });
+    });
+}
+
+TEST_P(Segment, AnAccessThatTouchesAHoleCopiesNothing)
+{
+    Stage(GetParam()).play([](Actor &me, const Remote &owner) {
+        const Offer arena = owner.call([](Actor &it) {
+            const Offer whole = it.offer(GetParam(), 5 * UNIT, 5);
+
+            it.buffer(whole).unmap_chunk(0);
+            it.buffer(whole).unmap_chunk(3);
+            return it.slice(whole, 0, 5 * UNIT);
+        });
+        const Rkey rkey(arena.key);
+        const Buffer local(3 * UNIT);
+        const Ep &ep = me.ep(arena);
+
+        local.fill(1);
+        EXPECT_EQ(UCS_ERR_UNREACHABLE, ep.get({local, 0, 2}, rkey, UNIT - 1));
+        EXPECT_EQ(UCS_ERR_UNREACHABLE, ep.put(local, rkey, 2 * UNIT));
+        EXPECT_EQ(UCS_ERR_UNREACHABLE,
+                  ep.putv({{local, 0, KiB}, {local, 0, KiB}}, rkey,
+                          (3 * UNIT) - KiB));
+        EXPECT_EQ(UCS_OK, ep.flush());
+        EXPECT_TRUE(local.holds(1));
+
+        const Route route;
+        EXPECT_EQ(UCS_OK, ep.get_sync({local, 0, 2 * UNIT}, rkey, UNIT));
+        EXPECT_EQ(UCS_OK, ep.get_sync({local, 2 * UNIT, UNIT}, rkey, 4 * UNIT));
+        EXPECT_TRUE(route.carried(3 * UNIT));
+        EXPECT_TRUE(local.holds(arena.seed, 0, 2 * UNIT, UNIT));
+        EXPECT_TRUE(local.holds(arena.seed, 2 * UNIT, UNIT, 4 * UNIT));
+    });
+}
+
+TEST_P(Segment, UnmappingAChunkLeavesCopiesToOthersAlone)
+{
+    NEEDS_SIM();
+    Stage(GetParam()).play([](Actor &me, const Remote &owner) {
+        const Offer arena = owner.offer(GetParam(), 4 * UNIT, 4);
+        const Rkey rkey(arena.key);
+        const Buffer local(2 * UNIT);
+        const uint64_t used = sim().device_used(0);
+        Completion running, gathered;
+        const Route route;
+        Hold hold;
+
+        ASSERT_TRUE(
+            posted(me.ep(arena).get({local, 0, UNIT + 1}, rkey, 0, &running)));
+        ASSERT_TRUE(posted(me.ep(arena).get({local, UNIT + 1, KiB}, rkey,
+                                            3 * UNIT, &gathered)));
+        owner.call([=](Actor &it) { it.buffer(arena).unmap_chunk(2); });
+        EXPECT_EQ(used - UNIT, sim().device_used(0));
+        EXPECT_EQ(3U, counter("mappings"));
+
+        hold.release();
+        EXPECT_EQ(UCS_OK, running.wait(me.iface));
+        EXPECT_EQ(UCS_OK, gathered.wait(me.iface));
+        EXPECT_TRUE(route.carried(UNIT + 1 + KiB));
+        EXPECT_TRUE(local.holds(arena.seed, 0, UNIT + 1, 0));
+        EXPECT_TRUE(local.holds(arena.seed, UNIT + 1, KiB, 3 * UNIT));
+    });
+}
+
+/* As vLLM's sleep and wake-up, which replace every chunk under NIXL's keys. */
+TEST_P(Segment, AKeyFollowsItsMemoryWhileItsRegistrationLives)
+{
+    for (const bool invalidate : {false, true}) {
+        Stage(GetParam()).play([=](Actor &me, const Remote &owner) {
+            const Offer arena = owner.offer(GetParam(), 2 * UNIT, 2);
+            const Rkey rkey(arena.key);
+            const Buffer local(UNIT);
+            const Route route;
+
+            for (uint64_t seed = 1; seed <= 6; ++seed) {
+                owner.call([=](Actor &it) {
+                    replace_chunk(it, arena, seed % 2, seed);
+                });
+                EXPECT_EQ(UCS_OK, me.ep(arena).get_sync(local, rkey,
+                                                        (seed % 2) * UNIT));
+                EXPECT_TRUE(local.holds(seed));
+            }
+            EXPECT_TRUE(route.carried(6 * UNIT));
+            EXPECT_EQ(2U, counter("mappings"));
+
+            /* Not even when another key has brought the new chunk here. */
+            Offer successor = owner.call([=](Actor &it) {
+                invalidate ? it.invalidate(arena) : it.dereg(arena);
+                replace_chunk(it, arena, 0, 7);
+                return it.slice(arena, 0, UNIT);
+            });
+            successor.seed  = 7;
+            EXPECT_TRUE(me.reads(successor));
+            EXPECT_EQ(UCS_ERR_UNREACHABLE, me.ep(arena).get(local, rkey));
+        });
+    }
+}
+
+TEST(Segments, WithHooksOffAKeyFollowsAfterTheNextCheck)
+{
+    Stage stage;
+
+    stage.env("UCX_MEM_CUDA_HOOK_MODE", "none")
+        .setting("CHECK_INTERVAL", "10ms");
+    stage.play([](Actor &me, const Remote &owner) {
+        Offer offer = owner.offer(Memory::VMM_FD);
+        const Rkey rkey(offer.key);
+
+        owner.call([=](Actor &it) { replace_chunk(it, offer, 0, 1); });
+        EXPECT_TRUE(reaches("revocations", 1));
+        offer.seed = 1;
+        EXPECT_TRUE(me.reads(offer, rkey));
+    });
+}
+
+TEST(Segments, AnArenaWithAHoleIsDirectUnderUcp)
+{
+    Stage().run(2, [](Rank &r) {
+        Buffer arena(4 * UNIT, Memory::VMM_FD, 4);
+        const Buffer local(UNIT);
+        Ucp ucp;
+        const UcpEp ep(ucp, r, r.peer());
+
+        arena.fill(r.id());
+        arena.unmap_chunk(1);
+        const UcpMemory memory(ucp, arena);
+        r.send_bytes(r.peer(), memory.pack());
+        const UcpRkey rkey(ep, r.recv_bytes(r.peer(), &ucp));
+        const Route route;
+
+        EXPECT_EQ(UCS_OK,
+                  ucp.wait(ep.get(local.ptr(), UNIT, rkey, (2 * UNIT) + 5)));
+        EXPECT_TRUE(route.carried(UNIT));
+        EXPECT_TRUE(local.holds(r.peer(), 0, UNIT, (2 * UNIT) + 5));
+        r.barrier(&ucp);
+    });
+}
+
+TEST(Segments, ARangeMayCrossTwoReservations)
+{
+    NEEDS_SIM();
+    Stage().play([](Actor &me, const Remote &importer) {
+        const Offer left  = me.offer(Memory::VMM_FD),
+                    right = me.offer(Memory::VMM_FD);
+        Offer both        = left;
+
+        ASSERT_EQ(left.key.address + UNIT, right.key.address);
+        me.buffer(right).write(0, pattern(left.seed, UNIT, UNIT));
+        both.key = me.md.pack(left.memh, me.buffer(left).ptr(), 2 * UNIT);
+        importer.keep(left);
+        importer.read(both);
+        importer.read(left);
+        EXPECT_EQ(0U, importer.counter("revocations"));
+        me.free(right);
+        EXPECT_EQ(1U, importer.counter("mappings"));
+    });
+}
+
+TEST(Segments, AChunkMayBeBackedByTheHost)
+{
+    NEEDS_SIM();
+    Stage().play([](Actor &me, const Remote &importer) {
+        auto buffer = std::make_unique<Buffer>(2 * UNIT, Memory::VMM_FD, 2);
+
+        CHECK_CU(cuMemUnmap(buffer->address(), UNIT));
+        map_new(buffer->address(), {CU_MEM_LOCATION_TYPE_HOST_NUMA, 0});
+        importer.read(me.offer(std::move(buffer)));
+    });
+}
