@@ -58,6 +58,8 @@ test_cuda_safe_SOURCES = \
     copy/test_bounds.cc \
     copy/test_drain.cc \
     copy/test_faults.cc \
+    copy/test_kernel.cc \
+    copy/test_lists.cc \
     copy/test_refused_get.cc \
     copy/test_transfer.cc \
     copy/test_wakeup.cc \
@@ -91,6 +93,7 @@ test_cuda_safe_SOURCES = \
     stress/test_scale.cc \
     stress/test_soak.cc \
     stress/test_sweep.cc \
+    ucp/test_device_api.cc \
     ucp/test_extremes.cc \
     ucp/test_fallback.cc \
     ucp/test_kinds.cc \
@@ -109,7 +112,8 @@ test_cuda_safe_LDADD = $(top_builddir)/src/uct/cuda_ipc_safe/libcis.la $(LDADD)
 
 # The tests for other UCX series alone, which are much quicker to build.
 EXTRA_PROGRAMS = test_compat
-test_compat_SOURCES = copy/test_refused_get.cc uct/test_smoke.cc
+test_compat_SOURCES = copy/test_refused_get.cc ucp/test_device_api.cc \
+    uct/test_smoke.cc
 
 # The same objects, for a module that was built with ThreadSanitizer.
 EXTRA_PROGRAMS += with_tsan

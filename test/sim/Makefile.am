@@ -11,7 +11,8 @@ shared = -rpath /nowhere -no-undefined -Wl,-z,nodelete
 libcuda_la_SOURCES = \
     address.c alloc.c batch.c caller.c calls.h capture.c context.c controls.c \
     copy.c cudasim.h device.c entry.c event.c handle.c identity.h ipc.c \
-    kernel.c kernels.h loader.c malloc.c memory.h object.c pointer.c pool.c \
+    kernel.c kernels.h loader.c malloc.c memory.h module_kernel.c object.c \
+    pointer.c pool.c \
     queue.c queue.h region.c report.c rules.c settings.c share.c sim.h \
     stream.c table.h vmm.c world.c world.h
 # With LTO, code that only the hookable entry points jump to could be renamed.

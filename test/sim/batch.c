@@ -110,6 +110,18 @@ static void scramble(size_t count)
     }
 }
 
+static void post_unordered(const char *what, sim_stream_t *stream, size_t count)
+{
+    if (has_dependent_copies(count)) {
+        sim_misuse("%s with copies that depend on each other", what);
+    }
+
+    scramble(count);
+    for (size_t i = 0; i < count; i++) {
+        sim_queue_post(stream, &ops[i]);
+    }
+}
+
 static CUresult post(const sim_call_t *call, const batch_t *batch,
                      size_t *failed_p, CUstream handle)
 {
@@ -139,16 +151,24 @@ static CUresult post(const sim_call_t *call, const batch_t *batch,
         }
     }
 
-    if (has_dependent_copies(batch->count)) {
-        sim_misuse("cuMemcpyBatchAsync with copies that depend on each other");
-    }
-
-    scramble(batch->count);
-    for (size_t i = 0; i < batch->count; i++) {
-        sim_queue_post(stream, &ops[i]);
-    }
-
+    post_unordered("cuMemcpyBatchAsync", stream, batch->count);
     return CUDA_SUCCESS;
+}
+
+void sim_batch_post_for_kernel(const sim_call_t *call, sim_stream_t *stream,
+                               const CUdeviceptr *dsts, const CUdeviceptr *srcs,
+                               const size_t *sizes, size_t count)
+{
+    reserve(count);
+    for (size_t i = 0; i < count; i++) {
+        ops[i]        = (sim_op_t){.dst       = dsts[i],
+                                   .src       = srcs[i],
+                                   .size      = sizes[i],
+                                   .by_kernel = true};
+        ops[i].doomed = sim_copy_check(call, stream, &ops[i]) != CUDA_SUCCESS;
+    }
+
+    post_unordered("a launch", stream, count);
 }
 
 CUresult cuMemcpyBatchAsync(CUdeviceptr *dsts, CUdeviceptr *srcs, size_t *sizes,

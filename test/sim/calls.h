@@ -141,6 +141,7 @@ enum {
     X(cuLaunchKernel, 4000, SIM_CTX)                                           \
     X(cuLaunchHostFunc, 10000, 0)                                              \
     X(cuStreamAddCallback, 5000, 0)                                            \
+    X(cuStreamCreateWithPriority, 5050, SIM_CTX)                               \
     X(cuStreamCreate, 2000, SIM_CTX)                                           \
     X(cuStreamDestroy, 4000, 0)                                                \
     X(cuStreamQuery, 2000, SIM_UNSAFE)                                         \

@@ -132,7 +132,7 @@ static void kernel_end(void)
 {
     LOCK_SCOPE();
     sim.kernel_running = false;
-    sim_wake();
+    sim_queue_poke();
 }
 
 static void block(const char *calls)

@@ -140,7 +140,9 @@ CUresult sim_copy_run(const sim_op_t *op)
         src_ok =
             (op->kind == SIM_OP_FILL) || resolve(op->src + done, &size, &src);
         stale |= !dst_ok || !src_ok;
-        if (dst_ok && src_ok && (src != NULL)) {
+        if (dst_ok && src_ok && op->by_kernel) {
+            sim_run_module_kernel(dst, src, size);
+        } else if (dst_ok && src_ok && (src != NULL)) {
             memmove(dst, src, size);
         } else if (dst_ok) {
             memset(dst, src_ok ? (int)op->src : CUDASIM_POISON, size);

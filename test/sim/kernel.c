@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * Modules and launches. Nothing is compiled: the kernels of kernels.h are known
- * by name, and no other can be found. */
+ * Modules and launches. Nothing is compiled: the module's kernel and those of
+ * kernels.h are known by name, and no other can be found. */
 
 #include "memory.h"
 #include "queue.h"
@@ -71,8 +71,10 @@ static CUresult launch_copy(const sim_call_t *call, sim_stream_t *stream,
 static const struct CUfunc_st {
     const char *name;
     launch_t *launch;
-} kernels[] = {
-    {"spin", launch_spin}, {"fault", launch_fault}, {"copy", launch_copy}};
+} kernels[] = {{"spin", launch_spin},
+               {"fault", launch_fault},
+               {"copy", launch_copy},
+               {"cis_copy", NULL}};
 
 /* A module is the mask of the kernels in its text. */
 CUresult cuModuleLoadData(CUmodule *module, const void *image)
@@ -118,17 +120,18 @@ CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY,
     sim_stream_t *stream;
     CUresult status = sim_stream_get(&call, hStream, &stream);
 
-    (void)blockDimX;
     if ((status != CUDA_SUCCESS) || stream->capture) {
         return status;
     }
 
     if ((gridDimY * gridDimZ * blockDimY * blockDimZ != 1) || sharedMemBytes ||
-        (extra != NULL)) {
+        ((extra != NULL) && (f->launch != NULL))) {
         return CUDA_ERROR_NOT_SUPPORTED;
     }
 
-    return f->launch(&call, stream, gridDimX, kernelParams);
+    return (f->launch != NULL)
+               ? f->launch(&call, stream, gridDimX, kernelParams)
+               : sim_launch_module_kernel(&call, stream, blockDimX, extra);
 }
 
 CUresult cuStreamWriteValue32(CUstream stream, CUdeviceptr addr,

@@ -68,6 +68,10 @@ static bool is_reached(sim_mark_t mark)
 /* Whether any thread may run it now. */
 static bool is_ready(const sim_op_t *op)
 {
+    if (op->by_kernel && sim.kernel_running && (sim.sticky == CUDA_SUCCESS)) {
+        return false;
+    }
+
     if (is_copy(op)) {
         return op->synchronous || (sim.sticky != CUDA_SUCCESS) ||
                !((op->route == CUDASIM_BYTES_IMPORTED) ? hold_imported

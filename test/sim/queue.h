@@ -28,6 +28,7 @@ typedef struct {
     cudasim_counter_t route; /* Where its bytes are counted */
     bool synchronous;        /* Posted without a stream, so never held */
     bool doomed;             /* Its memory has gone; it will fault */
+    bool by_kernel;          /* The module's, which needs a free SM */
     uint64_t order;          /* Among all streams */
     CUdeviceptr dst, src;
     size_t size;
@@ -131,6 +132,19 @@ CUresult sim_capture_check_unsafe(void);
 CUresult sim_capture_check_context(const sim_context_t *ctx);
 CUresult sim_capture_check_legacy(const sim_context_t *ctx);
 void sim_capture_abandon(sim_stream_t *stream);
+
+/* ---- batch.c ---- */
+
+/* Queues unordered copies, of which a bad one faults only when it runs. */
+void sim_batch_post_for_kernel(const sim_call_t *call, sim_stream_t *stream,
+                               const CUdeviceptr *dsts, const CUdeviceptr *srcs,
+                               const size_t *sizes, size_t count);
+
+/* ---- module_kernel.c ---- */
+
+CUresult sim_launch_module_kernel(const sim_call_t *call, sim_stream_t *stream,
+                                  unsigned threads, void *const *extra);
+void sim_run_module_kernel(char *dst, const char *src, size_t size);
 
 /* ---- copy.c ---- */
 

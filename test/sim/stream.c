@@ -99,25 +99,42 @@ CUresult sim_stream_get_uncaptured(const sim_call_t *call, CUstream handle,
     return status;
 }
 
-CUresult cuStreamCreate(CUstream *phStream, unsigned Flags)
+static CUresult create(const sim_call_t *call, CUstream *handle_p,
+                       unsigned flags)
 {
-    SIM_CALL(cuStreamCreate);
     sim_stream_t *stream;
 
-    if (call.status != CUDA_SUCCESS) {
-        return call.status;
+    if (call->status != CUDA_SUCCESS) {
+        return call->status;
     }
 
-    if (Flags > CU_STREAM_NON_BLOCKING) {
+    if (flags > CU_STREAM_NON_BLOCKING) {
         return CUDA_ERROR_INVALID_VALUE;
     }
 
-    stream           = new_stream(call.ctx);
-    stream->blocking = (Flags != CU_STREAM_NON_BLOCKING);
+    stream           = new_stream(call->ctx);
+    stream->blocking = (flags != CU_STREAM_NON_BLOCKING);
     stream->handle   = sim_handle_new(SIM_HANDLE_STREAM, stream);
     sim.counters[CUDASIM_STREAMS]++;
-    *phStream = (CUstream)stream->handle;
+    *handle_p = (CUstream)stream->handle;
     return CUDA_SUCCESS;
+}
+
+CUresult cuStreamCreate(CUstream *phStream, unsigned Flags)
+{
+    SIM_CALL(cuStreamCreate);
+
+    return create(&call, phStream, Flags);
+}
+
+/* There is only one priority, to which any is clamped. */
+CUresult cuStreamCreateWithPriority(CUstream *phStream, unsigned flags,
+                                    int priority)
+{
+    SIM_CALL(cuStreamCreateWithPriority);
+
+    (void)priority;
+    return create(&call, phStream, flags);
 }
 
 CUresult cuStreamDestroy(CUstream hStream)

@@ -12,6 +12,15 @@ static bool settings_are_valid(const void *md_config, const void *iface_config)
            cis_iface_config_check(iface_config);
 }
 
+/* The new key's memory may lie where a dead list's did. */
+static ucs_status_t rkey_unpack(const void *packed,
+                                ucs_sys_device_t local_device,
+                                uct_rkey_t *rkey_p)
+{
+    cis_device_elements_collect();
+    return cis_rkey_unpack(packed, local_device, rkey_p);
+}
+
 static const cis_abi_transport_t transport = {
     .component_name = "cuda_ipc_safe",
     /* UCX keeps nine characters of this one. */
@@ -37,14 +46,18 @@ static const cis_abi_transport_t transport = {
     .mem_reg         = cis_md_reg,
     .mem_dereg       = cis_md_dereg,
     .mkey_pack       = cis_md_pack,
-    .rkey_unpack     = cis_rkey_unpack,
+    .rkey_unpack     = rkey_unpack,
     .rkey_ptr        = cis_rkey_ptr,
     .rkey_release    = cis_rkey_release,
     .rkey_compare    = cis_rkey_compare,
     .iface_open      = cis_iface_open,
     .estimate_perf   = cis_iface_estimate_perf,
     .why_unreachable = cis_iface_why_unreachable,
-    .is_connected    = cis_ep_is_connected};
+    .is_connected    = cis_ep_is_connected,
+    .post_list       = cis_ep_post_list,
+    .get_device_ep   = cis_ep_get_device_ep,
+    .element_pack    = cis_device_element_pack,
+    .element_release = cis_device_element_release};
 
 __attribute__((constructor)) static void register_transport(void)
 {

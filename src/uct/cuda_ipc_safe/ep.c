@@ -5,6 +5,7 @@
 #include "base/wire.h"
 #include "copy/drain.h"
 #include "copy/flush.h"
+#include "copy/list.h"
 #include "copy/post.h"
 #include "cuda/ctx_list.h"
 
@@ -47,6 +48,7 @@ ucs_status_t cis_ep_create(const uct_ep_params_t *params,
 void cis_ep_destroy(uct_ep_h tl_ep)
 {
     if (!cis_is_forked()) {
+        cis_device_ep_close(&ep_of(tl_ep)->device);
         cis_ep_queue_cleanup(&ep_of(tl_ep)->queue);
         free(tl_ep);
     }
@@ -66,6 +68,26 @@ ucs_status_t cis_ep_get_zcopy(uct_ep_h tl_ep, const uct_iov_t *iov,
 {
     return cis_ep_queue_post(&ep_of(tl_ep)->queue, CIS_GET, iov, iov_count,
                              remote, cis_rkey_binding(rkey), comp);
+}
+
+ucs_status_t cis_ep_post_list(uct_ep_h tl_ep, bool is_put,
+                              const cis_abi_list_t *list,
+                              uct_completion_t *comp)
+{
+    const cis_list_t ours = {list->buffers, list->lengths, list->remotes,
+                             list->rkeys, list->count};
+
+    return cis_ep_queue_post_list(&ep_of(tl_ep)->queue,
+                                  is_put ? CIS_PUT : CIS_GET, &ours, comp);
+}
+
+ucs_status_t cis_ep_get_device_ep(uct_ep_h tl_ep, void **device_ep_p)
+{
+    cis_ep_t *ep        = ep_of(tl_ep);
+    ucs_status_t status = cis_device_ep_open(&ep->device, &ep->queue.peer);
+
+    *device_ep_p = (void *)ep->device.address;
+    return status;
 }
 
 ucs_status_t cis_ep_flush(uct_ep_h tl_ep, unsigned flags,

@@ -6,13 +6,13 @@
 #define CIS_EP_H
 
 #include "abi/abi.h"
-
 #include "copy/queue.h"
+#include "device_api.h"
 
 typedef struct {
     uct_ep_t super;
-
     cis_ep_queue_t queue;
+    cis_device_ep_t device;
 } cis_ep_t;
 
 ucs_status_t cis_ep_create(const uct_ep_params_t *params,
@@ -36,6 +36,11 @@ ucs_status_t cis_ep_pending_add(uct_ep_h tl_ep, uct_pending_req_t *request,
 void cis_ep_pending_purge(uct_ep_h tl_ep, uct_pending_purge_callback_t callback,
                           void *arg);
 
+/* The callbacks of abi/abi.h. */
+ucs_status_t cis_ep_post_list(uct_ep_h tl_ep, bool is_put,
+                              const cis_abi_list_t *list,
+                              uct_completion_t *comp);
+ucs_status_t cis_ep_get_device_ep(uct_ep_h tl_ep, void **device_ep_p);
 bool cis_ep_is_connected(uct_ep_h tl_ep, const cis_abi_address_t *address);
 
 /* A cis_ep_queue_failed_t. The error handler may destroy the endpoint. */

@@ -27,6 +27,7 @@ static ucs_status_t iface_query(uct_iface_h tl_iface, uct_iface_attr_t *attr)
     const cis_iface_traits_t *traits = &iface->traits;
 
     uct_base_iface_query(&iface->super, attr);
+    cis_abi_series->fill_iface_attr(attr);
     attr->device_addr_len = sizeof(cis_device_address_t);
     attr->iface_addr_len  = sizeof(cis_iface_address_t);
 
@@ -35,7 +36,7 @@ static ucs_status_t iface_query(uct_iface_h tl_iface, uct_iface_attr_t *attr)
     attr->cap.flags =
         UCT_IFACE_FLAG_CONNECT_TO_IFACE | UCT_IFACE_FLAG_PENDING |
         UCT_IFACE_FLAG_PUT_ZCOPY | UCT_IFACE_FLAG_GET_ZCOPY |
-        UCT_IFACE_FLAG_ERRHANDLE_PEER_FAILURE |
+        UCT_IFACE_FLAG_ERRHANDLE_PEER_FAILURE | iface->device_ep_flag |
         ((iface->fabric != 0) ? CIS_ABI_IFACE_FLAG_INTER_NODE : 0);
     attr->cap.event_flags = UCT_IFACE_FLAG_EVENT_SEND_COMP |
                             UCT_IFACE_FLAG_EVENT_RECV | UCT_IFACE_FLAG_EVENT_FD;
@@ -256,8 +257,9 @@ ucs_status_t cis_iface_open(uct_md_h tl_md, uct_worker_h worker,
     cis_iface_queue_init(&iface->queue, &config->copy, cis_ep_failed);
     iface->queue.never_refuses_get = CIS_ABI_REFUSED_GET_ABORTS;
     cis_ctx_note_current();
-    iface->fabric = md->fabric;
-    iface->traits = config->traits;
+    iface->device_ep_flag = CIS_ABI_IFACE_FLAG_DEVICE_EP;
+    iface->fabric         = md->fabric;
+    iface->traits         = config->traits;
     if (UCS_CONFIG_DBL_IS_AUTO(iface->traits.bandwidth)) {
         iface->traits.bandwidth = cis_device_bandwidth();
     }

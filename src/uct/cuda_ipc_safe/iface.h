@@ -14,6 +14,7 @@ typedef struct {
     cis_iface_queue_t queue;
     cis_iface_traits_t traits;
     uint64_t fabric;
+    uint64_t device_ep_flag;
     cis_md_user_t md_user;
 } cis_iface_t;
 

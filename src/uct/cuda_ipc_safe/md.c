@@ -6,6 +6,7 @@
 #include "copy/drain.h"
 #include "cuda/ctx_list.h"
 #include "cuda/device.h"
+#include "device_api.h"
 #include "settings.h"
 
 #include <ucs/debug/log_def.h>
@@ -79,6 +80,7 @@ void cis_md_close(uct_md_h tl_md)
         ++ifaces;
     }
 
+    cis_device_elements_collect();
     left = cis_domain_close(&md->domain);
     free(md);
 

@@ -5,6 +5,7 @@
 
 #include <ucs/debug/log_def.h>
 #include <ucs/sys/preprocessor.h>
+#include <ucs/sys/string.h>
 
 #define MD(member)    offsetof(cis_md_config_t, member)
 #define IFACE(member) offsetof(cis_iface_config_t, member)
@@ -13,6 +14,11 @@ static const char *close_modes[] = {[CIS_CLOSE_BACKGROUND] = "background",
                                     [CIS_CLOSE_PROGRESS]   = "progress",
                                     [CIS_CLOSE_LAZY]       = "lazy",
                                     NULL};
+
+static const char *kernel_modes[] = {[CIS_KERNEL_OFF]    = "n",
+                                     [CIS_KERNEL_ON]     = "y",
+                                     [CIS_KERNEL_FORCED] = "force",
+                                     NULL};
 
 ucs_config_field_t cis_md_config_table[] = {
     {"CACHE", "y",
@@ -107,16 +113,27 @@ ucs_config_field_t cis_iface_config_table[] = {
 
     {"GATHER", "y",
      "Gather small operations behind a running one into a batch with one\n"
-     "completion event. It starts by the next progress, flush or arm.",
+     "completion event. A flush or an arm starts it, and so does progress; "
+     "see\n"
+     "GATHER_TIME.",
      IFACE(copy.gather), UCS_CONFIG_TYPE_BOOL},
 
-    {"GATHER_MAX_SIZE", "64k", "A larger operation always starts at once.",
+    {"GATHER_MAX_SIZE", "auto",
+     "A larger operation always starts at once. auto is 64k, and 1m behind 8\n"
+     "others on the same endpoint.",
      IFACE(copy.gather_max_size), UCS_CONFIG_TYPE_MEMUNITS},
 
-    {"BATCH_MAX", "64",
+    {"GATHER_TIME", "10us",
+     "How long progress may hold a batch that keeps growing behind a running\n"
+     "one. With 0, each progress call starts all that has gathered.",
+     IFACE(copy.gather_time), UCS_CONFIG_TYPE_TIME},
+
+    {"BATCH_MAX", "auto",
      "Most operations in a batch, from 1 to " UCS_PP_MAKE_STRING(
-         CIS_GATHER_CAPACITY) ".",
-     IFACE(copy.batch_max), UCS_CONFIG_TYPE_UINT},
+         CIS_GATHER_CAPACITY) ".\n"
+                              "auto is 64, and with the copy kernel as many as "
+                              "one launch takes.",
+     IFACE(copy.batch_max), UCS_CONFIG_TYPE_ULUNITS},
 
     {"MERGE", "y", "Join gathered copies that are adjacent at both ends.",
      IFACE(copy.merge), UCS_CONFIG_TYPE_BOOL},
@@ -124,6 +141,30 @@ ucs_config_field_t cis_iface_config_table[] = {
     {"BATCH_COPY", "y",
      "Start gathered copies with one cuMemcpyBatchAsync, if the driver has it.",
      IFACE(copy.batch_copy), UCS_CONFIG_TYPE_BOOL},
+
+    {"PREFER_COPY_ENGINE", "n",
+     "Ask cuMemcpyBatchAsync to leave the SMs to the application.",
+     IFACE(copy.prefer_copy_engine), UCS_CONFIG_TYPE_BOOL},
+
+    {"KERNEL", "n",
+     "Move gathered copies with a kernel. It needs a free SM, so it deadlocks\n"
+     "with a kernel that fills the GPU and waits for a transfer. force uses "
+     "it\n"
+     "under MPS and outside the primary context too.",
+     IFACE(copy.kernel.mode), UCS_CONFIG_TYPE_ENUM(kernel_modes)},
+
+    {"KERNEL_MIN_PIECES", "4", "Fewest copies that are worth a launch.",
+     IFACE(copy.kernel.min_pieces), UCS_CONFIG_TYPE_UINT},
+
+    {"KERNEL_MAX_SIZE", "1m", "Largest copy for the kernel, up to 1g.",
+     IFACE(copy.kernel.max_size), UCS_CONFIG_TYPE_MEMUNITS},
+
+    {"KERNEL_BLOCKS", "32", "Most blocks in a launch, from 1 to 65535.",
+     IFACE(copy.kernel.blocks), UCS_CONFIG_TYPE_UINT},
+
+    {"KERNEL_TIMEOUT", "20ms",
+     "After three launches in a row that take longer, the worker uses copies.",
+     IFACE(copy.kernel.timeout), UCS_CONFIG_TYPE_TIME},
 
     {"DRAIN_TIMEOUT", "10s",
      "Longest time that a close waits for running copies. After it they fail,\n"
@@ -174,8 +215,16 @@ bool cis_iface_config_check(const cis_iface_config_t *config)
            not_negative(traits->latency, "LATENCY") &&
            not_negative(traits->overhead, "OVERHEAD") &&
            positive(copy->max_poll, "MAX_POLL") &&
-           require((copy->batch_max >= 1) &&
-                       (copy->batch_max <= CIS_GATHER_CAPACITY),
+           not_negative(copy->gather_time, "GATHER_TIME") &&
+           require(copy->kernel.max_size <= CIS_KERNEL_SIZE_LIMIT,
+                   "KERNEL_MAX_SIZE", "at most 1g") &&
+           require((copy->kernel.blocks >= 1) &&
+                       (copy->kernel.blocks <= UINT16_MAX),
+                   "KERNEL_BLOCKS", "from 1 to 65535") &&
+           positive(copy->kernel.timeout, "KERNEL_TIMEOUT") &&
+           require((copy->batch_max == UCS_ULUNITS_AUTO) ||
+                       ((copy->batch_max >= 1) &&
+                        (copy->batch_max <= CIS_GATHER_CAPACITY)),
                    "BATCH_MAX",
                    "from 1 to " UCS_PP_MAKE_STRING(CIS_GATHER_CAPACITY)) &&
            not_negative(copy->drain_timeout, "DRAIN_TIMEOUT");

@@ -5,6 +5,8 @@
 
 #include "common/fixture.h"
 
+#include <unistd.h>
+
 using namespace cis_test;
 
 namespace
@@ -68,7 +70,7 @@ protected:
         Hold hold;
 
         post_window(i, PIECE);
-        i.iface.progress();
+        i.iface.progress_a_while();
         const uint64_t copies = sim().counter(CUDASIM_PENDING_COPIES);
         hold.release();
         finish_window(i);
@@ -119,7 +121,7 @@ TEST_F(Batching, AHeldWindowGoesInAsFewBatchesAsTheSettingsAllow)
             Hold hold;
 
             post_window(i, 2 * PIECE);
-            i.iface.progress();
+            i.iface.progress_a_while();
             EXPECT_GE(counter("batches"), one.fewest) << one.setting;
             EXPECT_LE(counter("batches"), one.most) << one.setting;
             EXPECT_TRUE(i.remote_bytes() == pattern(i.theirs.seed, 2 * MiB))
@@ -247,7 +249,7 @@ TEST_F(Batching, ProgressFlushAndArmEachSubmitWhatWasGathered)
 
     run(stage, [](Importer &i) {
         const std::function<void()> triggers[] = {
-            [&] { i.iface.progress(); },
+            [&] { i.iface.progress_a_while(); },
             [&] { uct_ep_flush(i.ep.handle, 0, nullptr); },
             [&] { uct_iface_flush(i.iface.handle, 0, nullptr); },
             [&] { i.iface.arm(); }};
@@ -265,6 +267,59 @@ TEST_F(Batching, ProgressFlushAndArmEachSubmitWhatWasGathered)
             finish_window(i);
         }
     });
+}
+
+TEST_F(Batching, LargerPiecesGatherOnlyInADeepQueueAndUpTo16MiB)
+{
+    Stage stage;
+
+    stage.sim("STEPPED", "1");
+    stage.play(30 * MiB, [](Importer &i) {
+        const auto started = [] { return counter("batches"); };
+        Hold hold;
+
+        for (size_t n = 0; n < 24; ++n) {
+            EXPECT_EQ(std::min<size_t>(n, 8), started());
+            i.get(n * (MiB + 1), MiB, n * (MiB + 1));
+        }
+        EXPECT_EQ(9U, started());
+        i.get(25 * MiB, MiB + 1, 25 * MiB);
+        EXPECT_EQ(10U, started());
+        hold.release();
+        EXPECT_EQ(UCS_OK, i.ep.flush());
+        EXPECT_TRUE(i.route.carried((25 * MiB) + 1));
+    });
+}
+
+/* How many batches start as each of ten progress calls follows a post. */
+TEST_F(Batching, ProgressHoldsAGrowingBatchNoLongerThanItMay)
+{
+    for (const auto &[time, batches] :
+         {std::pair{"1000s", 1U}, {"0", 10U}, {"1ms", 5U}}) {
+        Stage stage;
+        const unsigned most = batches;
+
+        stage.setting("GATHER_TIME", time);
+        run(stage, [most](Importer &i) {
+            const uint64_t before = counter("batches");
+            Hold hold;
+
+            for (size_t n = 0; n < 10; ++n) {
+                i.put(n * 2 * PIECE, PIECE, n * 2 * PIECE);
+                usleep(2000);
+                i.iface.progress();
+            }
+            EXPECT_EQ(most, counter("batches") - before);
+
+            /* It has stopped growing. */
+            usleep(100);
+            i.iface.progress();
+            EXPECT_EQ(10U, sim().counter(CUDASIM_PENDING_COPIES));
+            hold.release();
+            EXPECT_EQ(UCS_OK, i.ep.flush());
+            EXPECT_TRUE(i.route.carried(10 * PIECE));
+        });
+    }
 }
 
 TEST_F(Batching, AnIdleInterfaceLeavesTheDriverAlone)

@@ -331,3 +331,37 @@ TEST(Faults, ACopyPostedAfterAResetDoesNotJoinThoseBeforeIt)
         EXPECT_EQ(2 * PUTS, v.wait());
     });
 }
+
+TEST(Faults, APutThatArrivedIsNotFailedForItsSlowNeighbour)
+{
+    SKIP_ON_STOCK();
+    Stage stage;
+
+    stage.sim("STEPPED", "1")
+        .setting("SHORT_TIMEOUT", "10ms")
+        .setting("REVOKE_TIMEOUT", "10ms");
+    stage.allow_log("cuda_safe: ");
+    stage.play(MiB, [](Importer &i) {
+        const Offer freed = i.exporter.offer();
+        const Rkey rkey(freed.key);
+        Completion first, slow, arrived;
+        Hold hold;
+
+        /* The simulator swaps the two copies of a batch. */
+        i.put(0, 8, 0, &first);
+        i.put(KiB, KiB, KiB, &slow);
+        EXPECT_TRUE(posted(i.ep.put({i.local, 0, KiB}, rkey, 0, &arrived)));
+        i.iface.progress_a_while();
+        EXPECT_EQ(2U, sim().step(2));
+        EXPECT_EQ(UCS_OK, first.wait(i.iface));
+        EXPECT_TRUE(same_bytes(i.local_model.substr(0, KiB),
+                               i.exporter.contents(freed).substr(0, KiB)));
+
+        i.exporter.free(freed);
+        EXPECT_TRUE(reaches("revocations", 1));
+        i.iface.progress_a_while();
+        hold.release();
+        EXPECT_EQ(UCS_OK, slow.wait(i.iface));
+        EXPECT_EQ(UCS_OK, arrived.wait(i.iface));
+    });
+}

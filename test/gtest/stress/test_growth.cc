@@ -184,7 +184,7 @@ TEST(Growth, EndpointsToOnePeerShareAStream)
             offset += KiB;
         }
 
-        me.iface.progress();
+        me.iface.progress_a_while();
         const uint64_t calls = sim().calls("*");
         me.iface.progress();
         EXPECT_LE(sim().calls("*") - calls, 4U);

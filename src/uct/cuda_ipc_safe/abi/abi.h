@@ -20,6 +20,10 @@ BEGIN_C_DECLS
 #define CIS_ABI_MD_FLAGS_DEVICE_IPC   (cis_abi_series->md_flags)
 #define CIS_ABI_IFACE_FLAG_INTER_NODE (cis_abi_series->inter_node_flag)
 
+/* For an iface that opens now: the flag that offers UCP's device API, or 0. */
+#define CIS_ABI_IFACE_FLAG_DEVICE_EP                                           \
+    (cis_abi_series->serves_device_api() ? cis_abi_series->device_ep_flag : 0)
+
 /* Whether UCP ends the process when ep_get_zcopy returns an error. */
 #define CIS_ABI_REFUSED_GET_ABORTS (cis_abi_series->refused_get_aborts)
 
@@ -50,6 +54,15 @@ typedef struct {
     size_t iface_length;
     bool same_device_only; /* Peers on other nodes do not count. */
 } cis_abi_address_t;
+
+/* The arrays of uct_ep_put_sgl_zcopy, or of its get. */
+typedef struct {
+    void *const *buffers;
+    const size_t *lengths;
+    const uint64_t *remotes;
+    const uct_rkey_t *rkeys;
+    size_t count;
+} cis_abi_list_t;
 
 typedef struct {
     const char *component_name; /* Also names the memory domain. */
@@ -103,6 +116,17 @@ typedef struct {
     const char *(*why_unreachable)(uct_iface_h iface,
                                    const cis_abi_address_t *address);
     bool (*is_connected)(uct_ep_h ep, const cis_abi_address_t *address);
+
+    ucs_status_t (*post_list)(uct_ep_h ep, bool is_put,
+                              const cis_abi_list_t *list,
+                              uct_completion_t *comp);
+
+    /* UCP's device API. An element is a ptrdiff_t, our address minus the
+     * owner's. handle_p is NULL in a series that never releases one. */
+    ucs_status_t (*get_device_ep)(uct_ep_h ep, void **device_ep_p);
+    ucs_status_t (*element_pack)(uct_rkey_t rkey, void *element, bool on_device,
+                                 void **handle_p);
+    void (*element_release)(void *handle);
 } cis_abi_transport_t;
 
 #define CIS_ABI_IFACE_CONFIG_BASE {"", "", NULL, 0, UCS_CONFIG_TYPE_TABLE(NULL)}

@@ -153,11 +153,13 @@ struct uct_md_ops {
                               void *packed);
     cis_abi_unused_slot_t mem_attach;
     cis_abi_unused_slot_t detect_memory_type;
-#if CIS_UCX_SINCE(21)
-    cis_abi_unused_slot_t mem_elem_pack;
-#endif
 #if CIS_UCX_SINCE(23)
-    cis_abi_unused_slot_t mem_elem_release;
+    ucs_status_t (*mem_elem_pack)(uct_md_h md, uct_mem_h memh, uct_rkey_t rkey,
+                                  void *element, void **handle_p);
+    void (*mem_elem_release)(uct_md_h md, void *handle);
+#elif CIS_UCX_SINCE(21)
+    ucs_status_t (*mem_elem_pack)(uct_md_h md, uct_mem_h memh, uct_rkey_t rkey,
+                                  void *element);
 #endif
 };
 
@@ -301,6 +303,42 @@ typedef struct {
 
 #define CIS_UCX_HAS_IFACE_QUERY_V2 (CIS_UCX_MINOR == 20 || CIS_UCX_SINCE(22))
 
+#if CIS_UCX_MINOR == 20
+enum {
+    UCT_IFACE_ATTR_FIELD_DEVICE_MEM_ELEMENT_SIZE = UCS_BIT(0)
+};
+
+typedef struct {
+    uint64_t field_mask;
+    size_t device_mem_element_size;
+} uct_iface_attr_v2_t;
+#elif CIS_UCX_SINCE(22)
+enum {
+    UCT_IFACE_ATTR_FIELD_MAX_PUT_SGL_ZCOPY_COUNT = UCS_BIT(0),
+#if CIS_UCX_SINCE(23)
+    UCT_IFACE_ATTR_FIELD_MAX_GET_SGL_ZCOPY_COUNT = UCS_BIT(1),
+    UCT_IFACE_ATTR_FIELD_CAP_FLAGS               = UCS_BIT(2)
+#else
+    UCT_IFACE_ATTR_FIELD_CAP_FLAGS = UCS_BIT(1)
+#endif
+};
+
+typedef struct {
+    uint64_t field_mask;
+    size_t max_put_sgl_zcopy_count;
+#if CIS_UCX_SINCE(23)
+    size_t max_get_sgl_zcopy_count;
+#endif
+    uint64_t opaque[5]; /* It begins with cap.flags. */
+} uct_iface_attr_v2_t;
+
+typedef ucs_status_t (*uct_ep_put_sgl_zcopy_func_t)(
+    uct_ep_h ep, void *const *buffers, const size_t *lengths,
+    const uct_mem_h *memhs, const uint64_t *remotes, const uct_rkey_t *rkeys,
+    const size_t *counts, const size_t *strides, size_t count,
+    uct_completion_t *comp);
+#endif
+
 typedef struct {
 #if CIS_UCX_HAS_IFACE_QUERY_V2
     ucs_status_t (*iface_query_v2)(uct_iface_h iface, void *attr);
@@ -309,7 +347,8 @@ typedef struct {
                                         uct_perf_attr_t *attr);
     void (*iface_vfs_refresh)(uct_iface_h iface);
 #if CIS_UCX_MINOR == 20
-    cis_abi_unused_slot_t iface_mem_element_pack;
+    ucs_status_t (*iface_mem_element_pack)(uct_iface_h iface, uct_mem_h memh,
+                                           uct_rkey_t rkey, void *element);
 #endif
     cis_abi_unused_slot_t ep_query;
     cis_abi_unused_slot_t ep_invalidate;
@@ -319,13 +358,13 @@ typedef struct {
     int (*ep_is_connected)(uct_ep_h ep,
                            const uct_ep_is_connected_params_t *params);
 #if CIS_UCX_SINCE(20)
-    cis_abi_unused_slot_t ep_get_device_ep;
+    ucs_status_t (*ep_get_device_ep)(uct_ep_h ep, void *device_ep_p);
 #endif
 #if CIS_UCX_SINCE(22)
-    cis_abi_unused_slot_t ep_put_sgl_zcopy;
+    uct_ep_put_sgl_zcopy_func_t ep_put_sgl_zcopy;
 #endif
 #if CIS_UCX_SINCE(23)
-    cis_abi_unused_slot_t ep_get_sgl_zcopy;
+    uct_ep_put_sgl_zcopy_func_t ep_get_sgl_zcopy;
     cis_abi_unused_slot_t ep_outstanding_purge;
 #endif
 } uct_iface_internal_ops_t;
@@ -424,6 +463,14 @@ extern ucs_status_t uct_rkey_compare(uct_component_h component, uct_rkey_t left,
                                      uct_rkey_t right,
                                      const uct_rkey_compare_params_t *params,
                                      int *order_p);
+#if CIS_UCX_SINCE(22)
+extern ucs_status_t
+uct_ep_put_sgl_zcopy(uct_ep_h ep, void *const *buffers, const size_t *lengths,
+                     const uct_mem_h *memhs, const uint64_t *remotes,
+                     const uct_rkey_t *rkeys, const size_t *counts,
+                     const size_t *strides, size_t count,
+                     uct_completion_t *comp);
+#endif
 extern ucs_status_t uct_iface_estimate_perf(uct_iface_h iface,
                                             uct_perf_attr_t *attr);
 extern int

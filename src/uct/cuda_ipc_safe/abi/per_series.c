@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * The adapters for the series CIS_UCX_MINOR. */
 #include "adapter.h"
+#include "device_lane.h"
 #include "md.h"
 #include "series.h"
 
@@ -9,6 +10,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#if UCT_VERNO_MINOR >= 22
+_Static_assert(offsetof(uct_iface_attr_t, ctl_device) ==
+                   offsetof(uct_iface_attr_t, dev_num_paths) + sizeof(unsigned),
+               "see fill_iface_attr");
+#endif
 
 /* Fills each cis_abi_unused_slot_t. */
 static ucs_status_t unsupported(void)
@@ -62,6 +69,31 @@ static ucs_status_t md_query(uct_md_h md, uct_md_attr_v2_t *attr)
     return UCS_OK;
 }
 
+#if CIS_UCX_SINCE(23)
+static ucs_status_t element_pack(uct_md_h md, uct_mem_h memh, uct_rkey_t rkey,
+                                 void *element, void **handle_p)
+{
+    return cis_abi_transport->element_pack(rkey, element, false, handle_p);
+}
+
+static void element_release(uct_md_h md, void *handle)
+{
+    cis_abi_transport->element_release(handle);
+}
+#elif CIS_UCX_SINCE(21)
+static ucs_status_t element_pack(uct_md_h md, uct_mem_h memh, uct_rkey_t rkey,
+                                 void *element)
+{
+    return cis_abi_transport->element_pack(rkey, element, false, NULL);
+}
+#elif CIS_UCX_SINCE(20)
+static ucs_status_t element_pack(uct_iface_h iface, uct_mem_h memh,
+                                 uct_rkey_t rkey, void *element)
+{
+    return cis_abi_transport->element_pack(rkey, element, true, NULL);
+}
+#endif
+
 static uct_md_ops_t md_ops = {
     .close              = cis_abi_md_close,
     .query              = md_query,
@@ -75,10 +107,10 @@ static uct_md_ops_t md_ops = {
     .mem_attach         = unsupported,
     .detect_memory_type = unsupported,
 #if CIS_UCX_SINCE(21)
-    .mem_elem_pack = unsupported,
+    .mem_elem_pack = element_pack,
 #endif
 #if CIS_UCX_SINCE(23)
-    .mem_elem_release = unsupported,
+    .mem_elem_release = element_release,
 #endif
 };
 
@@ -178,6 +210,76 @@ static void vfs_refresh(uct_iface_h iface)
 {
 }
 
+static void fill_iface_attr(uct_iface_attr_t *attr)
+{
+#if CIS_UCX_SINCE(22)
+    /* Its ctl_device, which older headers lack: any GPU may drive us. */
+    ucs_sys_device_t *ctl_device = (void *)(&attr->dev_num_paths + 1);
+
+    *ctl_device = UCS_SYS_DEVICE_ID_UNKNOWN;
+#endif
+}
+
+#if CIS_UCX_HAS_IFACE_QUERY_V2
+static ucs_status_t iface_query_v2(uct_iface_h iface, void *untyped)
+{
+    ucs_status_t status       = uct_iface_base_query_v2(iface, untyped);
+    uct_iface_attr_v2_t *attr = untyped;
+
+#if CIS_UCX_MINOR == 20
+    if (attr->field_mask & UCT_IFACE_ATTR_FIELD_DEVICE_MEM_ELEMENT_SIZE) {
+        attr->device_mem_element_size = sizeof(ptrdiff_t);
+    }
+#else
+    if (attr->field_mask & UCT_IFACE_ATTR_FIELD_CAP_FLAGS) {
+        /* UCT_IFACE_FLAG_V2_PUT_SGL_ZCOPY, and the next bit for get. */
+        attr->opaque[0] = UCS_BIT(0) | (CIS_UCX_SINCE(23) ? UCS_BIT(1) : 0);
+    }
+
+    /* UCP would split a longer list, and start a part before we saw the rest.
+     */
+    if (attr->field_mask & UCT_IFACE_ATTR_FIELD_MAX_PUT_SGL_ZCOPY_COUNT) {
+        attr->max_put_sgl_zcopy_count = UINT32_MAX >> 2;
+    }
+#endif
+#if CIS_UCX_SINCE(23)
+    if (attr->field_mask & UCT_IFACE_ATTR_FIELD_MAX_GET_SGL_ZCOPY_COUNT) {
+        attr->max_get_sgl_zcopy_count = UINT32_MAX >> 2;
+    }
+#endif
+
+    return status;
+}
+#endif
+
+#if CIS_UCX_SINCE(20)
+static ucs_status_t get_device_ep(uct_ep_h ep, void *device_ep_p)
+{
+    return cis_abi_transport->get_device_ep(ep, (void **)device_ep_p);
+}
+#endif
+
+#define DEFINE_LIST_POST(name, is_put)                                         \
+    static ucs_status_t name(uct_ep_h ep, void *const *buffers,                \
+                             const size_t *lengths, const uct_mem_h *memhs,    \
+                             const uint64_t *remotes, const uct_rkey_t *rkeys, \
+                             const size_t *counts, const size_t *strides,      \
+                             size_t count, uct_completion_t *comp)             \
+    {                                                                          \
+        const cis_abi_list_t list = {buffers, lengths, remotes, rkeys, count}; \
+                                                                               \
+        return (counts != NULL || strides != NULL)                             \
+                   ? UCS_ERR_UNSUPPORTED                                       \
+                   : cis_abi_transport->post_list(ep, is_put, &list, comp);    \
+    }
+
+#if CIS_UCX_SINCE(22)
+DEFINE_LIST_POST(put_list, true)
+#endif
+#if CIS_UCX_SINCE(23)
+DEFINE_LIST_POST(get_list, false)
+#endif
+
 static uct_iface_internal_ops_t internal_ops = {
     .iface_estimate_perf   = estimate_perf,
     .iface_vfs_refresh     = vfs_refresh,
@@ -187,19 +289,19 @@ static uct_iface_internal_ops_t internal_ops = {
     .ep_invalidate         = unsupported,
     .ep_connect_to_ep_v2   = unsupported,
 #if CIS_UCX_HAS_IFACE_QUERY_V2
-    .iface_query_v2 = uct_iface_base_query_v2,
+    .iface_query_v2 = iface_query_v2,
 #endif
 #if CIS_UCX_MINOR == 20
-    .iface_mem_element_pack = unsupported,
+    .iface_mem_element_pack = element_pack,
 #endif
 #if CIS_UCX_SINCE(20)
-    .ep_get_device_ep = unsupported,
+    .ep_get_device_ep = get_device_ep,
 #endif
 #if CIS_UCX_SINCE(22)
-    .ep_put_sgl_zcopy = unsupported,
+    .ep_put_sgl_zcopy = put_list,
 #endif
 #if CIS_UCX_SINCE(23)
-    .ep_get_sgl_zcopy     = unsupported,
+    .ep_get_sgl_zcopy     = get_list,
     .ep_outstanding_purge = unsupported,
 #endif
 };
@@ -256,6 +358,11 @@ const cis_abi_series_t UCS_PP_TOKENPASTE(cis_abi_series_, CIS_UCX_MINOR) = {
     /* UCT_IFACE_FLAG_INTER_NODE, which older headers lack. */
     .inter_node_flag = UCS_BIT(54),
 #endif
+#if CIS_UCX_SINCE(20)
+    .device_ep_flag = UCS_BIT(55), /* UCT_IFACE_FLAG_DEVICE_EP, likewise. */
+#endif
+    .fill_iface_attr    = fill_iface_attr,
+    .serves_device_api  = cis_device_lane_is_ours,
     .refused_get_aborts = !CIS_UCX_SINCE(19),
     .fill_component     = fill_component,
     .md_ops             = &md_ops,

@@ -14,6 +14,9 @@
 typedef struct {
     uint64_t md_flags;
     uint64_t inter_node_flag;
+    uint64_t device_ep_flag;
+    void (*fill_iface_attr)(uct_iface_attr_t *attr);
+    bool (*serves_device_api)(void);
     bool refused_get_aborts;
     void (*fill_component)(struct uct_component *component);
     uct_md_ops_t *md_ops;

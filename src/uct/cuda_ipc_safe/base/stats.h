@@ -20,7 +20,8 @@
     X(GET_OPS, get_ops)                                                        \
     X(GET_BYTES, get_bytes)                                                    \
     X(FAILED_OPS, failed_ops)                                                  \
-    X(BATCHES, batches)
+    X(BATCHES, batches)                                                        \
+    X(KERNEL_LAUNCHES, kernel_launches)
 
 #define CIS_EVENT_STATS(X)                                                     \
     X(CACHE_HITS, cache_hits)                                                  \
@@ -35,6 +36,7 @@
     X(CLIENTS_DROPPED, clients_dropped)                                        \
     X(FREE_WAIT_US, free_wait_us)                                              \
     X(BATCH_REFUSALS, batch_refusals)                                          \
+    X(KERNEL_FALLBACKS, kernel_fallbacks)                                      \
     X(FALLBACKS, fallbacks)
 
 #define CIS_GAUGE_STATS(X)                                                     \

@@ -1,14 +1,25 @@
 # SPDX-License-Identifier: BSD-3-Clause
 
 libcis_la_SOURCES += \
+	device_api.c device_api.h \
 	copy/drain.c copy/drain.h \
 	copy/finish.c copy/finish.h \
 	copy/flush.c copy/flush.h \
 	copy/gather.c copy/gather.h \
+	copy/kernel/launch.c copy/kernel/launch.h \
+	copy/kernel/pieces.h copy/kernel/ptx.inc \
+	copy/list.c copy/list.h \
+	copy/local.c copy/local.h \
+	copy/mover.c copy/mover.h \
 	copy/post.c copy/post.h \
 	copy/progress.c copy/progress.h \
 	copy/queue.c copy/queue.h \
 	copy/release.c copy/release.h \
+	copy/run.h \
 	copy/stream.c copy/stream.h \
 	copy/submit.c copy/submit.h \
 	copy/wakeup.c copy/wakeup.h
+
+libuct_cudaipcsafe_la_SOURCES += abi/device_lane.c abi/device_lane.h
+
+EXTRA_DIST = copy/kernel/copy.cu

@@ -3,11 +3,12 @@
  */
 #include "drain.h"
 #include "finish.h"
-
+#include "kernel/pieces.h"
 #include "release.h"
 #include "submit.h"
 
 #include <ucs/sys/math.h>
+#include <ucs/sys/string.h>
 
 #include <limits.h>
 #include <stdlib.h>
@@ -15,6 +16,8 @@
 
 /* Microseconds between two looks at a draining queue, doubling up to this. */
 #define CIS_LONGEST_NAP 1000
+
+#define CIS_BATCH_OPS 64
 
 void cis_iface_queue_init(cis_iface_queue_t *iface,
                           const cis_copy_config_t *config,
@@ -25,10 +28,19 @@ void cis_iface_queue_init(cis_iface_queue_t *iface,
                                  .on_failure = on_failure,
                                  .event_fd   = -1};
 
-    iface->config.batch_max = config->gather ? config->batch_max : 1;
-    iface->gather.merge     = config->merge;
-    iface->gather.batch_copy =
+    iface->gather.merge = config->merge;
+    iface->movers.batch_copy =
         config->batch_copy && (cis_driver.MemcpyBatchAsync != NULL);
+    iface->movers.prefer_copy_engine = config->prefer_copy_engine;
+    cis_kernel_init(&iface->movers.kernel, &config->kernel, &iface->traffic);
+    if (!config->gather) {
+        iface->config.batch_max = 1;
+    } else if (config->batch_max == UCS_ULUNITS_AUTO) {
+        iface->config.batch_max = cis_kernel_is_on(&iface->movers.kernel)
+                                      ? CIS_LAUNCH_PIECES
+                                      : CIS_BATCH_OPS;
+    }
+
     ucs_list_head_init(&iface->active);
     ucs_list_head_init(&iface->failed);
     ucs_list_head_init(&iface->unfenced);
@@ -39,30 +51,28 @@ void cis_iface_queue_init(cis_iface_queue_t *iface,
     cis_release_watch(iface);
 }
 
-/* Returns how many were copies. */
-static unsigned free_ops(cis_op_t *op)
+unsigned cis_iface_queue_cleanup(cis_iface_queue_t *iface)
 {
     unsigned copies = 0;
 
-    for (cis_op_t *next; op != NULL; op = next) {
-        next = op->next;
-        copies += op->kind != CIS_FLUSH;
-        free(op);
-    }
-
-    return copies;
-}
-
-unsigned cis_iface_queue_cleanup(cis_iface_queue_t *iface)
-{
     cis_release_unwatch(iface);
     cis_fd_close(&iface->event_fd);
     cis_traffic_detach(&iface->traffic);
     cis_table_clear(&iface->peers);
-    free_ops(iface->spare_ops);
 
     /* No completion: UCP frees its requests before it closes its ifaces. */
-    return free_ops(iface->done);
+    for (const cis_op_t *op = iface->done; op != NULL; op = op->next) {
+        copies += op->kind != CIS_FLUSH;
+    }
+
+    while (iface->op_blocks != NULL) {
+        cis_op_block_t *block = iface->op_blocks;
+
+        iface->op_blocks = block->next;
+        free(block);
+    }
+
+    return copies;
 }
 
 static cis_peer_queue_t *queue_for(cis_iface_queue_t *iface, uint64_t peer)

@@ -45,7 +45,8 @@ static void warn_of_leak(cis_iface_queue_t *iface, const char *why)
 
 /* Of a copy that has ended. The driver reports no error for one that met freed
  * or dead memory. */
-static ucs_status_t outcome(const cis_op_t *op, CUresult result)
+static ucs_status_t outcome(const cis_op_t *op, CUresult result,
+                            cis_pin_memo_t *memo)
 {
     unsigned lost = (op->kind == CIS_PUT) ? CIS_BINDING_LOST_WRITES
                                           : CIS_BINDING_LOST_READS;
@@ -54,8 +55,8 @@ static ucs_status_t outcome(const cis_op_t *op, CUresult result)
         return UCS_ERR_IO_ERROR;
     }
 
-    return (cis_pin_state(op->pin, cis_op_end(op)) & lost) ? UCS_ERR_UNREACHABLE
-                                                           : op->status;
+    return (cis_op_pin_state(op, memo) & lost) ? UCS_ERR_UNREACHABLE
+                                               : op->status;
 }
 
 /* Unpins before any completion runs: a completion tells the peer that it may
@@ -65,13 +66,14 @@ static void finish_oldest(cis_peer_queue_t *queue, bool unpin)
     cis_iface_queue_t *iface = queue->iface;
     cis_batch_t *batch       = queue->oldest;
     cis_stream_t *stream     = batch->stream;
+    cis_pin_memo_t memo      = {.pin = NULL};
     unsigned failed          = 0;
 
     ucs_trace_data("cuda_safe: batch %p ended: %d", batch, batch->result);
     for (cis_op_t *op = batch->ops, *next; op != NULL; op = next) {
         next = op->next;
         if (op->pin != NULL) {
-            op->status = outcome(op, batch->result);
+            op->status = outcome(op, batch->result, &memo);
             if (unpin) {
                 cis_pin_release(op->pin, cis_op_end(op));
             }
@@ -86,6 +88,11 @@ static void finish_oldest(cis_peer_queue_t *queue, bool unpin)
                  (batch->result == CUDA_SUCCESS)
                      ? "the memory's owner is gone, or has taken it back"
                      : cis_driver_error_name(batch->result));
+    }
+
+    if (batch->has_launch) {
+        cis_kernel_note_end(&iface->movers.kernel,
+                            batch->last_seen - batch->first_seen);
     }
 
     queue->oldest = batch->next;
@@ -106,21 +113,51 @@ static void finish_oldest(cis_peer_queue_t *queue, bool unpin)
     }
 }
 
-/* The oldest batch's stream was seen running after so many losses. A put that
- * is that late has not arrived before its memory went. */
+static bool was_lost(const cis_op_t *op, unsigned losses)
+{
+    return (op->pin != NULL) &&
+           cis_pin_was_lost(op->pin, cis_op_end(op), losses);
+}
+
+static bool all_were_lost(const cis_batch_t *batch, unsigned losses)
+{
+    for (const cis_op_t *op = batch->ops; op != NULL; op = op->next) {
+        if ((op->pin != NULL) && !was_lost(op, losses)) {
+            return false;
+        }
+    }
+
+    return true;
+}
+
+/* The oldest batch was seen running after so many losses. A put that is that
+ * late has not arrived before its memory went. That batch itself may have been
+ * running for another copy's sake, though. */
 static void fail_late_copies(cis_peer_queue_t *queue, unsigned losses)
 {
-    for (cis_batch_t *batch = queue->oldest; batch != NULL;
-         batch              = batch->next) {
+    cis_batch_t *oldest = queue->oldest;
+
+    for (cis_batch_t *batch   = all_were_lost(oldest, losses) ? oldest
+                                                              : oldest->next;
+         batch != NULL; batch = batch->next) {
         for (cis_op_t *op = batch->ops; op != NULL; op = op->next) {
-            if ((batch->stream == queue->oldest->stream) && (op->pin != NULL) &&
-                cis_pin_was_lost(op->pin, cis_op_end(op), losses)) {
+            if ((batch->stream == oldest->stream) && was_lost(op, losses)) {
                 op->status = UCS_ERR_UNREACHABLE;
             }
         }
     }
 
     queue->losses = losses;
+}
+
+/* Only time between two sightings counts, so an application that is slow to
+ * call progress does not make a launch late. */
+static void note_running(cis_batch_t *batch)
+{
+    batch->last_seen = cis_now();
+    if (batch->first_seen == 0) {
+        batch->first_seen = batch->last_seen;
+    }
 }
 
 unsigned cis_peer_queue_finish(cis_peer_queue_t *queue, cis_scope_t *scope,
@@ -130,6 +167,10 @@ unsigned cis_peer_queue_finish(cis_peer_queue_t *queue, cis_scope_t *scope,
 
     for (; (finished < limit) && (queue->oldest != stop); ++finished) {
         cis_copies_t copies = cis_batch_test(queue->oldest, scope);
+
+        if ((copies == CIS_COPIES_RUNNING) && queue->oldest->has_launch) {
+            note_running(queue->oldest);
+        }
 
         if ((copies == CIS_COPIES_RUNNING) && (losses != queue->losses)) {
             fail_late_copies(queue, losses);

@@ -55,7 +55,7 @@ static ucs_status_t flush_ended(cis_iface_queue_t *iface, cis_ep_queue_t *ep,
     ucs_status_t status;
     cis_op_t *op = NULL;
 
-    if (iface->done != NULL) {
+    if (cis_iface_queue_has_done(iface)) {
         op = (comp != NULL) ? cis_op_get(iface) : NULL;
         if (op == NULL) {
             return (comp != NULL) ? UCS_ERR_NO_MEMORY : UCS_INPROGRESS;

@@ -2,11 +2,8 @@
  * Finding overlaps among gathered copies, and handing them to the driver.
  */
 #include "gather.h"
-#include "base/stats.h"
 
 #include <string.h>
-
-#define CIS_MAX_REFUSALS 3
 
 void cis_gather_cut(cis_gather_t *gather)
 {
@@ -18,17 +15,14 @@ void cis_gather_cut(cis_gather_t *gather)
 }
 
 /* The first target that ends after address. */
-static unsigned target_after(const cis_gather_t *gather, uint64_t address)
+static size_t target_after(const cis_gather_t *gather, uint64_t address)
 {
-    unsigned low = 0, high = gather->target_count;
+    size_t low = 0;
 
-    while (low < high) {
-        unsigned middle = (low + high) / 2;
-
-        if (gather->targets[middle].end <= address) {
-            low = middle + 1;
-        } else {
-            high = middle;
+    for (size_t left = gather->target_count; left > 0; left /= 2) {
+        if (gather->targets[low + (left / 2)].end <= address) {
+            low += (left / 2) + 1;
+            --left;
         }
     }
 
@@ -38,7 +32,8 @@ static unsigned target_after(const cis_gather_t *gather, uint64_t address)
 void cis_gather_add(cis_gather_t *gather, CUdeviceptr dst, CUdeviceptr src,
                     size_t size, uint64_t target)
 {
-    unsigned at = target_after(gather, target), last = gather->count - 1;
+    size_t at     = target_after(gather, target);
+    unsigned last = gather->count - 1;
 
     if ((at < gather->target_count) &&
         (gather->targets[at].start < (target + size))) {
@@ -71,43 +66,8 @@ void cis_gather_clear(cis_gather_t *gather)
     gather->merge_end    = 0;
 }
 
-static CUresult issue_run(cis_gather_t *gather, unsigned first, unsigned end,
-                          CUstream stream)
-{
-    CUresult result = CUDA_SUCCESS;
-
-    if (gather->batch_copy && ((end - first) > 1)) {
-        CUmemcpyAttributes attributes = {.srcAccessOrder =
-                                             CU_MEMCPY_SRC_ACCESS_ORDER_STREAM};
-        size_t applies_from           = 0, failed;
-
-        result = CIS_CU(MemcpyBatchAsync, &gather->dst[first],
-                        &gather->src[first], &gather->size[first], end - first,
-                        &attributes, &applies_from, 1, &failed, stream);
-        if (result == CUDA_SUCCESS) {
-            gather->refusals = 0;
-            return result;
-        }
-
-        gather->batch_copy = ++gather->refusals < CIS_MAX_REFUSALS;
-        cis_lock();
-        ++cis_stats[CIS_STAT_BATCH_REFUSALS];
-        cis_unlock();
-
-        /* Part of it may have started, but doing a copy twice is harmless. */
-        cis_driver_log("cuMemcpyBatchAsync", result);
-        result = CUDA_SUCCESS;
-    }
-
-    for (unsigned i = first; (i < end) && (result == CUDA_SUCCESS); ++i) {
-        result = CIS_CU(MemcpyAsync, gather->dst[i], gather->src[i],
-                        gather->size[i], stream);
-    }
-
-    return result;
-}
-
-CUresult cis_gather_issue(cis_gather_t *gather, CUstream stream)
+CUresult cis_gather_issue(cis_gather_t *gather, cis_movers_t *movers,
+                          CUstream stream, CUfunction kernel)
 {
     CUresult result = CUDA_SUCCESS;
     unsigned first  = 0;
@@ -115,7 +75,14 @@ CUresult cis_gather_issue(cis_gather_t *gather, CUstream stream)
     cis_gather_cut(gather);
     for (unsigned i = 0; (i < gather->cut_count) && (result == CUDA_SUCCESS);
          first      = gather->cuts[i++]) {
-        result = issue_run(gather, first, gather->cuts[i], stream);
+        const cis_run_t run = {.stream = stream,
+                               .kernel = kernel,
+                               .dst    = &gather->dst[first],
+                               .src    = &gather->src[first],
+                               .size   = &gather->size[first],
+                               .count  = gather->cuts[i] - first};
+
+        result = cis_movers_start(movers, &run);
     }
 
     return result;

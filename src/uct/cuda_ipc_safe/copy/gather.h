@@ -8,7 +8,7 @@
 #ifndef CIS_GATHER_H
 #define CIS_GATHER_H
 
-#include "cuda/driver.h"
+#include "mover.h"
 
 /* Very large batches have crashed or hung some drivers. */
 #define CIS_GATHER_CAPACITY 256
@@ -16,12 +16,7 @@
 typedef struct {
     unsigned count;
     unsigned cut_count;
-    /* The owner's to set: whether adjacent copies are joined, and whether runs
-     * go to cuMemcpyBatchAsync. A driver that keeps refusing clears the latter.
-     */
-    bool merge;
-    bool batch_copy;
-    unsigned refusals; /* In a row. */
+    bool merge; /* The owner's to set: whether adjacent copies are joined. */
     /* Where the last copy's destination ends. 0 keeps the next one apart. */
     CUdeviceptr merge_end;
 
@@ -45,9 +40,9 @@ void cis_gather_cut(cis_gather_t *gather);
 void cis_gather_add(cis_gather_t *gather, CUdeviceptr dst, CUdeviceptr src,
                     size_t size, uint64_t target);
 
-/* In the stream's context: starts the copies. After a failure, some may have
- * started and the rest never will. */
-CUresult cis_gather_issue(cis_gather_t *gather, CUstream stream);
+/* Gives each run to cis_movers_start, until one fails. */
+CUresult cis_gather_issue(cis_gather_t *gather, cis_movers_t *movers,
+                          CUstream stream, CUfunction kernel);
 
 void cis_gather_clear(cis_gather_t *gather);
 

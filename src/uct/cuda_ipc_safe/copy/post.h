@@ -18,4 +18,18 @@ ucs_status_t cis_ep_queue_post(cis_ep_queue_t *ep, cis_op_kind_t kind,
                                uint64_t remote, cis_binding_t *rkey,
                                uct_completion_t *comp);
 
+/* The rest is for other kinds of post, with the mutex held. */
+
+static inline bool cis_rkey_has_peer_errors(const cis_binding_t *rkey)
+{
+    return (rkey != NULL) && (rkey->key_flags & CIS_KEY_PEER_ERRORS);
+}
+
+ucs_status_t cis_post_check_range(const cis_binding_t *rkey, uint64_t remote,
+                                  size_t length);
+
+/* Fails the post at an unpinned piece, which is_first unless others have been
+ * added. Returns the answer for the caller. */
+ucs_status_t cis_post_fail(cis_op_t *piece, ucs_status_t status);
+
 #endif

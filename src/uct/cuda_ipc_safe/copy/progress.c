@@ -11,25 +11,25 @@
 #include <sys/eventfd.h>
 
 static unsigned advance(cis_peer_queue_t *queue, cis_scope_t *scope,
-                        unsigned limit)
+                        unsigned limit, bool may_hold)
 {
-    /* What is submitted now has hardly ended yet, so spare it the query. */
-    const cis_batch_t *fresh = queue->open;
+    unsigned finished = cis_peer_queue_finish(queue, scope, limit, NULL);
 
-    if (fresh != NULL) {
+    if ((queue->open != NULL) &&
+        !(may_hold && cis_peer_queue_may_hold(queue))) {
         cis_peer_queue_submit(queue, scope);
     }
 
-    return cis_peer_queue_finish(queue, scope, limit, fresh);
+    return finished;
 }
 
-static void advance_all(cis_iface_queue_t *iface, unsigned limit)
+static void advance_all(cis_iface_queue_t *iface, unsigned limit, bool may_hold)
 {
     cis_scope_t scope = CIS_SCOPE_INIT;
     cis_peer_queue_t *queue, *next;
 
     ucs_list_for_each_safe (queue, next, &iface->active, active_link) {
-        limit -= advance(queue, &scope, limit);
+        limit -= advance(queue, &scope, limit, may_hold);
     }
 
     cis_scope_leave(&scope);
@@ -42,33 +42,49 @@ static void advance_all(cis_iface_queue_t *iface, unsigned limit)
     }
 }
 
-/* Stops after what is there now, as a completion can add a flush. */
+static cis_op_t *next_to_complete(cis_iface_queue_t *iface)
+{
+    return atomic_load_explicit(&iface->completing, memory_order_relaxed);
+}
+
+/* Stops after what is there now, as a completion can add a flush. A progress
+ * call inside a completion goes on with the same operations, in order. */
 static unsigned complete_done(cis_iface_queue_t *iface)
 {
-    cis_op_t **end = iface->done_end;
+    cis_op_t *used = NULL, *first_used, *op;
     unsigned count = 0;
-    bool was_last  = false;
 
-    while (!was_last && (iface->done != NULL)) {
-        cis_op_t *op           = iface->done;
+    if (next_to_complete(iface) == NULL) {
+        atomic_store_explicit(&iface->completing, iface->done,
+                              memory_order_relaxed);
+        iface->done = NULL;
+    }
+
+    first_used = next_to_complete(iface);
+    if (first_used == NULL) {
+        return 0;
+    }
+
+    cis_iface_queue_leave(iface);
+    for (op = first_used; op != NULL; op = next_to_complete(iface)) {
         uct_completion_t *comp = op->comp;
 
-        was_last    = &op->next == end;
-        iface->done = op->next;
-        cis_op_put(iface, op);
+        atomic_store_explicit(&iface->completing, op->next,
+                              memory_order_relaxed);
+        op->next = used;
+        used     = op;
         ++count;
-        if (comp == NULL) {
-            continue;
-        }
-
-        uct_completion_update_status(comp, op->status);
-        if (--comp->count == 0) {
-            cis_iface_queue_leave(iface);
-            comp->func(comp);
-            cis_iface_queue_enter(iface);
+        if (comp != NULL) {
+            uct_completion_update_status(comp, op->status);
+            if (--comp->count == 0) {
+                comp->func(comp);
+            }
         }
     }
 
+    cis_iface_queue_enter(iface);
+    first_used->next = iface->spare_ops;
+    iface->spare_ops = used;
     return count;
 }
 
@@ -84,7 +100,7 @@ unsigned cis_iface_queue_progress(cis_iface_queue_t *iface)
         return 0;
     }
 
-    advance_all(iface, iface->config.max_poll);
+    advance_all(iface, iface->config.max_poll, true);
     count = complete_done(iface);
 
     while (!ucs_list_is_empty(&iface->failed)) {
@@ -158,9 +174,10 @@ ucs_status_t cis_iface_queue_arm(cis_iface_queue_t *iface)
 
     iface->armed = false;
     eventfd_read(iface->event_fd, &signals);
-    advance_all(iface, UINT_MAX);
+    advance_all(iface, UINT_MAX, false);
 
-    armed = (iface->done == NULL) && ucs_list_is_empty(&iface->failed);
+    armed =
+        !cis_iface_queue_has_done(iface) && ucs_list_is_empty(&iface->failed);
     ucs_list_for_each (queue, &iface->active, active_link) {
         armed = armed && arm_queue(queue, &scope);
     }

@@ -6,39 +6,11 @@
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
-bool cis_iface_queue_enter(cis_iface_queue_t *iface)
-{
-    return !cis_is_forked() && (pthread_mutex_lock(&iface->mutex) == 0);
-}
-
-void cis_iface_queue_leave(cis_iface_queue_t *iface)
-{
-    /* Relaxed: whoever acts on it takes the mutex. */
-    atomic_store_explicit(&iface->busy,
-                          !ucs_list_is_empty(&iface->active) ||
-                              (iface->done != NULL) ||
-                              !ucs_list_is_empty(&iface->failed),
-                          memory_order_relaxed);
-    pthread_mutex_unlock(&iface->mutex);
-}
-
 void cis_iface_queue_wake_if_due(cis_iface_queue_t *iface)
 {
     if (iface->armed && (iface->done != NULL)) {
         eventfd_write(iface->event_fd, 1);
     }
-}
-
-cis_op_t *cis_op_get(cis_iface_queue_t *iface)
-{
-    cis_op_t *op = iface->spare_ops;
-
-    if (op == NULL) {
-        return malloc(sizeof(*op));
-    }
-
-    iface->spare_ops = op->next;
-    return op;
 }
 
 void cis_op_put(cis_iface_queue_t *iface, cis_op_t *op)
@@ -47,21 +19,21 @@ void cis_op_put(cis_iface_queue_t *iface, cis_op_t *op)
     iface->spare_ops = op;
 }
 
-void cis_op_done(cis_iface_queue_t *iface, cis_op_t *op)
+bool cis_iface_queue_add_ops(cis_iface_queue_t *iface)
 {
-    *((iface->done == NULL) ? &iface->done : iface->done_end) = op;
+    cis_op_block_t *block = malloc(sizeof(*block));
 
-    op->next        = NULL;
-    iface->done_end = &op->next;
-}
+    if (block == NULL) {
+        return false;
+    }
 
-void cis_batch_append(cis_batch_t *batch, cis_op_t *op)
-{
-    op->next        = NULL;
-    *batch->ops_end = op;
-    batch->ops_end  = &op->next;
-    op->ep->last    = batch;
-    ++op->ep->outstanding;
+    block->next      = iface->op_blocks;
+    iface->op_blocks = block;
+    for (size_t i = 0; i < ucs_static_array_size(block->ops); ++i) {
+        cis_op_put(iface, &block->ops[i]);
+    }
+
+    return true;
 }
 
 void cis_op_note_failure(const cis_op_t *op)

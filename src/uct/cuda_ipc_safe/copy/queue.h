@@ -2,10 +2,10 @@
  * Copies from post to completion.
  *
  * An iface has a queue for each peer, which the endpoints to that peer share. A
- * copy on an idle queue, or a large one, is submitted at once. Small ones
- * behind it gather in the open batch until it is full, or until the next
- * progress, flush or arm. Batches finish in order. Their operations then wait
- * in the iface for progress to complete them, and outlive their endpoint.
+ * copy on an idle queue, or a large one, is submitted at once. Others gather in
+ * the open batch until it is full, until a flush or an arm, or until progress
+ * finds no reason to hold it. Batches finish in order. Their operations then
+ * wait in the iface for progress to complete them, and outlive their endpoint.
  *
  * The iface's mutex guards all of it. Its own thread almost never contends:
  * the others are UCX's async thread during wire-up, and our worker while a peer
@@ -19,6 +19,7 @@
 #include "base/stats.h"
 #include "base/table.h"
 #include "gather.h"
+#include "local.h"
 #include "stream.h"
 
 /* Filled by UCX's config parser, hence the types. */
@@ -26,9 +27,12 @@ typedef struct {
     unsigned max_poll;
     int gather;
     size_t gather_max_size;
-    unsigned batch_max;
+    double gather_time;
+    unsigned long batch_max;
     int merge;
     int batch_copy;
+    int prefer_copy_engine;
+    cis_kernel_config_t kernel;
     double drain_timeout;
 } cis_copy_config_t;
 
@@ -36,6 +40,11 @@ typedef struct {
  * can tell it. */
 typedef void (*cis_ep_queue_failed_t)(struct cis_ep_queue *ep,
                                       ucs_status_t status);
+
+typedef struct cis_op_block {
+    struct cis_op_block *next;
+    cis_op_t ops[64];
+} cis_op_block_t;
 
 typedef struct {
     pthread_mutex_t mutex;
@@ -46,8 +55,12 @@ typedef struct {
     ucs_list_link_t active; /* Peer queues with a batch. */
     cis_op_t *done;         /* To be completed. */
     cis_op_t **done_end;    /* Valid unless done is NULL. */
+    /* Those of them that progress has taken, to call without the mutex. Only it
+     * writes this, and others need only see whether there are any. */
+    _Atomic(cis_op_t *) completing;
     ucs_list_link_t failed; /* Endpoints to be reported to on_failure. */
-    cis_op_t *spare_ops;    /* As many as were ever outstanding. */
+    cis_op_t *spare_ops;
+    cis_op_block_t *op_blocks; /* For as many as were ever outstanding. */
 
     /* The first batch after a fence waits for all streams that ran before it,
      * and becomes the gate: other streams need wait only for that. */
@@ -65,6 +78,7 @@ typedef struct {
     bool warned_of_leak;
     bool never_refuses_get; /* Its completion gets the error instead. */
     ucs_list_link_t link;
+    cis_movers_t movers;
     cis_gather_t gather;
 } cis_iface_queue_t;
 
@@ -72,13 +86,17 @@ typedef struct {
     cis_iface_queue_t *iface;
     unsigned ep_count;
 
-    /* The open batch, or NULL. The next three are about it. */
+    /* The open batch, or NULL. The rest of this paragraph is about it. */
     cis_batch_t *open;
-    unsigned room; /* For this many more operations. */
+    unsigned open_ops;
+    size_t open_bytes;
+    /* When progress first held it, and last saw it grow, to seen_ops. */
+    double held_at, grown_at;
+    unsigned seen_ops;
     /* The local allocation used last. With an operation outstanding in it, it
-     * cannot have been freed, so the driver need not be asked again. */
-    uint64_t local_base;
-    size_t local_size; /* 0 without an open batch. */
+     * cannot have been freed, so the driver need not be asked again. Its size
+     * is 0 without an open batch. */
+    cis_local_t local;
 
     cis_batch_t *oldest; /* Submitted, and not finished. */
     cis_batch_t *newest;
@@ -111,10 +129,30 @@ typedef struct cis_ep_queue {
     ucs_list_link_t link;
 } cis_ep_queue_t;
 
+static inline bool cis_iface_queue_has_done(const cis_iface_queue_t *iface)
+{
+    return (iface->done != NULL) ||
+           (atomic_load_explicit(&iface->completing, memory_order_relaxed) !=
+            NULL);
+}
+
 /* Takes the mutex. False in a forked child, which must leave the queue alone.
  */
-bool cis_iface_queue_enter(cis_iface_queue_t *iface);
-void cis_iface_queue_leave(cis_iface_queue_t *iface);
+static inline bool cis_iface_queue_enter(cis_iface_queue_t *iface)
+{
+    return !cis_is_forked() && (pthread_mutex_lock(&iface->mutex) == 0);
+}
+
+static inline void cis_iface_queue_leave(cis_iface_queue_t *iface)
+{
+    /* Relaxed: whoever acts on it takes the mutex. */
+    atomic_store_explicit(&iface->busy,
+                          !ucs_list_is_empty(&iface->active) ||
+                              cis_iface_queue_has_done(iface) ||
+                              !ucs_list_is_empty(&iface->failed),
+                          memory_order_relaxed);
+    pthread_mutex_unlock(&iface->mutex);
+}
 
 /* The rest is called with the mutex held. */
 
@@ -122,14 +160,43 @@ void cis_iface_queue_leave(cis_iface_queue_t *iface);
  * callbacks any more. */
 void cis_iface_queue_wake_if_due(cis_iface_queue_t *iface);
 
+/* False if out of memory. */
+bool cis_iface_queue_add_ops(cis_iface_queue_t *iface);
+
 /* NULL if out of memory. */
-cis_op_t *cis_op_get(cis_iface_queue_t *iface);
+static inline cis_op_t *cis_op_get(cis_iface_queue_t *iface)
+{
+    cis_op_t *op;
+
+    if (ucs_unlikely(iface->spare_ops == NULL) &&
+        !cis_iface_queue_add_ops(iface)) {
+        return NULL;
+    }
+
+    op               = iface->spare_ops;
+    iface->spare_ops = op->next;
+    return op;
+}
+
 void cis_op_put(cis_iface_queue_t *iface, cis_op_t *op);
 
 /* Leaves it for progress to complete. */
-void cis_op_done(cis_iface_queue_t *iface, cis_op_t *op);
+static inline void cis_op_done(cis_iface_queue_t *iface, cis_op_t *op)
+{
+    *((iface->done == NULL) ? &iface->done : iface->done_end) = op;
 
-void cis_batch_append(cis_batch_t *batch, cis_op_t *op);
+    op->next        = NULL;
+    iface->done_end = &op->next;
+}
+
+static inline void cis_batch_append(cis_batch_t *batch, cis_op_t *op)
+{
+    op->next        = NULL;
+    *batch->ops_end = op;
+    batch->ops_end  = &op->next;
+    op->ep->last    = batch;
+    ++op->ep->outstanding;
+}
 
 /* Counts a failed operation, and has on_failure called if its key asks. */
 void cis_op_note_failure(const cis_op_t *op);

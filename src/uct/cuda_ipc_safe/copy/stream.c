@@ -7,14 +7,22 @@
 
 #include <stdlib.h>
 
-cis_stream_t *cis_stream_create(cis_ctx_t *ctx, cis_scope_t *scope)
+/* Non-blocking, so that the application's default stream is not tied in. Only
+ * kernels heed a priority, which the driver clamps to the highest there is. */
+static CUresult create_handle(CUstream *handle, bool for_kernel)
+{
+    return for_kernel ? CIS_CU(StreamCreateWithPriority, handle,
+                               CU_STREAM_NON_BLOCKING, INT16_MIN)
+                      : CIS_CU(StreamCreate, handle, CU_STREAM_NON_BLOCKING);
+}
+
+cis_stream_t *cis_stream_create(cis_ctx_t *ctx, bool for_kernel,
+                                cis_scope_t *scope)
 {
     cis_stream_t *stream = calloc(1, sizeof(*stream));
 
-    /* Non-blocking, so that the application's default stream is not tied in. */
     if ((stream == NULL) || (cis_scope_enter(scope, ctx) != CUDA_SUCCESS) ||
-        (CIS_CU(StreamCreate, &stream->handle, CU_STREAM_NON_BLOCKING) !=
-         CUDA_SUCCESS)) {
+        (create_handle(&stream->handle, for_kernel) != CUDA_SUCCESS)) {
         free(stream);
         return NULL;
     }

@@ -32,12 +32,37 @@ typedef struct cis_op {
     cis_op_kind_t kind;
     bool is_first; /* Of a vector's pieces; it counts as the operation. */
     bool after_fence;
-    bool peer_errors; /* Its key has CIS_KEY_PEER_ERRORS. */
+    bool kernel_reaches; /* Its local buffer. */
+    bool peer_errors;    /* Its key has CIS_KEY_PEER_ERRORS. */
 } cis_op_t;
 
 static inline uint64_t cis_op_end(const cis_op_t *op)
 {
     return op->remote + op->length;
+}
+
+/* The state of the last pin that one pass over a batch has asked about. Start
+ * it zeroed. */
+typedef struct {
+    const cis_binding_t *pin;
+    unsigned state;
+} cis_pin_memo_t;
+
+static inline unsigned cis_op_pin_state(const cis_op_t *op,
+                                        cis_pin_memo_t *memo)
+{
+    const cis_window_t *window = &op->pin->window;
+
+    if (cis_op_end(op) > (window->base + window->size)) {
+        return cis_pin_state(op->pin, cis_op_end(op));
+    }
+
+    if (memo->pin != op->pin) {
+        memo->pin   = op->pin;
+        memo->state = cis_pin_state(op->pin, cis_op_end(op));
+    }
+
+    return memo->state;
 }
 
 typedef enum {
@@ -53,6 +78,8 @@ typedef struct cis_batch {
     CUevent event;
     cis_batch_state_t state;
     CUresult result;
+    bool has_launch;
+    double first_seen, last_seen; /* Running, if it has a launch; or 0. */
     cis_op_t *ops;
     cis_op_t **ops_end;
 } cis_batch_t;
@@ -77,7 +104,8 @@ typedef enum {
 } cis_copies_t;
 
 /* These two return NULL on failure. */
-cis_stream_t *cis_stream_create(cis_ctx_t *ctx, cis_scope_t *scope);
+cis_stream_t *cis_stream_create(cis_ctx_t *ctx, bool for_kernel,
+                                cis_scope_t *scope);
 cis_batch_t *cis_batch_create(cis_stream_t *stream, cis_scope_t *scope);
 
 /* All its batches must be spare. Leaves a dead context's objects untouched. */

@@ -7,6 +7,10 @@
 
 #include <sys/eventfd.h>
 
+/* Seconds without a post, after which no more is taken to be coming. It is less
+ * than a submission costs, so holding in vain loses less than gathering won. */
+#define CIS_GATHER_LULL 1e-6
+
 static CUresult follow_queue(cis_stream_t *stream,
                              const cis_peer_queue_t *queue)
 {
@@ -60,10 +64,10 @@ static void become_gate(cis_iface_queue_t *iface, cis_batch_t *batch)
     batch->stream->iface_fences = ++iface->fences;
 }
 
-static bool drop_if_revoked(cis_op_t *op)
+static inline bool drop_if_revoked(cis_op_t *op, cis_pin_memo_t *memo)
 {
     if ((op->pin != NULL) &&
-        (cis_pin_state(op->pin, cis_op_end(op)) & CIS_BINDING_REVOKED)) {
+        (cis_op_pin_state(op, memo) & CIS_BINDING_REVOKED)) {
         cis_pin_release(op->pin, cis_op_end(op));
         op->pin    = NULL;
         op->status = UCS_ERR_UNREACHABLE;
@@ -74,15 +78,20 @@ static bool drop_if_revoked(cis_op_t *op)
 
 void cis_peer_queue_drop_revoked(cis_peer_queue_t *queue)
 {
+    cis_pin_memo_t memo = {.pin = NULL};
+
     for (cis_op_t *op   = (queue->open != NULL) ? queue->open->ops : NULL;
          op != NULL; op = op->next) {
-        drop_if_revoked(op);
+        drop_if_revoked(op, &memo);
     }
 }
 
-static void gather_ops(cis_gather_t *gather, cis_batch_t *batch)
+/* Returns whether a kernel can reach all that they copy. */
+static bool gather_ops(cis_gather_t *gather, cis_batch_t *batch)
 {
     const cis_op_t *last = NULL;
+    cis_pin_memo_t memo  = {.pin = NULL};
+    bool kernel_reaches  = true;
 
     cis_gather_clear(gather);
     for (cis_op_t *op = batch->ops; op != NULL; op = op->next) {
@@ -92,7 +101,7 @@ static void gather_ops(cis_gather_t *gather, cis_batch_t *batch)
             cis_gather_cut(gather);
         }
 
-        if (drop_if_revoked(op)) {
+        if (drop_if_revoked(op, &memo)) {
             continue;
         }
 
@@ -105,12 +114,15 @@ static void gather_ops(cis_gather_t *gather, cis_batch_t *batch)
 
         mapped = op->remote + op->pin->window.shift;
         last   = op;
+        kernel_reaches &= op->kernel_reaches;
         if (op->kind == CIS_PUT) {
             cis_gather_add(gather, mapped, op->local, op->length, op->remote);
         } else {
             cis_gather_add(gather, op->local, mapped, op->length, op->local);
         }
     }
+
+    return kernel_reaches;
 }
 
 static CUresult start_batch(cis_peer_queue_t *queue, cis_batch_t *batch,
@@ -119,18 +131,24 @@ static CUresult start_batch(cis_peer_queue_t *queue, cis_batch_t *batch,
     cis_iface_queue_t *iface = queue->iface;
     cis_stream_t *stream     = batch->stream;
     CUresult result          = cis_scope_enter(scope, stream->ctx);
+    uint64_t launches        = iface->traffic.value[CIS_STAT_KERNEL_LAUNCHES];
+    CUfunction kernel;
 
     if (result == CUDA_SUCCESS) {
         result = obey_fences(queue, stream);
     }
 
     /* Last, to leave a revocation the least time to come between. */
-    gather_ops(&iface->gather, batch);
+    kernel =
+        gather_ops(&iface->gather, batch) ? stream->ctx->copy_kernel : NULL;
     if ((result != CUDA_SUCCESS) || (iface->gather.count == 0)) {
         return result;
     }
 
-    result = cis_gather_issue(&iface->gather, stream->handle);
+    result = cis_gather_issue(&iface->gather, &iface->movers, stream->handle,
+                              kernel);
+    batch->has_launch =
+        iface->traffic.value[CIS_STAT_KERNEL_LAUNCHES] != launches;
     ucs_trace_data("cuda_safe: batch %p started %u copies: %d", batch,
                    iface->gather.count, result);
 
@@ -159,7 +177,7 @@ void cis_peer_queue_submit(cis_peer_queue_t *queue, cis_scope_t *scope)
 
     queue->newest     = batch;
     queue->open       = NULL;
-    queue->local_size = 0;
+    queue->local.size = 0;
 
     /* Whoever armed the iface before this post may be asleep by now. */
     if (iface->armed &&
@@ -195,7 +213,8 @@ static cis_stream_t *add_stream(cis_peer_queue_t *queue, cis_ctx_t *ctx,
         }
     }
 
-    *link = cis_stream_create(ctx, scope);
+    *link = cis_stream_create(
+        ctx, cis_kernel_is_on(&queue->iface->movers.kernel), scope);
     return *link;
 }
 
@@ -224,8 +243,8 @@ static cis_batch_t *take_batch(cis_stream_t *stream, cis_scope_t *scope)
     return batch;
 }
 
-bool cis_peer_queue_open_batch(cis_peer_queue_t *queue, cis_ctx_t *ctx,
-                               cis_scope_t *scope)
+static bool open_batch(cis_peer_queue_t *queue, cis_ctx_t *ctx,
+                       cis_scope_t *scope)
 {
     cis_stream_t *stream = stream_in(queue, ctx, scope);
     cis_batch_t *batch   = (stream != NULL) ? take_batch(stream, scope) : NULL;
@@ -244,7 +263,49 @@ bool cis_peer_queue_open_batch(cis_peer_queue_t *queue, cis_ctx_t *ctx,
         ucs_list_add_tail(&queue->iface->unfenced, &queue->unfenced_link);
     }
 
-    queue->open = batch;
-    queue->room = queue->iface->config.batch_max;
+    queue->open       = batch;
+    queue->open_ops   = 0;
+    queue->open_bytes = 0;
+    queue->seen_ops   = 0;
     return true;
+}
+
+bool cis_peer_queue_add(cis_peer_queue_t *queue, cis_op_t *op,
+                        cis_scope_t *scope)
+{
+    cis_ctx_t *ctx = op->pin->window.ctx;
+
+    if ((queue->open != NULL) && (queue->open->stream->ctx != ctx)) {
+        cis_peer_queue_submit(queue, scope);
+    }
+
+    if ((queue->open == NULL) && !open_batch(queue, ctx, scope)) {
+        cis_pin_release(op->pin, cis_op_end(op));
+        return false;
+    }
+
+    cis_peer_queue_append(queue, op);
+    return true;
+}
+
+bool cis_peer_queue_may_hold(cis_peer_queue_t *queue)
+{
+    double now;
+
+    if (queue->oldest == NULL) {
+        return false;
+    }
+
+    now = cis_now();
+    if (queue->seen_ops == 0) {
+        queue->held_at = now;
+    }
+
+    if (queue->seen_ops != queue->open_ops) {
+        queue->seen_ops = queue->open_ops;
+        queue->grown_at = now;
+    }
+
+    return ((now - queue->held_at) < queue->iface->config.gather_time) &&
+           ((now - queue->grown_at) < CIS_GATHER_LULL);
 }

@@ -6,9 +6,56 @@
 
 #include "queue.h"
 
-/* There must be no open batch. */
-bool cis_peer_queue_open_batch(cis_peer_queue_t *queue, cis_ctx_t *ctx,
-                               cis_scope_t *scope);
+#include <ucs/debug/log_def.h>
+#include <ucs/sys/math.h>
+#include <ucs/sys/string.h>
+
+#include <inttypes.h>
+
+/* With so many operations ahead of it, even a large one loses nothing by
+ * gathering. */
+#define CIS_DEEP_QUEUE 8
+
+#define CIS_MOST_OPEN_BYTES (16 * UCS_MBYTE)
+
+/* The operation is pinned in the open batch's context. */
+static inline void cis_peer_queue_append(cis_peer_queue_t *queue, cis_op_t *op)
+{
+    ucs_trace_data("cuda_safe: %s %zu bytes, local 0x%" PRIx64
+                   ", remote 0x%" PRIx64 ", in batch %p",
+                   (op->kind == CIS_PUT) ? "put" : "get", op->length, op->local,
+                   op->remote, queue->open);
+    op->after_fence    = queue->after_fence;
+    queue->after_fence = false;
+    queue->open_bytes += op->length;
+    ++queue->open_ops;
+    cis_batch_append(queue->open, op);
+}
+
+/* Puts a pinned operation in the open batch, after submitting one of another
+ * context. If no batch can be opened, it unpins it and returns false. */
+bool cis_peer_queue_add(cis_peer_queue_t *queue, cis_op_t *op,
+                        cis_scope_t *scope);
+
+/* After a post of so many bytes: whether the open batch must start now. */
+static inline bool cis_ep_queue_is_due(const cis_ep_queue_t *ep, size_t length)
+{
+    const cis_peer_queue_t *queue = ep->queue;
+    size_t most                   = queue->iface->config.gather_max_size;
+
+    if (most == UCS_MEMUNITS_AUTO) {
+        most =
+            (ep->outstanding > CIS_DEEP_QUEUE) ? UCS_MBYTE : (64 * UCS_KBYTE);
+    }
+
+    return (queue->oldest == NULL) ||
+           (queue->open_ops >= queue->iface->config.batch_max) ||
+           (queue->open_bytes >= CIS_MOST_OPEN_BYTES) || (length > most);
+}
+
+/* For progress: whether the open batch, which is behind a running one and still
+ * growing, had better gather more. */
+bool cis_peer_queue_may_hold(cis_peer_queue_t *queue);
 
 /* Fails and unpins the open batch's operations whose keys have been revoked. */
 void cis_peer_queue_drop_revoked(cis_peer_queue_t *queue);

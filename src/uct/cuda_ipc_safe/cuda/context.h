@@ -19,13 +19,14 @@
 
 #define CIS_ANY_DEVICE (-1)
 
-/* One life of one context. Only dead, kept and refs change. */
+/* One life of one context. Only dead, copy_kernel, kept and refs change. */
 typedef struct {
     unsigned long long id;
     CUcontext handle;
     int device;
     /* Never cleared, and publishes nothing else: relaxed reads suffice. */
     atomic_bool dead;
+    _Atomic(CUfunction) copy_kernel; /* NULL unless loaded and tried. */
     /* Memory that dies with a user context. NULL for a primary one, whose
      * state the driver will tell. */
     void *sentinel;
@@ -62,7 +63,7 @@ static inline cis_ctx_t *cis_ctx_get(cis_ctx_t *ctx)
 /* Drops the list's reference. The caller has one of its own. */
 void cis_ctx_unkeep(cis_ctx_t *ctx);
 
-/* CUDA_ERROR_CONTEXT_IS_DESTROYED if it has ended, which md_mask it dead. */
+/* CUDA_ERROR_CONTEXT_IS_DESTROYED if it has ended, which marks it dead. */
 CUresult cis_ctx_probe(cis_ctx_t *ctx);
 
 #endif

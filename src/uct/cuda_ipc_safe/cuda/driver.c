@@ -40,8 +40,8 @@ static bool resolve(PFN_cuGetProcAddress_v12000 lookup,
 
 static bool resolve_all(void)
 {
-    static const cis_driver_entry_t required[] = {
-        CIS_DRIVER_FUNCTIONS(CIS_DRIVER_ENTRY)};
+    static const cis_driver_entry_t required[] = {CIS_DRIVER_FUNCTIONS(
+        CIS_DRIVER_ENTRY) CIS_DRIVER_KERNEL_FUNCTIONS(CIS_DRIVER_ENTRY)};
     static const cis_driver_entry_t optional[] = {
         CIS_DRIVER_ENTRY(MemcpyBatchAsync, 12080)};
     /* Never closed: the driver has threads and exit handlers. */

@@ -68,11 +68,22 @@
     X(MemPoolSetAccess, 11020)                                                 \
     X(MemPoolDestroy, 11020)
 
+/* Those that only the copy kernel and UCP's device API need. */
+#define CIS_DRIVER_KERNEL_FUNCTIONS(X)                                         \
+    X(ModuleLoadData, 2000)                                                    \
+    X(ModuleGetFunction, 2000)                                                 \
+    X(LaunchKernel, 4000)                                                      \
+    X(StreamCreateWithPriority, 5050)                                          \
+    X(StreamSynchronize, 2000)                                                 \
+    X(MemAlloc, 3020)                                                          \
+    X(MemcpyHtoD, 3020)
+
 /* Members lack the cu prefix, which keeps cuda.h's renaming macros away. */
 #define CIS_DRIVER_MEMBER(name, version) PFN_cu##name##_v##version name;
 
 typedef struct {
     CIS_DRIVER_FUNCTIONS(CIS_DRIVER_MEMBER)
+    CIS_DRIVER_KERNEL_FUNCTIONS(CIS_DRIVER_MEMBER)
     PFN_cuMemcpyBatchAsync_v12080 MemcpyBatchAsync; /* NULL before 12.8. */
     int device_count;
     atomic_bool loaded; /* Set last; publishes the rest. */

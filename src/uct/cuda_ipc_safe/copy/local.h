@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * The local buffer of a copy. Any thread may call these, without the lock.
+ */
+#ifndef CIS_LOCAL_H
+#define CIS_LOCAL_H
+
+#include "stream.h"
+
+/* The allocation that holds it. */
+typedef struct {
+    CUcontext owner;
+    CUdeviceptr base;
+    size_t size;
+    unsigned memory_type;
+    int device; /* CIS_ANY_DEVICE for host memory. */
+    unsigned is_managed;
+} cis_local_t;
+
+static inline bool cis_local_holds(const cis_local_t *local, const cis_op_t *op)
+{
+    return cis_range_holds(local->base, local->size, op->local, op->length);
+}
+
+/* A bad copy would end the application's use of CUDA, so look first. */
+ucs_status_t cis_local_find(const cis_op_t *op, cis_local_t *local);
+
+static inline bool cis_local_suits_kernel(const cis_local_t *local,
+                                          const cis_ctx_t *ctx)
+{
+    return (local->device == ctx->device) && !local->is_managed &&
+           ((local->owner == ctx->handle) || (local->owner == NULL));
+}
+
+/* Tells a pinned operation what its batch must know of the buffer. */
+static inline void cis_local_describe(const cis_local_t *local, cis_op_t *op)
+{
+    op->local_base     = local->base;
+    op->kernel_reaches = cis_local_suits_kernel(local, op->pin->window.ctx) &&
+                         cis_local_holds(local, op);
+}
+
+#endif

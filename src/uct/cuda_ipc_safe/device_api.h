@@ -1,0 +1,38 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * UCP's device API: what the application's own kernels need to reach a peer.
+ *
+ * We cannot see those kernels, so a list's mapping stays pinned. UCX 1.23 says
+ * when the list has gone. Before that it stays as long as a list could be used:
+ * until the last endpoint that kernels have to its owner closes, or until the
+ * owner has taken the memory back and the key is released. Any thread may call
+ * these, without the lock.
+ */
+#ifndef CIS_DEVICE_API_H
+#define CIS_DEVICE_API_H
+
+#include "import/rkey.h"
+
+/* An endpoint as kernels see it. A zeroed one is closed. */
+typedef struct {
+    CUdeviceptr address;
+    cis_ctx_t *ctx;
+    cis_id_t peer;
+    ucs_list_link_t link;
+} cis_device_ep_t;
+
+/* Each does nothing if it is so already. */
+ucs_status_t cis_device_ep_open(cis_device_ep_t *ep, const cis_id_t *peer);
+void cis_device_ep_close(cis_device_ep_t *ep);
+
+/* Maps the key for the thread's device, and writes our address minus the
+ * owner's to element, which may be in device memory. With a handle_p, the
+ * caller will call cis_device_element_release. */
+ucs_status_t cis_device_element_pack(uct_rkey_t rkey, void *element,
+                                     bool on_device, void **handle_p);
+void cis_device_element_release(void *handle);
+
+/* Unpins what no list can use any more. It takes no lock while there is no
+ * list. */
+void cis_device_elements_collect(void);
+
+#endif

@@ -1,0 +1,214 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * UCP's device API. The tests read a list as UCX's device code does, and have
+ * a kernel copy to the address that they find. */
+
+#include "common/fixture.h"
+
+#include <kernels.h>
+#include <uct/api/version.h>
+
+using namespace cis_test;
+
+/* One program runs on every series, so it looks the calls up, and knows where
+ * each series has the fields. */
+#if UCT_VERNO_MINOR >= 21
+#include <ucp/api/device/ucp_host.h>
+#include <uct/api/device/uct_device_types.h>
+
+namespace
+{
+
+constexpr uint64_t FEATURES = DEFAULT_FEATURES | UCP_FEATURE_DEVICE;
+
+unsigned series()
+{
+    unsigned major, minor, release;
+
+    ucp_get_version(&major, &minor, &release);
+    return minor;
+}
+
+template <typename... Arguments>
+ucs_status_t call(const char *name, Arguments... arguments)
+{
+    return reinterpret_cast<ucs_status_t (*)(Arguments...)>(
+        dlsym(RTLD_DEFAULT, name))(arguments...);
+}
+
+template <typename T> T read_value(const void *address, size_t offset = 0)
+{
+    T value;
+
+    memcpy(static_cast<void *>(&value),
+           read_memory(static_cast<const char *>(address) + offset, sizeof(T))
+               .data(),
+           sizeof(T));
+    return value;
+}
+
+void once_connected(Traffic &traffic,
+                    const std::function<ucs_status_t()> &create)
+{
+    ucs_status_t status = UCS_OK;
+
+    wait_until(
+        "the wire-up",
+        [&] { return (status = create()) != UCS_ERR_NOT_CONNECTED; },
+        &traffic.ucp);
+    CHECK_UCS(status);
+}
+
+/* A list of one element. */
+struct DeviceList {
+    DeviceList(Traffic &traffic, const UcpRkey &rkey, const Buffer &local)
+    {
+        const UcpMemory memory(traffic.ucp, local);
+        ucp_device_mem_list_elem_t element  = {};
+        ucp_device_mem_list_params_t params = {};
+
+        element.field_mask  = UCP_DEVICE_MEM_LIST_ELEM_FIELD_RKEY |
+                              UCP_DEVICE_MEM_LIST_ELEM_FIELD_REMOTE_ADDR;
+        element.rkey        = rkey.handle;
+        element.remote_addr = rkey.address;
+        params.field_mask   = UCP_DEVICE_MEM_LIST_PARAMS_FIELD_ELEMENTS |
+                              UCP_DEVICE_MEM_LIST_PARAMS_FIELD_ELEMENT_SIZE |
+                              UCP_DEVICE_MEM_LIST_PARAMS_FIELD_NUM_ELEMENTS;
+        params.elements     = &element;
+        params.element_size = sizeof(element);
+        params.num_elements = 1;
+
+        if (series() == 20) {
+            element.field_mask |= UCP_DEVICE_MEM_LIST_ELEM_FIELD_MEMH |
+                                  UCP_DEVICE_MEM_LIST_ELEM_FIELD_LOCAL_ADDR |
+                                  UCP_DEVICE_MEM_LIST_ELEM_FIELD_LENGTH;
+            element.memh       = memory.handle;
+            element.local_addr = local.ptr();
+            element.length     = local.size();
+
+            /* Its parameters have no worker before the elements. */
+            const uint64_t old[] = {params.field_mask, sizeof(element), 1,
+                                    reinterpret_cast<uintptr_t>(&element)};
+            once_connected(traffic, [&] {
+                return call("ucp_device_mem_list_create", traffic.ep.handle,
+                            &old, &handle);
+            });
+            target = rkey.address +
+                     read_value<ptrdiff_t>(read_value<void *>(handle, 56));
+        } else {
+            element.field_mask |= UCP_DEVICE_MEM_LIST_ELEM_FIELD_EP;
+            element.ep = traffic.ep.handle;
+            once_connected(traffic, [&] {
+                return call("ucp_device_remote_mem_list_create", &params,
+                            &handle);
+            });
+            target = read_value<uint64_t>(handle, (series() == 21) ? 16 : 8) +
+                     read_value<ptrdiff_t>(handle, 24);
+        }
+
+        const void *ep = read_value<void *>(handle, (series() <= 21) ? 8 : 16);
+        EXPECT_EQ(UCT_DEVICE_TL_CUDA_IPC, read_value<uint8_t>(ep));
+    }
+
+    ~DeviceList()
+    {
+        reinterpret_cast<void (*)(void *)>(
+            dlsym(RTLD_DEFAULT, "ucp_device_mem_list_release"))(handle);
+    }
+
+    DeviceList(const DeviceList &)            = delete;
+    DeviceList &operator=(const DeviceList &) = delete;
+
+    void put_by_kernel(const Buffer &local) const
+    {
+        const uint64_t piece[] = {target, local.address(), local.size()};
+        const Buffer pieces(sizeof(piece), Memory::PINNED);
+        void *table = pieces.ptr(), *arguments[] = {&table};
+        CUfunction copy;
+        CUmodule module;
+
+        memcpy(table, piece, sizeof(piece));
+        CHECK_CU(cuModuleLoadData(&module, TEST_KERNELS_PTX));
+        CHECK_CU(cuModuleGetFunction(&copy, module, "copy"));
+        CHECK_CU(cuLaunchKernel(copy, 1, 1, 1, 256, 1, 1, 0, nullptr, arguments,
+                                nullptr));
+        CHECK_CU(cuCtxSynchronize());
+    }
+
+    void *handle    = nullptr;
+    uint64_t target = 0;
+};
+
+/* Rank 0 fills a new buffer of rank 1 through a list that outlives its key. */
+void put_through_list(Traffic &traffic, Memory kind, uint64_t seed,
+                      bool is_ours)
+{
+    Rank &r = traffic.rank;
+    const Buffer buffer(2 * UNIT, kind, 2);
+
+    buffer.fill(seed + r.id());
+    if (r.id() == 1) {
+        const UcpMemory memory(traffic.ucp, buffer);
+
+        r.send_bytes(0, memory.pack());
+        r.barrier(&traffic.ucp);
+    } else {
+        UcpRkey rkey(traffic.ep, r.recv_bytes(1, &traffic.ucp));
+        const DeviceList list(traffic, rkey, buffer);
+
+        rkey.destroy();
+        if (is_ours) {
+            EXPECT_TRUE(reaches("mapped_bytes", 2 * UNIT));
+        }
+        list.put_by_kernel(buffer);
+        r.barrier(&traffic.ucp);
+    }
+
+    EXPECT_TRUE(buffer.holds(seed));
+}
+
+void put_through_lists(Job &job, Memory kind, bool is_ours)
+{
+    if (series() < 20) {
+        GTEST_SKIP() << "needs UCX 1.20";
+    }
+
+    job.setting("CACHE", "n");
+    job.run(2, [=](Rank &r) {
+        Traffic traffic(r, {Memory::PLAIN, 1, FEATURES});
+
+        /* UCP wires an endpoint up only when it has to. */
+        traffic.transfer(Api::TAG, MiB, Path::ANY);
+        put_through_list(traffic, kind, 10, is_ours);
+        if (is_ours) {
+            /* At the address that the dead list had pinned. */
+            put_through_list(traffic, kind, 20, is_ours);
+        }
+
+        r.barrier(&traffic.ucp);
+        traffic.ucp.close();
+        EXPECT_TRUE(!is_ours || imports_nothing());
+    });
+}
+
+FOR_NODE_KINDS(DeviceApiCompat);
+
+} // namespace
+
+TEST_P(DeviceApiCompat, AKernelReachesThePeerAfterTheKeyHasGone)
+{
+    SKIP_ON_STOCK();
+    Stage job(GetParam());
+
+    put_through_lists(job, GetParam(), true);
+}
+
+TEST(DeviceApiBesideStockCompat, IsLeftToStock)
+{
+    SKIP_ON_STOCK();
+    Job job;
+
+    job.env("UCX_TLS", "self,posix,sysv,cuda_copy,cuda_ipc,cuda_safe");
+    put_through_lists(job, Memory::PLAIN, false);
+}
+
+#endif
