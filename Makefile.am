@@ -40,7 +40,7 @@ distclean-local:
 	rm -rf test-logs
 
 EXTRA_DIST = LICENSE autogen.sh environment.yml pyproject.toml contrib docs test/abi \
-             test/bench test/clients test/frameworks
+             test/bench test/clients test/frameworks test/kernel
 
 # It runs the tests that need no more than the build does.
 AM_DISTCHECK_CONFIGURE_FLAGS = --with-ucx=$(UCX_PREFIX) \

@@ -12,6 +12,7 @@ SAFE = "cuda_safe"
 STOCK = "cuda_ipc"
 BARE = "bare"
 UNBATCHED = "unbatched"  # cuda_safe with a copy call and an event for each
+KERNEL = "kernel"  # cuda_safe with its copy kernel
 
 KIB = 1 << 10
 MIB = 1 << 20

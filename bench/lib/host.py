@@ -4,7 +4,7 @@
 import shutil
 import tempfile
 from pathlib import Path
-from typing import Dict, Iterator, List, NamedTuple
+from typing import Dict, Iterator, List, NamedTuple, Optional
 
 import callgrind
 import common
@@ -17,6 +17,7 @@ class Case(NamedTuple):
     kind: str
     name: str
     argument: str
+    most_submissions: float = 0
 
 
 class Row(NamedTuple):
@@ -25,7 +26,7 @@ class Row(NamedTuple):
     what: str
     case: str
     safe: float
-    stock: float
+    stock: Optional[float]  # None if it cannot do that.
     target: str = ""
     limit: float = 0
     strict: bool = False
@@ -58,7 +59,10 @@ def cases(quick: bool) -> Iterator[Case]:
     for name, fields in [
         ("lone, one empty poll", dict(lone, empty_polls=1)),
         ("window, always one buffer", dict(window, size=4 * KIB, pieces=1)),
-        ("window, too large to gather", dict(window, size=65 * KIB, pieces=64)),
+        (
+            "window, too large to gather",
+            dict(window, size=1025 * KIB, pieces=64),
+        ),
     ]:
         yield Case("no target", "put, " + name, argument("put", **fields))
     for op, name in (("tag", "posted ahead"), ("unexpected", "unexpected")):
@@ -72,6 +76,51 @@ def cases(quick: bool) -> Iterator[Case]:
         "keys, pack, unpack and release",
         argument("keys", pieces=10, allocations=10, random=1, rounds=1000),
     )
+
+
+def gathering_cases(quick: bool) -> Iterator[Case]:
+    def scattered(op: str, size: int, count: int, **more: int) -> str:
+        return argument(
+            op, size=size, window=count, pieces=count, random=1, **more
+        )
+
+    yield Case(
+        "gathering",
+        "scattered, 1,024 gets of 128 KiB",
+        scattered("get", 128 * KIB, 1024),
+        64 / 1024,
+    )
+    yield Case(
+        "list",
+        "list of 2,048 puts of 128 KiB",
+        scattered("put", 128 * KIB, 2048, list=1),
+        16 / 2048,
+    )
+    rounds = 1 if quick else 50
+    yield Case(
+        "kernel",
+        f"kernel, {rounds * 2000:,} gets of 45 KiB",
+        scattered("get", 45 * KIB, 2000, rounds=rounds),
+        1 / 100,
+    )
+    for name, burst, least in (
+        ("in bursts", WINDOW, 20),
+        ("one per turn", 1, 6),
+    ):
+        yield Case(
+            "gathering",
+            f"paced tag messages, {name}",
+            argument(
+                "tag",
+                size=4 * KIB,
+                window=burst,
+                pieces=WINDOW,
+                random=1,
+                turns=8,
+                rounds=8 * WINDOW // burst,
+            ),
+            1 / least,
+        )
 
 
 def per_operation(counts: Record, operations: int) -> Record:
@@ -105,21 +154,36 @@ def run(
             transport,
             # The scan for freed memory is paid per second, not per operation.
             UCX_CUDA_IPC_SAFE_CHECK_INTERVAL="3600s",
+            # Here time passes in turns, each of which takes very many microseconds.
+            UCX_CUDA_IPC_SAFE_GATHER_TIME="3600s",
+            UCX_CUDA_IPC_SAFE_KERNEL="y"
+            if selected[0].kind == "kernel"
+            else "n",
             **common.FORCE_IPC,
         ),
     )
 
 
 def measure(transport: str, selected: List[Case]) -> Dict[str, Record]:
-    counts = dict(zip(selected, run([], transport, selected)))
+    counts: Dict[Case, Record] = {}
+    if transport == STOCK:
+        selected = [c for c in selected if c.kind != "list"]
+    for with_kernel in (False, True):
+        alike = [c for c in selected if (c.kind == "kernel") == with_kernel]
+        counts.update(zip(alike, run([], transport, alike) if alike else []))
     figures = {}
     for case, found in counts.items():
         if found["open_calls"] != 0:
             raise BenchError(f"{case.name}: {transport} missed its cache")
+        if transport == SAFE and (found["launches"] > 0) != (
+            case.kind == "kernel"
+        ):
+            raise BenchError(f"{case.name}: the wrong mover was used")
+        found["submissions"] = found["copy_calls"] + found["launches"]
         figures[case.name] = per_operation(found, found["operations"])
 
     # Under valgrind UCP can lose its registration cache, which adds work.
-    profiled = [c for c in selected if c.kind not in ("tag", "no target")]
+    profiled = [c for c in selected if c.kind in ("window", "lone", "keys")]
     if profiled:
         with tempfile.TemporaryDirectory() as name:
             run(callgrind.command(Path(name)), transport, profiled)
@@ -131,13 +195,17 @@ def measure(transport: str, selected: List[Case]) -> Dict[str, Record]:
 
 def judge(case: Case, safe: Record, stock: Record) -> Iterator[Row]:
     def row(what: str, key: str, limit: float) -> Row:
-        target = f"<= {limit:g}" if limit else "none"
-        return Row(what, case.name, safe[key], stock[key], target, limit)
+        target = f"<= {limit:.4g}" if limit else "none"
+        return Row(what, case.name, safe[key], stock.get(key), target, limit)
 
     def beside_stock(what: str, key: str) -> Row:
         return row(what, key, stock[key])._replace(target="<= stock")
 
-    if case.kind == "window":
+    if case.most_submissions:
+        yield row(
+            "Copy calls and launches", "submissions", case.most_submissions
+        )
+    elif case.kind == "window":
         yield row("Driver calls", "calls", 0.5)
         yield beside_stock("Instructions", "instructions")
     elif case.kind == "lone":
@@ -163,7 +231,10 @@ def print_rows(rows: List[Row]) -> None:
     tables: Dict[str, List[List[str]]] = {}
     for row in rows:
         heading = ["", SAFE, STOCK, "target", "verdict"]
-        figures = [f"{row.safe:.4g}", f"{row.stock:.4g}"]
+        figures = [
+            f"{row.safe:.4g}",
+            "-" if row.stock is None else f"{row.stock:.4g}",
+        ]
         tables.setdefault(row.what, [heading]).append(
             [row.case, *figures, row.target, row.verdict()]
         )
@@ -174,7 +245,11 @@ def print_rows(rows: List[Row]) -> None:
 def main(options: Options) -> bool:
     if shutil.which("valgrind") is None:
         raise BenchError("valgrind is missing: install it")
-    selected = [c for c in cases(options.quick) if options.selects(c.name)]
+    selected = [
+        c
+        for c in (*cases(options.quick), *gathering_cases(options.quick))
+        if options.selects(c.name)
+    ]
     if not selected:
         raise BenchError(f"no workload matches '{options.pattern}'")
 
@@ -187,7 +262,9 @@ def main(options: Options) -> bool:
     rows = [
         row
         for case in selected
-        for row in judge(case, *(figures[case.name][t] for t in (SAFE, STOCK)))
+        for row in judge(
+            case, *(figures[case.name].get(t, {}) for t in (SAFE, STOCK))
+        )
     ]
     print_rows(rows)
     print()

@@ -5,7 +5,7 @@ import statistics
 from typing import Callable, Dict, Iterator, List, NamedTuple
 
 import common
-from common import BARE, SAFE, STOCK, Record
+from common import BARE, KERNEL, SAFE, STOCK, Record
 from workloads import LARGE, SMALL, Workload
 
 
@@ -23,9 +23,9 @@ class Result:
         samples = self.samples[transport]
         return (max(samples) - min(samples)) / self.median(transport)
 
-    def ratio(self, other: str) -> float:
+    def ratio(self, other: str, ours: str = SAFE) -> float:
         """Above 1 where cuda_safe is the faster."""
-        return self.median(other) / self.median(SAFE)
+        return self.median(other) / self.median(ours)
 
 
 class Target(NamedTuple):
@@ -33,16 +33,20 @@ class Target(NamedTuple):
     against: str
     least: float
     covers: Callable[[Workload], bool]
+    ours: str = SAFE
 
 
 TARGETS = [
     Target(
         "message rate up to 64 KiB",
         STOCK,
-        3,
+        5,
         lambda w: w.group == "bandwidth" and w.size <= SMALL,
+        KERNEL,
     ),
-    Target("scattered pieces", STOCK, 3, lambda w: w.group == "scattered"),
+    Target(
+        "scattered pieces", STOCK, 10, lambda w: w.group == "scattered", KERNEL
+    ),
     Target("latency", STOCK, 1, lambda w: w.group == "latency"),
     Target(
         "bandwidth from 16 MiB",
@@ -58,14 +62,15 @@ def judge(results: List[Result]) -> Iterator[Record]:
     """A target is met only if its worst workload meets it."""
     for target in TARGETS:
         ratios = {
-            result.workload.name: result.ratio(target.against)
+            result.workload.name: result.ratio(target.against, target.ours)
             for result in results
-            if target.covers(result.workload)
+            if target.covers(result.workload) and target.ours in result.samples
         }
         below = sorted(name for name in ratios if ratios[name] < target.least)
         verdict = common.MISSED if below else common.MET
         yield {
             "target": target.name,
+            "with": target.ours,
             "against": target.against,
             "least": target.least,
             "worst": min(ratios.values(), default=None),

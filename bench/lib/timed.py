@@ -8,11 +8,20 @@ from typing import List
 import common
 import perftest
 import plot
-from common import BARE, SAFE, STOCK, UNBATCHED, BenchError, Options, Record
+from common import (
+    BARE,
+    KERNEL,
+    SAFE,
+    STOCK,
+    UNBATCHED,
+    BenchError,
+    Options,
+    Record,
+)
 from results import Result, judge
 from workloads import Workload, all_workloads
 
-TRANSPORTS = [SAFE, STOCK, BARE, UNBATCHED]
+TRANSPORTS = [SAFE, STOCK, BARE, UNBATCHED, KERNEL]
 
 
 def measure(transport: str, workloads: List[Workload]) -> List[Record]:
@@ -21,6 +30,8 @@ def measure(transport: str, workloads: List[Workload]) -> List[Record]:
     settings = dict(common.FORCE_IPC)
     if transport == UNBATCHED:
         transport, settings["UCX_CUDA_IPC_SAFE_GATHER"] = SAFE, "n"
+    if transport == KERNEL:
+        transport, settings["UCX_CUDA_IPC_SAFE_KERNEL"] = SAFE, "y"
     return common.run_figures(
         common.measuring("speed", transport, *(w.argument for w in workloads)),
         common.environment(transport, **settings),
@@ -81,7 +92,7 @@ def print_verdicts(verdicts: List[Record]) -> None:
         rows.append(
             [
                 v["target"],
-                f"{v['least']:g} x {v['against']}",
+                f"{v['with']}: {v['least']:g} x {v['against']}",
                 "-" if v["worst"] is None else f"{v['worst']:.3f}",
                 f"{v['workloads'] - len(v['below'])} of {v['workloads']}",
                 v["verdict"],

@@ -2,7 +2,8 @@
  * Usage: host_work TRANSPORT WORKLOAD...
  *
  * Counts driver calls in steady state, on the simulated driver in its stepped
- * mode. All pending copies end just before each progress call, so that neither
+ * mode. All pending copies end just before each progress call, unless the
+ * workload has turns, so that neither
  * transport polls more often than its design makes it. Answers as the measuring
  * program does, once per workload, with the sums over both ranks.
  */
@@ -12,6 +13,7 @@
 #include "tools/measure/pair.h"
 #include "tools/measure/route.h"
 #include "tools/protocol.h"
+#include "uct/cuda_ipc_safe/abi/layout.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -37,6 +39,7 @@ static const struct {
 } kinds[] = {
     {"calls", "*"},
     {"copy_calls", "cuMemcpyAsync,cuMemcpyDtoDAsync,cuMemcpyBatchAsync"},
+    {"launches", "cuLaunchKernel"},
     {"event_calls", "cuEventCreate,cuEventRecord,cuEventQuery,cuStreamQuery,"
                     "cuStreamWaitEvent,cuEventSynchronize,cuStreamSynchronize"},
     {"pointer_calls",
@@ -74,6 +77,42 @@ static void post_rma(rma_t *rma, size_t piece, uct_completion_t *completion)
     rma_outstanding += status == UCS_INPROGRESS;
 }
 
+static void post_list(rma_t *rma, size_t round)
+{
+#if CIS_UCX_SINCE(22)
+    const cis_area_t *area = rma->link.area;
+    const size_t count     = area->workload->window;
+    void **buffers         = (void **)cis_calloc(count, sizeof(*buffers));
+    size_t *lengths        = cis_calloc(count, sizeof(*lengths));
+    uint64_t *remotes      = cis_calloc(count, sizeof(*remotes));
+    uct_rkey_t *keys       = cis_calloc(count, sizeof(*keys));
+
+    for (size_t i = 0; i < count; ++i) {
+        size_t piece = cis_workload_piece(area->workload, round, i);
+
+        buffers[i] = (void *)cis_area_address(area, &area->own, piece);
+        lengths[i] = area->workload->size;
+        remotes[i] = cis_area_address(area, &area->peer, piece);
+        keys[i] = rma->link.keys[cis_side_allocation(&area->peer, piece)].rkey;
+    }
+
+    *rma->completions = (uct_completion_t){.func = on_complete, .count = 1};
+    cis_check_ucx(uct_ep_put_sgl_zcopy(rma->link.ep, buffers, lengths, NULL,
+                                       remotes, keys, NULL, NULL, count,
+                                       rma->completions),
+                  "posting a list");
+    ++rma_outstanding;
+    free((void *)buffers);
+    free(lengths);
+    free(remotes);
+    free(keys);
+#else
+    (void)rma;
+    (void)round;
+    cis_fail("lists need UCX 1.22");
+#endif
+}
+
 static void rma_round(void *state, size_t round)
 {
     rma_t *rma                     = state;
@@ -83,7 +122,10 @@ static void rma_round(void *state, size_t round)
         return;
     }
 
-    for (size_t i = 0; i < workload->window; ++i) {
+    if (workload->list) {
+        post_list(rma, round);
+    }
+    for (size_t i = 0; !workload->list && i < workload->window; ++i) {
         post_rma(rma, cis_workload_piece(workload, round, i),
                  &rma->completions[i]);
     }
@@ -119,18 +161,42 @@ static void keys_round(void *state, size_t round)
 }
 
 /* Only one rank runs at a time, so each run sees the same order of events. */
-static unsigned take_turns(const cis_lane_t *lane)
+static unsigned take_turns(const cis_lane_t *lane, bool copies_end)
 {
     unsigned events = 0;
 
     for (int rank = 0; rank < 2; ++rank) {
         if (rank == cis_pair_rank) {
-            sim->step(UINT64_MAX);
+            sim->step(copies_end ? UINT64_MAX : 0);
             events = ucp_worker_progress(lane->worker);
         }
         cis_pair_barrier();
     }
     return events;
+}
+
+/* The first round of a lap does all of it, with the receives posted ahead. */
+static void paced_round(void *state, size_t round)
+{
+    cis_lane_t *lane               = state;
+    const cis_workload_t *workload = lane->area->workload;
+    const size_t lap               = cis_workload_lap(workload);
+    size_t turn                    = 0;
+
+    if (round % lap != 0) {
+        return;
+    }
+
+    for (size_t i = 0; cis_pair_rank == 0 && i < lap; ++i) {
+        cis_lane_post(lane, round + i);
+    }
+    while (!cis_pair_agree(lane->outstanding == 0)) {
+        if (cis_pair_rank == 1 && turn < lap) {
+            cis_lane_post(lane, round + turn);
+        }
+        cis_pair_barrier();
+        take_turns(lane, ++turn % workload->turns == 0);
+    }
 }
 
 static void tag_round(void *state, size_t round)
@@ -143,13 +209,13 @@ static void tag_round(void *state, size_t round)
         cis_lane_post(lane, round);
     }
     cis_pair_barrier();
-    while (unexpected && !cis_pair_agree(take_turns(lane) == 0)) {
+    while (unexpected && !cis_pair_agree(take_turns(lane, true) == 0)) {
     }
     if (!first) {
         cis_lane_post(lane, round);
     }
     while (!cis_pair_agree(lane->outstanding == 0)) {
-        take_turns(lane);
+        take_turns(lane, true);
     }
 }
 
@@ -226,16 +292,17 @@ static void count_uct(const char *transport, const cis_area_t *area)
 static void count_ucp(const char *transport, const cis_area_t *area)
 {
     ucp_context_h context = cis_lane_context_create();
+    round_t run_round     = area->workload->turns ? paced_round : tag_round;
     size_t operations;
     cis_lane_t lane;
 
     cis_route_watch(transport);
     cis_lane_open(&lane, context, area);
-    warm_up(tag_round, &lane, area->workload);
+    warm_up(run_round, &lane, area->workload);
 
     cis_area_clear(area);
     cis_route_take_bytes();
-    operations = measure(tag_round, &lane, area->workload);
+    operations = measure(run_round, &lane, area->workload);
     cis_lane_check_route(cis_route_take_bytes(),
                          operations * area->workload->size);
     cis_area_check(area, 0);

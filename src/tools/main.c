@@ -4,6 +4,7 @@
 #include "config.h"
 
 #include "compare/compare.h"
+#include "compare/tune.h"
 #include "doctor.h"
 #include "observe.h"
 #include "settings.h"
@@ -30,6 +31,7 @@ static const char help[] =
     "       ucx-cuda-safe status [--json] [PID]\n"
     "       ucx-cuda-safe compare [--quick] [--json] [--timeout=SECONDS]\n"
     "                             [-- COMMAND...]\n"
+    "       ucx-cuda-safe tune [--quick] [--timeout=SECONDS] [-- COMMAND...]\n"
     "\n"
     "Makes UCX, Open MPI and MPICH use the cuda_safe transport for CUDA IPC.\n"
     "\n"
@@ -40,16 +42,17 @@ static const char help[] =
     "          check the UCX that it loads\n"
     "  compare measure the speed and safety of cuda_safe beside stock, here;\n"
     "          with COMMAND, on the UCX that it loads\n"
+    "  tune    time each way to copy, and print settings for a ucx.conf\n"
     "  status  print the counters of your running processes\n"
     "\n"
     "  --keep-stock       leave stock cuda_ipc enabled beside cuda_safe\n"
     "  --require          end a process in which cuda_safe cannot work,\n"
     "                     instead of leaving it to stock\n"
-    "  --quick            compare in half a minute, not in two\n"
+    "  --quick            compare or tune with fewer and shorter turns\n"
     "  --json             print the findings as JSON\n"
     "  --verbose          also show what UCX printed, on stderr\n"
     "  --timeout=SECONDS  give up on UCX or the driver after this long (120;\n"
-    "                     in compare, 60 for each step, or 15 with --quick)\n"
+    "                     in compare and tune, 60 a step, or 15 with --quick)\n"
     "  --help, --version\n"
     "\n"
     "With UCX_CUDA_IPC_SAFE_REPORT=y each process says what cuda_safe did.\n";
@@ -114,7 +117,8 @@ static options_t parse_options(const char *verb, char **words)
     static const char timeout[] = "--timeout=";
     const bool doctor           = strcmp(verb, "doctor") == 0;
     const bool status           = strcmp(verb, "status") == 0;
-    const bool compare          = strcmp(verb, "compare") == 0;
+    const bool tune             = strcmp(verb, "tune") == 0;
+    const bool compare          = tune || strcmp(verb, "compare") == 0;
     const bool wraps  = strcmp(verb, "run") == 0 || strcmp(verb, "env") == 0;
     options_t options = {0};
 
@@ -132,7 +136,7 @@ static options_t parse_options(const char *verb, char **words)
             options.wishes.keep_stock = true;
         } else if (wraps && strcmp(word, "--require") == 0) {
             options.wishes.require = true;
-        } else if (!wraps && strcmp(word, "--json") == 0) {
+        } else if (!wraps && !tune && strcmp(word, "--json") == 0) {
             options.json = true;
         } else if (compare && strcmp(word, "--quick") == 0) {
             options.quick = true;
@@ -199,7 +203,7 @@ static int status(const options_t *options)
                                                          : EXIT_FAILURE;
 }
 
-static int compare(const options_t *options)
+static void prepare_to_measure(const options_t *options)
 {
     cis_settings_apply(&options->wishes, options->operands[0]);
     if (options->operands[0] != NULL) {
@@ -212,7 +216,18 @@ static int compare(const options_t *options)
 
     /* The module still loads, but the names in UCX_TLS mean what they say. */
     unsetenv(CIS_RUN_VARIABLE);
+}
+
+static int compare(const options_t *options)
+{
+    prepare_to_measure(options);
     return cis_compare(options->quick, options->json, options->timeout);
+}
+
+static int tune(const options_t *options)
+{
+    prepare_to_measure(options);
+    return cis_tune(options->quick, options->timeout);
 }
 
 int main(int argc, char **argv)
@@ -220,11 +235,8 @@ int main(int argc, char **argv)
     static const struct {
         const char *name;
         int (*function)(const options_t *options);
-    } verbs[] = {{"run", run},
-                 {"env", env},
-                 {"doctor", doctor},
-                 {"compare", compare},
-                 {"status", status}};
+    } verbs[] = {{"run", run},         {"env", env},   {"doctor", doctor},
+                 {"compare", compare}, {"tune", tune}, {"status", status}};
 
     if (argc < 2) {
         fputs(help, stderr);
@@ -241,6 +253,6 @@ int main(int argc, char **argv)
     }
 
     cis_die(CIS_EXIT_USAGE,
-            "'%s' is not run, env, doctor, compare or status" SEE_HELP,
+            "'%s' is not run, env, doctor, compare, tune or status" SEE_HELP,
             argv[1]);
 }

@@ -40,6 +40,7 @@ def healthy() -> None:
             assert abs(ours["spread"] - spread) < 1e-2
         assert abs(row["ratio"] / ratio - 1) < 1e-2
         assert len(ours["samples"]) == 2 and row["name"] in table
+        assert len(row["kernel"]["samples"]) == 2
 
 
 def broken_stock() -> None:

@@ -10,7 +10,7 @@ from typing import Dict, List, Tuple
 
 import callgrind
 import timed
-from common import BARE, MET, MISSED, NOT_MEASURED, SAFE, STOCK, Options
+from common import BARE, KERNEL, MET, MISSED, NOT_MEASURED, SAFE, STOCK, Options
 from results import Result, judge
 from workloads import all_workloads
 
@@ -75,7 +75,12 @@ class Targets(unittest.TestCase):
     def setUp(self) -> None:
         self.results = {w.name: Result(w) for w in all_workloads(quick=False)}
         for result in self.results.values():
-            result.samples = {SAFE: [1, 1, 50], STOCK: [3], BARE: [1]}
+            result.samples = {
+                SAFE: [1, 1, 50],
+                STOCK: [10],
+                BARE: [1],
+                KERNEL: [1],
+            }
 
     def missed(self, name: str, transport: str, seconds: float) -> List[str]:
         self.setUp()
@@ -89,11 +94,11 @@ class Targets(unittest.TestCase):
 
     def test_one_slow_workload_misses_its_target(self) -> None:
         for name, transport, seconds, target in [
-            ("bandwidth tag 64 KiB", STOCK, 2.9, "message rate up to 64 KiB"),
+            ("bandwidth tag 64 KiB", STOCK, 4.9, "message rate up to 64 KiB"),
             (
                 "scattered get 45 KiB, 100,000 pieces",
                 STOCK,
-                2.9,
+                9.9,
                 "scattered pieces",
             ),
             ("latency put 8 B", STOCK, 0.99, "latency"),

@@ -7,6 +7,7 @@
 
 #include "../child.h"
 #include "../util.h"
+#include "ask.h"
 #include "print.h"
 
 #include <stdio.h>
@@ -32,7 +33,8 @@ static const struct {
     {"bandwidth, 16 MiB put", CIS_UNIT_BANDWIDTH, "put", 16 * MIB, 0, 16, 2},
     {"bandwidth, 16 MiB get", CIS_UNIT_BANDWIDTH, "get", 16 * MIB, 0, 16, 2}};
 
-static const char *const transports[] = {CIS_TRANSPORT_NAMES};
+static const char *const transports[] = {CIS_TRANSPORT_NAMES, "cuda_safe"};
+static const char *const columns[]    = {CIS_COLUMN_NAMES};
 
 static cis_results_t results = {
     .safety = {{.name = "freed", .question = "memory that its owner frees"},
@@ -41,99 +43,22 @@ static cis_results_t results = {
 
 static unsigned time_limit;
 
-/* Returns a copy of the field's value in the first line of `text`, or NULL. */
-static char *field(const char *text, const char *name)
-{
-    size_t length = strlen(name);
-
-    while (*text != '\0' && *text != '\n') {
-        size_t end = strcspn(text, "\t\n");
-
-        if (strncmp(text, name, length) == 0 && text[length] == '=') {
-            return cis_format("%.*s", (int)(end - length - 1),
-                              text + length + 1);
-        }
-        text += end + (text[end] == '\t');
-    }
-    return NULL;
-}
-
-static const char *next_line(const char *text)
-{
-    const char *end = strchrnul(text, '\n');
-
-    return end + (*end != '\0');
-}
-
-static double number(const char *line, const char *name)
-{
-    char *text   = field(line, name);
-    double value = (text == NULL) ? 0 : strtod(text, NULL);
-
-    free(text);
-    return value;
-}
-
-/* Why `line` of the answer is not the one that was hoped for. */
-static char *explain(const cis_child_t *child, const char *line)
-{
-    char *error = field(line, "error");
-
-    return error ? error
-                 : cis_format("%s",
-                              child->failure ? child->failure : "no answer");
-}
-
 /* Takes over `job`. */
-static cis_child_t measure(int transport, char *job)
+static cis_child_t measure(int column, char *job)
 {
-    char *request = cis_format("measure %s", job);
-    char *tls =
-        cis_format("UCX_TLS=self,sm,cuda_copy,%s", transports[transport]);
-    /* UCP's estimates could otherwise send a workload another way. */
-    char *settings[]  = {tls,
-                         "UCX_RNDV_THRESH=0",
-                         "UCX_RNDV_SCHEME=get_zcopy",
-                         "UCX_CUDA_IPC_ENABLE_GET_ZCOPY=on",
-                         "UCX_CUDA_IPC_SAFE_ENABLE_GET_ZCOPY=on",
-                         "UCX_WARN_UNUSED_ENV_VARS=n",
-                         NULL};
-    cis_child_t child = cis_child_run(request, settings, time_limit);
+    static char *const kernel_on[] = {CIS_SETTING "KERNEL=y", NULL};
 
-    free(tls);
-    free(request);
-    free(job);
-    return child;
-}
-
-static void describe_machine(cis_machine_t *machine)
-{
-    cis_child_t child = measure(CIS_SAFE, cis_format("machine"));
-    const char *line  = child.answer;
-
-    *machine = (cis_machine_t){.card       = field(line, "card"),
-                               .other_card = field(line, "other_card"),
-                               .link       = field(line, "link"),
-                               .driver     = field(line, "driver"),
-                               .cuda       = field(line, "cuda"),
-                               .ucx        = field(line, "ucx"),
-                               .one_card   = number(line, "cards") < 2,
-                               .simulated  = number(line, "simulated") > 0};
-    if (machine->ucx == NULL) {
-        cis_die(EXIT_FAILURE,
-                "cannot compare: %s; `ucx-cuda-safe doctor` says more",
-                explain(&child, line));
-    }
-    cis_child_free(&child);
+    return cis_ask(transports[column], job,
+                   (column == CIS_KERNEL) ? kernel_on : NULL, time_limit);
 }
 
 static cis_outcome_t find_outcome(int transport, char *job)
 {
     cis_child_t child   = measure(transport, job);
-    cis_outcome_t found = {.outcome = field(child.answer, "outcome")};
+    cis_outcome_t found = {.outcome = cis_field(child.answer, "outcome")};
 
     if (found.outcome == NULL) {
-        found.failure = explain(&child, child.answer);
+        found.failure = cis_explain(&child, child.answer);
         results.ok &= transport != CIS_SAFE;
     }
     cis_child_free(&child);
@@ -170,18 +95,22 @@ static size_t time_rows(int transport, size_t row)
 
     for (; row < CIS_SPEED_ROWS; ++row) {
         cis_times_t *times = &results.speed[row].times[transport];
-        double operations  = number(line, "operations");
+        double operations  = cis_number(line, "operations");
 
         if (times->failure != NULL) {
             continue;
         }
 
-        if (operations > 0) {
+        if (operations > 0 && transport == CIS_KERNEL &&
+            cis_counted(&child, "kernel_fallbacks") > 0) {
+            times->failure = CIS_NO_KERNEL;
+            line           = cis_next_line(line);
+        } else if (operations > 0) {
             times->seconds[times->count++] =
-                number(line, "seconds") / operations;
-            line = next_line(line);
+                cis_number(line, "seconds") / operations;
+            line = cis_next_line(line);
         } else if (failure == NULL) {
-            times->failure = failure = explain(&child, line);
+            times->failure = failure = cis_explain(&child, line);
             results.ok &= transport != CIS_SAFE;
         } else if (*line == '\0') {
             /* It hung, and so might each of the others. */
@@ -215,12 +144,13 @@ static void show_progress(unsigned steps, const char *what, const char *whose)
 int cis_compare(bool quick, bool json, unsigned seconds)
 {
     const unsigned turns = quick ? 2 : CIS_MAX_TURNS;
-    const unsigned steps = ((turns + CIS_SAFETY_ROWS) * CIS_TRANSPORTS) + 1;
+    const unsigned steps =
+        (turns * CIS_COLUMNS) + (CIS_SAFETY_ROWS * CIS_TRANSPORTS) + 1;
 
-    time_limit    = seconds;
-    results.quick = quick;
-    results.ok    = true;
-    describe_machine(&results.machine);
+    time_limit      = seconds;
+    results.quick   = quick;
+    results.ok      = true;
+    results.machine = cis_ask_machine("compare", seconds);
     for (size_t row = 0; row < CIS_SPEED_ROWS; ++row) {
         results.speed[row] = (cis_speed_t){.name = workloads[row].name,
                                            .unit = workloads[row].unit,
@@ -228,10 +158,10 @@ int cis_compare(bool quick, bool json, unsigned seconds)
     }
 
     /* The order turns, so that neither always finds the GPU cold or hot. */
-    for (unsigned i = 0; i < turns * CIS_TRANSPORTS; ++i) {
-        int transport = (int)((i + (i / CIS_TRANSPORTS)) % CIS_TRANSPORTS);
+    for (unsigned i = 0; i < turns * CIS_COLUMNS; ++i) {
+        int transport = (int)((i + (i / CIS_COLUMNS)) % CIS_COLUMNS);
 
-        show_progress(steps, "speed", transports[transport]);
+        show_progress(steps, "speed", columns[transport]);
         time_transport(transport);
     }
 

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define ROW "%-29s %-25s %-25s %s\n"
+#define ROW "%-29s %-25s %-25s %-6s %s\n"
 
 typedef struct {
     const char *outcome; /* Of the job "closing" */
@@ -17,7 +17,7 @@ typedef struct {
     const char *remark;
 } advice_t;
 
-static const char *const transports[] = {CIS_TRANSPORT_NAMES};
+static const char *const transports[] = {CIS_COLUMN_NAMES};
 static const char *const units[]      = {[CIS_UNIT_LATENCY]   = "us",
                                          [CIS_UNIT_RATE]      = "M/s",
                                          [CIS_UNIT_BANDWIDTH] = "GB/s"};
@@ -40,8 +40,7 @@ static const advice_t *advise(const cis_outcome_t *closing)
     return NULL;
 }
 
-/* NULL if the figures mean what they say. */
-static const char *caveat(const cis_machine_t *machine)
+const char *cis_caveat(const cis_machine_t *machine)
 {
     if (machine->simulated) {
         return "This is a simulated driver: the speeds mean nothing, and the "
@@ -61,8 +60,7 @@ static int by_value(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
-/* The spread is from the fastest turn to the slowest, over the median. */
-static double median(const cis_times_t *times, double *spread_p)
+double cis_median(const cis_times_t *times, double *spread_p)
 {
     cis_times_t sorted = *times;
     unsigned last      = times->count - 1;
@@ -94,8 +92,8 @@ static double ratio(const cis_speed_t *row)
     if (row->times[CIS_SAFE].failure || row->times[CIS_STOCK].failure) {
         return 0;
     }
-    return median(&row->times[CIS_STOCK], &spread) /
-           median(&row->times[CIS_SAFE], &spread);
+    return cis_median(&row->times[CIS_STOCK], &spread) /
+           cis_median(&row->times[CIS_SAFE], &spread);
 }
 
 static void print_failure(FILE *out, int transport, const char *failure)
@@ -107,11 +105,12 @@ static void print_failure(FILE *out, int transport, const char *failure)
 
 static void print_speed(FILE *out, const cis_speed_t *row)
 {
-    char cells[CIS_TRANSPORTS][48] = {"failed", "failed"}, factor[16] = "-";
+    char cells[CIS_COLUMNS][48] = {"failed", "failed", "failed"},
+         factor[16]             = "-";
 
-    for (int i = 0; i < CIS_TRANSPORTS; ++i) {
+    for (int i = 0; i < CIS_COLUMNS; ++i) {
         if (row->times[i].failure == NULL) {
-            double spread, seconds = median(&row->times[i], &spread);
+            double spread, seconds = cis_median(&row->times[i], &spread);
 
             snprintf(cells[i], sizeof(cells[i]), "%.4g %s (%.0f%%)",
                      figure(row, seconds), units[row->unit], spread * 100);
@@ -121,8 +120,9 @@ static void print_speed(FILE *out, const cis_speed_t *row)
         snprintf(factor, sizeof(factor), "%.2f", ratio(row));
     }
 
-    fprintf(out, ROW, row->name, cells[CIS_SAFE], cells[CIS_STOCK], factor);
-    for (int i = 0; i < CIS_TRANSPORTS; ++i) {
+    fprintf(out, ROW, row->name, cells[CIS_SAFE], cells[CIS_STOCK], factor,
+            cells[CIS_KERNEL]);
+    for (int i = 0; i < CIS_COLUMNS; ++i) {
         print_failure(out, i, row->times[i].failure);
     }
 }
@@ -133,11 +133,23 @@ static void print_safety(FILE *out, const cis_safety_t *row)
 
     fprintf(out, ROW, row->question,
             found[CIS_SAFE].failure ? "failed" : found[CIS_SAFE].outcome,
-            found[CIS_STOCK].failure ? "failed" : found[CIS_STOCK].outcome,
+            found[CIS_STOCK].failure ? "failed" : found[CIS_STOCK].outcome, "-",
             "-");
     for (int i = 0; i < CIS_TRANSPORTS; ++i) {
         print_failure(out, i, found[i].failure);
     }
+}
+
+void cis_machine_print(const cis_machine_t *machine, FILE *out)
+{
+    if (machine->one_card) {
+        fprintf(out, "One %s", machine->card);
+    } else {
+        fprintf(out, "%s and %s, link: %s", machine->card, machine->other_card,
+                machine->link);
+    }
+    fprintf(out, "; driver %s (CUDA %s); UCX %s\n", machine->driver,
+            machine->cuda, machine->ucx);
 }
 
 void cis_results_print_text(const cis_results_t *results, FILE *out)
@@ -145,16 +157,10 @@ void cis_results_print_text(const cis_results_t *results, FILE *out)
     const cis_machine_t *machine = &results->machine;
     const advice_t *advice       = advise(&results->closing);
 
-    if (machine->one_card) {
-        fprintf(out, "One %s", machine->card);
-    } else {
-        fprintf(out, "%s and %s, link: %s", machine->card, machine->other_card,
-                machine->link);
-    }
-    fprintf(out, "; driver %s (CUDA %s); UCX %s\n\n", machine->driver,
-            machine->cuda, machine->ucx);
-
-    fprintf(out, ROW, "", "cuda_safe", "stock cuda_ipc", "ratio");
+    cis_machine_print(machine, out);
+    fputc('\n', out);
+    fprintf(out, ROW, "", "cuda_safe", "stock cuda_ipc", "ratio",
+            "with the copy kernel");
     for (size_t i = 0; i < CIS_SPEED_ROWS; ++i) {
         print_speed(out, &results->speed[i]);
     }
@@ -174,13 +180,14 @@ void cis_results_print_text(const cis_results_t *results, FILE *out)
 
     fputs("\nSpeeds are medians, with the spread; a ratio above 1 favours "
           "cuda_safe.\n"
-          "The data and the route of each were checked.\n",
+          "The data and the route of each were checked.\n"
+          "The copy kernel is off by default: see `ucx-cuda-safe tune`.\n",
           out);
     if (results->quick) {
         fputs("A quick run is too short for steady speeds.\n", out);
     }
-    if (caveat(machine) != NULL) {
-        fprintf(out, "%s\n", caveat(machine));
+    if (cis_caveat(machine) != NULL) {
+        fprintf(out, "%s\n", cis_caveat(machine));
     }
 }
 
@@ -192,7 +199,7 @@ static void print_speed_json(const cis_speed_t *row)
         printf(", \"ratio\": %.4g", ratio(row));
     }
 
-    for (int i = 0; i < CIS_TRANSPORTS; ++i) {
+    for (int i = 0; i < CIS_COLUMNS; ++i) {
         const cis_times_t *times = &row->times[i];
         double spread, seconds;
 
@@ -202,7 +209,7 @@ static void print_speed_json(const cis_speed_t *row)
             continue;
         }
 
-        seconds = median(times, &spread);
+        seconds = cis_median(times, &spread);
         printf("\"median\": %.6g, \"spread\": %.4g, \"samples\": [",
                figure(row, seconds), spread);
         for (unsigned turn = 0; turn < times->count; ++turn) {
@@ -243,8 +250,8 @@ void cis_results_print_json(const cis_results_t *results)
     cis_print_json_field("ucx", machine->ucx, ", ");
     printf("\"cards\": %d, \"simulated\": %s},\n  ", machine->one_card ? 1 : 2,
            json_bool(machine->simulated));
-    if (caveat(machine) != NULL) {
-        cis_print_json_field("caveat", caveat(machine), ",\n  ");
+    if (cis_caveat(machine) != NULL) {
+        cis_print_json_field("caveat", cis_caveat(machine), ",\n  ");
     }
 
     fputs("\"speed\": [", stdout);

@@ -9,10 +9,14 @@
 enum {
     CIS_SAFE,
     CIS_STOCK,
-    CIS_TRANSPORTS
+    CIS_TRANSPORTS,
+    CIS_KERNEL =
+        CIS_TRANSPORTS, /* cuda_safe with its copy kernel; speed only */
+    CIS_COLUMNS
 };
 
 #define CIS_TRANSPORT_NAMES "cuda_safe", "cuda_ipc"
+#define CIS_COLUMN_NAMES    CIS_TRANSPORT_NAMES, "kernel"
 
 enum {
     CIS_SPEED_ROWS  = 7,
@@ -36,7 +40,7 @@ typedef struct {
     const char *name;
     cis_unit_t unit;
     size_t size;
-    cis_times_t times[CIS_TRANSPORTS];
+    cis_times_t times[CIS_COLUMNS];
 } cis_speed_t;
 
 /* Exactly one is set. */

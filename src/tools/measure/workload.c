@@ -37,6 +37,8 @@ static size_t *find_field(cis_workload_t *workload, const char *name)
                   {"random", &workload->random},
                   {"fresh", &workload->fresh},
                   {"empty_polls", &workload->empty_polls},
+                  {"list", &workload->list},
+                  {"turns", &workload->turns},
                   {"rounds", &workload->rounds},
                   {"milliseconds", &workload->milliseconds}};
 

@@ -27,10 +27,13 @@ typedef struct {
     size_t allocations; /* That rank 1 spreads its pieces over */
     size_t owned_bytes; /* The least size of each of those */
     size_t threads;
-    size_t random;       /* Not 0: pieces lie in random order, not ascending */
-    size_t fresh;        /* Not 0: only the first round is warm-up */
-    size_t empty_polls;  /* Progress calls per round before any copy ends */
-    size_t rounds;       /* At least */
+    size_t random;      /* Not 0: pieces lie in random order, not ascending */
+    size_t fresh;       /* Not 0: only the first round is warm-up */
+    size_t empty_polls; /* Progress calls per round before any copy ends */
+    size_t list;        /* Not 0: host_work puts a round as one list */
+    size_t turns;  /* Not 0: host_work sends a round per turn, and copies end
+                      every so many */
+    size_t rounds; /* At least */
     size_t milliseconds; /* At least, judging by the warm-up */
 } cis_workload_t;
 
