@@ -154,7 +154,7 @@ def run(
             transport,
             # The scan for freed memory is paid per second, not per operation.
             UCX_CUDA_IPC_SAFE_CHECK_INTERVAL="3600s",
-            # Here time passes in turns, each of which takes very many microseconds.
+            # Here time passes in turns, which have no real duration.
             UCX_CUDA_IPC_SAFE_GATHER_TIME="3600s",
             UCX_CUDA_IPC_SAFE_KERNEL="y"
             if selected[0].kind == "kernel"

@@ -2,6 +2,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 # NIXL's wheel goes over cuda_safe with nothing but ucx-cuda-safe run.
 # contrib/test-clients runs it, with that wheel's python on PATH.
+# shellcheck disable=SC2329 # test_case calls the function.
 set -euo pipefail
 # shellcheck source=test/clients/common.sh
 source "$(dirname "$0")/common.sh"
@@ -14,7 +15,7 @@ bytes=$((4 * 4096 * 4096))
 writes_by_lists() {
     local output
 
-    output=$(carries $bytes "$tool" run -- "${client[@]}") && echo "$output" &&
+    output=$(carries "$bytes" "$tool" run -- "${client[@]}") && echo "$output" &&
         [[ $output == *" put_ops=2 "* ]]
 }
 

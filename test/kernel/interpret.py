@@ -202,7 +202,7 @@ def lay_out(shapes: list[tuple[int, int, int]]) -> list[Piece]:
 
 
 def launches() -> Iterator[tuple[list[Piece], int]]:
-    """Each width of word at each of its bounds, then all pairs of alignments."""
+    """Each width of word at its bounds, then all pairs of alignments."""
     for word, apart in ((16, 0), (8, 8), (4, 4), (1, 1)):
         lengths = [word * n + 3 for n in (17, 49, 81, 113)]
         shapes = [(13, 13 + apart, length) for length in [*lengths, 2]]

@@ -2,6 +2,7 @@
  * UCP's device API.
  */
 #include "device_api.h"
+#include "copy/release.h"
 #include "cuda/ctx_list.h"
 #include "import/peer.h"
 
@@ -108,16 +109,11 @@ static bool is_dead(const cis_element_t *element)
            !has_ep(&element->pin->peer->process);
 }
 
-void cis_device_elements_collect(void)
+static void collect_and_unlock(void)
 {
     cis_element_t *element, *next;
     UCS_LIST_HEAD(dead);
 
-    if (!has_elements || cis_is_forked()) {
-        return;
-    }
-
-    pthread_mutex_lock(&mutex);
     ucs_list_for_each_safe (element, next, &elements, link) {
         if (is_dead(element)) {
             ucs_list_del(&element->link);
@@ -130,6 +126,25 @@ void cis_device_elements_collect(void)
     ucs_list_for_each_safe (element, next, &dead, link) {
         cis_device_element_release(element);
     }
+}
+
+void cis_device_elements_collect(void)
+{
+    if (has_elements && !cis_is_forked()) {
+        pthread_mutex_lock(&mutex);
+        collect_and_unlock();
+    }
+}
+
+/* The mutex's holder may be waiting for the worker. */
+static bool collect_on_worker(void)
+{
+    if (pthread_mutex_trylock(&mutex) != 0) {
+        return true;
+    }
+
+    collect_and_unlock();
+    return false;
 }
 
 void cis_device_ep_close(cis_device_ep_t *ep)
@@ -167,6 +182,7 @@ static void keep(cis_element_t *element)
     if (!is_kept) {
         ucs_list_add_head(&elements, &element->link);
         has_elements = true;
+        cis_release_also(collect_on_worker);
     }
     pthread_mutex_unlock(&mutex);
 

@@ -11,6 +11,13 @@
 static pthread_mutex_t ifaces_lock = PTHREAD_MUTEX_INITIALIZER;
 static UCS_LIST_HEAD(ifaces);
 
+static _Atomic(bool (*)(void)) others;
+
+void cis_release_also(bool (*release_others)(void))
+{
+    others = release_others;
+}
+
 static bool holds_up_a_peer(const cis_peer_queue_t *queue)
 {
     bool holds_up = false;
@@ -48,7 +55,8 @@ static bool release_pins(void)
 {
     cis_peer_queue_t *queue, *next;
     cis_iface_queue_t *iface;
-    bool again = false;
+    bool (*release_others)(void) = others;
+    bool again                   = (release_others != NULL) && release_others();
 
     pthread_mutex_lock(&ifaces_lock);
     ucs_list_for_each (iface, &ifaces, link) {

@@ -13,4 +13,8 @@ void cis_release_watch(cis_iface_queue_t *iface);
 /* After this, the worker does not touch the iface. */
 void cis_release_unwatch(cis_iface_queue_t *iface);
 
+/* Has the worker call it too, for pins that no queue holds. It returns whether
+ * to look again. */
+void cis_release_also(bool (*release_others)(void));
+
 #endif
