@@ -55,6 +55,7 @@ static const cis_abi_transport_t transport = {
     .why_unreachable = cis_iface_why_unreachable,
     .is_connected    = cis_ep_is_connected,
     .post_list       = cis_ep_post_list,
+    .current_gpu     = cis_device_current_gpu,
     .get_device_ep   = cis_ep_get_device_ep,
     .element_pack    = cis_device_element_pack,
     .element_release = cis_device_element_release};

@@ -26,6 +26,29 @@ static UCS_LIST_HEAD(eps);
 static UCS_LIST_HEAD(elements);
 static atomic_bool has_elements;
 
+ucs_sys_device_t cis_device_current_gpu(void)
+{
+    ucs_sys_device_t found;
+    int domain, bus, slot;
+    ucs_sys_bus_id_t id;
+    CUdevice device;
+
+    if ((CIS_CU(CtxGetDevice, &device) != CUDA_SUCCESS) ||
+        (CIS_CU(DeviceGetAttribute, &domain, CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID,
+                device) != CUDA_SUCCESS) ||
+        (CIS_CU(DeviceGetAttribute, &bus, CU_DEVICE_ATTRIBUTE_PCI_BUS_ID,
+                device) != CUDA_SUCCESS) ||
+        (CIS_CU(DeviceGetAttribute, &slot, CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID,
+                device) != CUDA_SUCCESS)) {
+        return UCS_SYS_DEVICE_ID_UNKNOWN;
+    }
+
+    id = (ucs_sys_bus_id_t){.domain = domain, .bus = bus, .slot = slot};
+    return (ucs_topo_find_device_by_bus_id(&id, &found) == UCS_OK)
+               ? found
+               : UCS_SYS_DEVICE_ID_UNKNOWN;
+}
+
 static CUresult allocate_in(cis_ctx_t *ctx, CUdeviceptr *address)
 {
     cis_scope_t scope = CIS_SCOPE_INIT;

@@ -12,6 +12,8 @@
 
 #include "import/rkey.h"
 
+#include <ucs/sys/topo/base/topo.h>
+
 /* An endpoint as kernels see it. A zeroed one is closed. */
 typedef struct {
     CUdeviceptr address;
@@ -19,6 +21,9 @@ typedef struct {
     cis_id_t peer;
     ucs_list_link_t link;
 } cis_device_ep_t;
+
+/* The thread's GPU as UCX numbers it, or UCS_SYS_DEVICE_ID_UNKNOWN. */
+ucs_sys_device_t cis_device_current_gpu(void);
 
 /* Each does nothing if it is so already. */
 ucs_status_t cis_device_ep_open(cis_device_ep_t *ep, const cis_id_t *peer);

@@ -227,6 +227,7 @@ TEST(Faults, RefusedCopiesFailAndTheEndpointGoesOn)
     Stage stage;
 
     stage.rank(0).allow_log("cuda_safe: ");
+    stage.setting("KERNEL", "n"); /* It is copy calls that fail. */
     stage.play(SIZE, [](Importer &i) {
         Completion flushed;
 
@@ -251,6 +252,7 @@ TEST(Faults, AFlushReportsAPutThatHadNoCompletion)
     Stage stage;
 
     stage.rank(0).allow_log("cuda_safe: ");
+    stage.setting("KERNEL", "n"); /* It is copy calls that fail. */
     stage.play(SIZE, [](Importer &i) {
         for (const bool whole_iface : {false, true}) {
             Hold hold;
@@ -274,7 +276,10 @@ TEST(Faults, AFlushReportsAPutThatHadNoCompletion)
 TEST(Faults, ARefusedBatchIsCopiedPieceByPiece)
 {
     NEEDS_SIM();
-    Stage().play(SIZE, [](Importer &i) {
+    Stage stage;
+
+    stage.setting("KERNEL", "n"); /* It is copy calls that fail. */
+    stage.play(SIZE, [](Importer &i) {
         sim().fail("cuMemcpyBatchAsync", 1, 1, CUDA_ERROR_NOT_SUPPORTED);
         const Window window(i.ep, i.local, i.rkey, PUTS);
 

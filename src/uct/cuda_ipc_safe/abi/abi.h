@@ -123,6 +123,7 @@ typedef struct {
 
     /* UCP's device API. An element is a ptrdiff_t, our address minus the
      * owner's. handle_p is NULL in a series that never releases one. */
+    ucs_sys_device_t (*current_gpu)(void);
     ucs_status_t (*get_device_ep)(uct_ep_h ep, void **device_ep_p);
     ucs_status_t (*element_pack)(uct_rkey_t rkey, void *element, bool on_device,
                                  void **handle_p);

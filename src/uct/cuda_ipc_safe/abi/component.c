@@ -71,7 +71,9 @@ static ucs_status_t query_devices(uct_md_h md,
 {
     return uct_single_device_resource(
         md, cis_abi_transport->device_name, UCT_DEVICE_TYPE_SHM,
-        UCS_SYS_DEVICE_ID_UNKNOWN, devices_p, count_p);
+        cis_abi_series->lanes_name_gpu ? cis_abi_transport->current_gpu()
+                                       : UCS_SYS_DEVICE_ID_UNKNOWN,
+        devices_p, count_p);
 }
 
 static ucs_status_t rkey_ptr(uct_component_h component, uct_rkey_t rkey,

@@ -59,6 +59,7 @@
     X(ucs_string_buffer_cleanup)                                               \
     X(ucs_string_buffer_cstr)                                                  \
     X(ucs_string_buffer_init)                                                  \
+    X(ucs_topo_find_device_by_bus_id)                                          \
     X(ucs_topo_get_device_bus_id)                                              \
     X(ucs_vfs_obj_add_dir)                                                     \
     X(ucs_vfs_obj_add_ro_file)                                                 \

@@ -17,6 +17,8 @@ typedef struct {
     uint64_t device_ep_flag;
     void (*fill_iface_attr)(uct_iface_attr_t *attr);
     bool (*serves_device_api)(void);
+    /* UCP takes a device lane only if its device is the GPU, as stock's is. */
+    bool lanes_name_gpu;
     bool refused_get_aborts;
     void (*fill_component)(struct uct_component *component);
     uct_md_ops_t *md_ops;

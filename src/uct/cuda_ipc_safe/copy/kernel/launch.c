@@ -63,7 +63,7 @@ static CUresult try_on(CUfunction function, CUstream stream,
 
     result = launch_pieces(function, &launch, 1, stream);
     if (result == CUDA_SUCCESS) {
-        result = CIS_CU(StreamSynchronize, stream);
+        result = CIS_CU_TWICE(StreamSynchronize, stream);
     }
 
     for (size_t i = 0; (i < half) && (result == CUDA_SUCCESS); ++i) {
@@ -92,7 +92,11 @@ static CUresult try_out(CUfunction function)
     result = CIS_CU(MemAllocHost, &memory, 2 * half);
     if (result == CUDA_SUCCESS) {
         result = try_on(function, stream, memory, half);
-        CIS_CU_RELEASE(MemFreeHost, memory);
+
+        /* After a failed wait the kernel may yet use it. */
+        if (CIS_CU(StreamQuery, stream) != CUDA_ERROR_NOT_READY) {
+            CIS_CU_RELEASE(MemFreeHost, memory);
+        }
     }
 
     CIS_CU_RELEASE(StreamDestroy, stream);
