@@ -59,7 +59,7 @@ int main(void)
                                       3 * CIS_TILE_BYTES};
     unsigned pieces = 0, launches = 0;
 
-    for (size_t i = 0; i < sizeof(from); ++i) {
+    for (size_t i = 0; i < (size_t)CIS_LAUNCH_PIECES * SLOT; ++i) {
         from[i / SLOT][i % SLOT] = (i % 251) + 1;
     }
 

@@ -9,7 +9,10 @@
 enum {
     CIS_SAFE,
     CIS_STOCK,
-    CIS_TRANSPORTS,
+    CIS_TRANSPORTS
+};
+
+enum {
     CIS_KERNEL =
         CIS_TRANSPORTS, /* cuda_safe with its copy kernel; speed only */
     CIS_COLUMNS

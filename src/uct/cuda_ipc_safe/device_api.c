@@ -12,10 +12,11 @@
  * to an address and copy, which is right for us too. */
 static const uint8_t transport_id = 1;
 
-typedef struct {
+typedef struct cis_element {
     cis_binding_t *pin;
     uint64_t end;
     ucs_list_link_t link;
+    struct cis_element *next_dead;
 } cis_element_t;
 
 /* Taken before the lock. */
@@ -135,19 +136,21 @@ static bool is_dead(const cis_element_t *element)
 static void collect_and_unlock(void)
 {
     cis_element_t *element, *next;
-    UCS_LIST_HEAD(dead);
+    cis_element_t *dead = NULL;
 
     ucs_list_for_each_safe (element, next, &elements, link) {
         if (is_dead(element)) {
             ucs_list_del(&element->link);
-            ucs_list_add_tail(&dead, &element->link);
+            element->next_dead = dead;
+            dead               = element;
         }
     }
     has_elements = !ucs_list_is_empty(&elements);
     pthread_mutex_unlock(&mutex);
 
-    ucs_list_for_each_safe (element, next, &dead, link) {
-        cis_device_element_release(element);
+    for (; dead != NULL; dead = next) {
+        next = dead->next_dead;
+        cis_device_element_release(dead);
     }
 }
 

@@ -214,7 +214,8 @@ static void fill_iface_attr(uct_iface_attr_t *attr)
 {
 #if CIS_UCX_SINCE(22)
     /* Its ctl_device, which older headers lack: any GPU may drive us. */
-    ucs_sys_device_t *ctl_device = (void *)(&attr->dev_num_paths + 1);
+    ucs_sys_device_t *ctl_device = UCS_PTR_BYTE_OFFSET(
+        attr, offsetof(uct_iface_attr_t, dev_num_paths) + sizeof(unsigned));
 
     *ctl_device = UCS_SYS_DEVICE_ID_UNKNOWN;
 #endif

@@ -197,8 +197,12 @@ static ucs_status_t post_pieces(cis_op_t *piece, const uct_iov_t *iov,
     for (size_t i = 0; (i < iov_count) && (status == UCS_INPROGRESS); ++i) {
         piece->local  = (uintptr_t)iov[i].buffer;
         piece->length = iov[i].length * iov[i].count;
-        if ((piece->length > 0) &&
-            ((status = post_piece(piece, rkey)) == UCS_INPROGRESS)) {
+        if (piece->length == 0) {
+            continue;
+        }
+
+        status = post_piece(piece, rkey);
+        if (status == UCS_INPROGRESS) {
             if ((piece->comp != NULL) && !piece->is_first) {
                 ++piece->comp->count;
             }
