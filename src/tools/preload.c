@@ -27,19 +27,54 @@ EXPORTED __typeof__(ucs_load_modules) ucs_load_modules;
 EXPORTED fill_opts_t fill_opts __asm__("ucs_config_parser_fill_opts");
 /* NOLINTEND(misc-use-internal-linkage,readability-redundant-declaration) */
 
-/* What the caller would have been bound to without us: the global scope, then
- * the libraries that it was opened with, as under RTLD_LOCAL. libucm calls
- * libucs without depending on it; its libucs is the one that depends on it. */
+typedef struct {
+    const void *bases[2];
+    bool is_first;
+} order_t;
+
+static const void *base_of(const void *address)
+{
+    Dl_info library;
+
+    return dladdr(address, &library) ? library.dli_fbase : NULL;
+}
+
+static bool is_either(const void *address, void *arg)
+{
+    const void *base = base_of(address);
+    order_t *order   = arg;
+
+    order->is_first = base == order->bases[0];
+    return order->is_first || base == order->bases[1];
+}
+
+static bool was_loaded_before(const void *one, const void *other)
+{
+    order_t order = {.bases = {base_of(one), base_of(other)}};
+
+    cis_loaded_each(is_either, &order);
+    return order.is_first;
+}
+
+/* What the caller would have been bound to without us: the global scope as it
+ * was then, or the libraries that it was opened with, as under RTLD_LOCAL.
+ * libucm calls libucs without depending on it; its libucs is the one that
+ * depends on it. */
 static void *find_original(const void *in_caller, const char *name)
 {
-    void *original = dlsym(RTLD_NEXT, name);
+    void *global = dlsym(RTLD_NEXT, name);
+    void *own    = cis_loaded_symbol(in_caller, name);
 
-    if (original == NULL) {
-        original = cis_loaded_symbol(in_caller, name);
+    if (own != NULL && base_of(own) == base_of((void *)find_original)) {
+        own = NULL;
     }
-    return (original != NULL)
-               ? original
-               : cis_loaded_above(in_caller, "ucm_set_event_handler", name);
+    if (global == NULL && own == NULL) {
+        return cis_loaded_above(in_caller, "ucm_set_event_handler", name);
+    }
+    return (own == NULL || own == global ||
+            (global != NULL && was_loaded_before(global, own)))
+               ? global
+               : own;
 }
 
 static bool exists_beside_us(const char *name, char *path)

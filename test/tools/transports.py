@@ -1,10 +1,10 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""Usage: transports.py [LIBUCP | --global | TLS=LIST | -]...
+"""Usage: transports.py [LIBUCP | --global | --back | TLS=LIST | -]...
 
 Opens each libucp, privately unless --global came before. For each TLS=LIST it
 makes a context as a program would that sets its own list, and for "-" one with
 UCX's settings. Prints each context's IPC transports on a line. All contexts
-stay open until the end.
+stay open until the end. --back returns to the library before the last.
 """
 
 import ctypes
@@ -46,6 +46,8 @@ def main() -> None:
     for word in sys.argv[1:]:
         if word == "--global":
             scope = os.RTLD_GLOBAL
+        elif word == "--back":
+            libraries.pop()
         elif "/" in word:
             libraries.append(ctypes.CDLL(word, scope))
         else:

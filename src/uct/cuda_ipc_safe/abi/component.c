@@ -51,7 +51,12 @@ static ucs_status_t query_md_resources(uct_component_h component,
     cis_stock_step_aside_for(NULL);
     adopt_stock_settings();
 
-    if (!cis_abi_transport->is_available()) {
+    /* Such a UCX never calls cuInit, after which a program could neither choose
+     * its GPUs nor fork. */
+    if (getenv(CIS_RUN_VARIABLE) != NULL &&
+        cis_abi_find_component("cuda_cpy") == NULL) {
+        cis_stock_carry_on("this UCX has loaded no CUDA support");
+    } else if (!cis_abi_transport->is_available()) {
         cis_stock_carry_on("there is no GPU with a driver for CUDA 12.0 or "
                            "later; UCX_LOG_LEVEL=debug says more");
     } else if (getenv(CIS_RUN_VARIABLE) != NULL && !settings_are_valid()) {
