@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <fstream>
 #include <sched.h>
+#include <sys/mount.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -143,6 +144,25 @@ TEST_P(Containers, ThatShareOnlyADirectoryHaveTheWholeChannel)
     if (expect_whole_channel(stage, GetParam())) {
         EXPECT_TRUE(std::filesystem::is_empty(dir));
     }
+}
+
+/* As with an emptyDir in each pod. Their roots have the same inode number. */
+TEST(ChannelDir, ThatIsNotSharedMeansNoChannelAndNotADeadPeer)
+{
+    Stage stage(Memory::VMM_FABRIC);
+    const std::string dir = channel_dir(stage);
+
+    stage.namespaces(CLONE_NEWNET | CLONE_NEWNS).setting("CHANNEL_DIR", dir);
+    stage.prelude = [=] {
+        ASSERT_EQ(0, mount("none", dir.c_str(), "tmpfs", 0, "mode=700"));
+        forbid_tracing();
+    };
+    stage.play([](Actor &me, const Remote &exporter) {
+        LogCapture log;
+
+        EXPECT_TRUE(me.reads(exporter.offer(Memory::VMM_FABRIC)));
+        EXPECT_EQ(1U, log.take("no channel to a peer").size());
+    });
 }
 
 TEST(ChannelDir, IsClearedOfWhatTheKilledLeaveAndOfNothingElse)

@@ -93,8 +93,10 @@ void cis_directory_use(const char *path)
         ucs_warn(CIS_SETTING " is not used: %s %s", resolved, fault);
         directory[0] = '\0';
     } else if (stat(directory, &info) == 0) {
-        /* Of the inode, since each container may have it at another path. */
-        digest = (1 + (info.st_ino % (CIS_KEY_DIRECTORY >> 2))) << 2;
+        /* Each container may have it at another path. The roots of all tmpfs
+         * mounts have one inode number. */
+        digest = (1 + ((info.st_ino + info.st_dev) % (CIS_KEY_DIRECTORY >> 2)))
+                 << 2;
     }
 }
 
