@@ -246,6 +246,58 @@ TEST(Segments, WithHooksOffAKeyFollowsAfterTheNextCheck)
     });
 }
 
+TEST(Segments, WithHooksOffAPackNoticesANewHole)
+{
+    Stage stage;
+
+    stage.env("UCX_MEM_CUDA_HOOK_MODE", "none")
+        .setting("CHECK_INTERVAL", "1000s");
+    stage.play([](Actor &me, const Remote &owner) {
+        const Offer whole = owner.offer(Memory::VMM_FD, 3 * UNIT, 3);
+        const Buffer local(UNIT);
+
+        EXPECT_TRUE(me.reads(whole));
+        const Offer holed = owner.call([=](Actor &it) {
+            it.buffer(whole).unmap_chunk(1);
+            return it.slice(whole, 0, 3 * UNIT);
+        });
+
+        EXPECT_TRUE(reaches("revocations", 1));
+        EXPECT_EQ(UCS_ERR_UNREACHABLE,
+                  me.ep(whole).get(local, Rkey(holed.key), UNIT));
+    });
+}
+
+TEST(Segments, ThreadsThatShareAKeyMayBothFindANewChunk)
+{
+    Stage().play([](Actor &me, const Remote &owner) {
+        const Offer arena = owner.offer(Memory::VMM_FD, 2 * UNIT, 2);
+        const Rkey rkey(arena.key);
+        const Buffer local(4 * EDGE);
+        Iface other(me.md);
+        Iface *ifaces[] = {&me.iface, &other};
+        const Route route;
+        constexpr uint64_t ROUNDS = 40;
+
+        for (uint64_t seed = 1; seed <= ROUNDS; ++seed) {
+            owner.call([=](Actor &it) { replace_chunk(it, arena, 1, seed); });
+            in_threads(2, [&](int id) {
+                const Ep ep(*ifaces[id], arena.address);
+
+                EXPECT_EQ(UCS_OK, ep.get_sync({local, id * 2 * EDGE, 2 * EDGE},
+                                              rkey, UNIT - EDGE));
+            });
+            for (const size_t at : {size_t(0), 2 * EDGE}) {
+                EXPECT_TRUE(local.holds(arena.seed, at, EDGE, UNIT - EDGE));
+                EXPECT_TRUE(local.holds(seed, at + EDGE, EDGE, 0));
+            }
+        }
+        EXPECT_TRUE(route.carried(ROUNDS * 4 * EDGE));
+        EXPECT_EQ(2U, counter("mappings"));
+        EXPECT_EQ(0U, owner.counter("revoke_timeouts"));
+    });
+}
+
 TEST(Segments, AnArenaWithAHoleIsDirectUnderUcp)
 {
     Stage().run(2, [](Rank &r) {

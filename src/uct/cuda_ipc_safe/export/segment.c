@@ -81,6 +81,31 @@ static bool is_chunk(const cis_export_t *export)
     return (export->key.kind == CIS_KIND_VMM) && (export->key.chunk_count == 1);
 }
 
+static cis_export_t *next_exported(uint64_t *at, uint64_t end)
+{
+    cis_ranges_for_each (range, &cis_exporter.by_range, *at, end) {
+        cis_export_t *export = ucs_container_of(range, cis_export_t, range);
+
+        if (is_chunk(export)) {
+            *at = range->end;
+            return export;
+        }
+    }
+
+    *at = end;
+    return NULL;
+}
+
+/* The driver has just shown a hole, so what we have there went unnoticed. */
+static void check_hole_unlocking(uint64_t at, uint64_t end)
+{
+    cis_export_t *export;
+
+    while ((at < end) && ((export = next_exported(&at, end)) != NULL)) {
+        cis_export_check_unlocking(export, 0, 1);
+    }
+}
+
 /* Moves *at past the next chunk before end, and yields that or NULL. buffer_id
  * is that of *at, or 0 if the driver has yet to be asked. */
 static cis_reason_t next_chunk_unlocking(uint64_t *at, uint64_t end,
@@ -91,6 +116,8 @@ static cis_reason_t next_chunk_unlocking(uint64_t *at, uint64_t end,
     cis_reason_t reason;
 
     if ((buffer_id == 0) && (*at < end)) {
+        uint64_t from = *at;
+
         cis_unlock();
         while ((*at < end) &&
                ((result = cis_driver_buffer_id(*at, &buffer_id)) ==
@@ -99,6 +126,7 @@ static cis_reason_t next_chunk_unlocking(uint64_t *at, uint64_t end,
             *at = (*at | (CIS_GRANULE - 1)) + 1;
         }
         cis_lock();
+        check_hole_unlocking(from, *at);
     }
 
     *export_p = NULL;
@@ -150,21 +178,6 @@ cis_reason_t cis_segment_pack_unlocking(cis_extent_t reservation,
     key->serial  = cis_exporter.last_serial;
     return describe(reservation, &key->segment) ? CIS_USABLE
                                                 : CIS_REASON_EXPORT_FAILED;
-}
-
-static cis_export_t *next_exported(uint64_t *at, uint64_t end)
-{
-    cis_ranges_for_each (range, &cis_exporter.by_range, *at, end) {
-        cis_export_t *export = ucs_container_of(range, cis_export_t, range);
-
-        if (is_chunk(export)) {
-            *at = range->end;
-            return export;
-        }
-    }
-
-    *at = end;
-    return NULL;
 }
 
 cis_reason_t cis_segment_list_unlocking(uint64_t *at, uint64_t end,

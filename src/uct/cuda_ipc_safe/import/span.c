@@ -139,43 +139,39 @@ static bool make_room(cis_span_t *span)
     return slots != NULL;
 }
 
-/* Takes the binding, in the place of those that it overlaps. */
+/* Takes the binding, in the place of those that it overlaps. If another thread
+ * was faster its slot stays, since pins may be chained through it. */
 static bool add_slot(cis_span_t *span, cis_binding_t *binding)
 {
     int device         = binding->window.device;
-    cis_binding_t *old = NULL, *slot;
+    cis_binding_t *old = binding, *slot;
     size_t first, next;
-    bool added;
+    bool is_there;
 
     cis_lock();
     pthread_mutex_lock(&span->mutex);
-    added = make_room(span);
     first = next = slot_after(span, device, binding->window.base);
-    for (; added &&
-           ((slot = slot_before(span, next, device, end_of(binding))) != NULL);
-         ++next) {
-        /* Another thread was faster, and may have given out a pointer. */
-        if (slot->mapping == binding->mapping) {
-            binding->state |= slot->state & CIS_BINDING_POINTER;
+    slot         = slot_before(span, first, device, end_of(binding));
+    is_there     = (slot != NULL) && (slot->mapping == binding->mapping) &&
+                   !(slot->state & CIS_BINDING_RETIRED);
+    if (!is_there && make_room(span)) {
+        for (old  = NULL; slot != NULL;
+             slot = slot_before(span, ++next, device, end_of(binding))) {
+            slot->next = old;
+            old        = slot;
         }
 
-        slot->next = old;
-        old        = slot;
-    }
-
-    if (added) {
         memmove((void *)&span->slots[first + 1], (void *)&span->slots[next],
                 (span->count - next) * sizeof(*span->slots));
         span->slots[first] = binding;
         span->count        = span->count + 1 - (next - first);
-    } else {
-        old = binding;
+        is_there           = true;
     }
     pthread_mutex_unlock(&span->mutex);
 
     cis_bindings_end_unlocking(old);
     cis_unlock();
-    return added;
+    return is_there;
 }
 
 /* Whether the chunk has a binding that takes pins. */
@@ -465,8 +461,11 @@ ucs_status_t cis_span_pin(cis_binding_t *rkey, uint64_t remote, size_t length,
          ++tries) {
         cis_ctx_t *ctx = cis_ctx_pick(chosen, owner);
 
-        if ((ctx == NULL) && ((device != CIS_ANY_DEVICE) ||
-                              ((ctx = cis_ctx_pick(device, NULL)) == NULL))) {
+        if ((ctx == NULL) && (device == CIS_ANY_DEVICE)) {
+            ctx = cis_ctx_pick(device, NULL);
+        }
+
+        if (ctx == NULL) {
             return UCS_ERR_IO_ERROR;
         }
 
