@@ -8,6 +8,12 @@ add_stage mixed "transfers between this module and that of the first release"
 stage_mixed() {
     local source=$CIS_WORK_DIR/$first_release module=src/uct/cuda_ipc_safe
 
+    if ! git cat-file -e "$first_release" 2>/dev/null; then
+        say "This checkout's history lacks $first_release"
+        echo "0 passed, 0 failed, 1 skipped"
+        return
+    fi
+
     use_environment test
     if [[ ! -f $source/$module/.libs/libuct_cudaipcsafe.so.0 ]]; then
         mkdir -p "$source"
