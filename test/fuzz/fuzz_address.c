@@ -2,8 +2,8 @@
  * Device and interface addresses: accepted exactly when whole and of our
  * version, and never read past their end.
  */
-#include "fuzz.h"
 #include "base/wire.h"
+#include "fuzz.h"
 
 static void check(bool accepted, const void *address, size_t address_size,
                   const uint8_t *data, size_t size)

@@ -13,7 +13,7 @@ static void check_usable(const cis_key_t *key, const void *packed)
     const cis_key_body_t *body = &key->body;
     uint64_t end;
 
-    REQUIRE(memcmp(key, packed, sizeof(*key)) == 0);
+    REQUIRE(memcmp((const char *)key, packed, sizeof(*key)) == 0);
     REQUIRE((body->base != 0) && (body->size != 0));
     REQUIRE(!__builtin_add_overflow(body->base, body->size, &end));
     REQUIRE(body->reason == CIS_USABLE);

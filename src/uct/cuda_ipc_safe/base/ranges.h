@@ -32,7 +32,8 @@ cis_range_t *cis_ranges_next(const cis_ranges_t *set, uint64_t start,
 
 /* The body may remove range, and must leave the set alone otherwise. */
 #define cis_ranges_for_each(range, set, start, end)                            \
-    for (cis_range_t *range = cis_ranges_next(set, start, end, NULL), *next_;  \
+    for (cis_range_t * (range) = cis_ranges_next(set, start, end, NULL),       \
+                       *next_;                                                 \
          ((range) != NULL) &&                                                  \
          (next_ = cis_ranges_next(set, start, end, range), 1);                 \
          (range) = next_)

@@ -40,6 +40,13 @@ typedef struct {
     cis_ticket_t ticket;
 } cis_key_body_t;
 
+/* By their bytes, which no padding comes between. */
+static inline bool cis_key_body_equal(const cis_key_body_t *a,
+                                      const cis_key_body_t *b)
+{
+    return memcmp((const char *)a, (const char *)b, sizeof(*a)) == 0;
+}
+
 /* Names an export in the log of either side. Its id is a secret. */
 #define CIS_KEY_FMT "export %04x/%" PRIu64 " 0x%" PRIx64 "+%" PRIu64
 #define CIS_KEY_ARG(body)                                                      \

@@ -265,5 +265,6 @@ cis_ctx_t *cis_ctx_pick(int device, CUcontext owner)
         }
     }
 
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it counts no references. */
     return picked;
 }

@@ -182,11 +182,12 @@ cis_reason_t cis_memory_find(CUdeviceptr address, size_t length,
     /* Our worker finds chunks too, and may enter no user context. */
     if (memory->kind == CIS_KIND_VMM) {
         cis_scope_relax(&scope);
-    } else if (((ctx = cis_ctx_pick(pointer.owner ? pointer.device
-                                                  : CIS_ANY_DEVICE,
-                                    pointer.owner)) == NULL) ||
-               (cis_scope_enter(&scope, ctx) != CUDA_SUCCESS)) {
-        reason = CIS_REASON_NO_CONTEXT;
+    } else {
+        ctx = cis_ctx_pick(pointer.owner ? pointer.device : CIS_ANY_DEVICE,
+                           pointer.owner);
+        if ((ctx == NULL) || (cis_scope_enter(&scope, ctx) != CUDA_SUCCESS)) {
+            reason = CIS_REASON_NO_CONTEXT;
+        }
     }
 
     if (reason == CIS_USABLE) {

@@ -64,11 +64,15 @@ static cis_subscription_t *find(cis_client_t *client, cis_subscribers_t *of)
 
 bool cis_client_subscribe(cis_client_t *client, cis_subscribers_t *of)
 {
-    cis_subscription_t *subscription = find(client, of);
+    cis_subscription_t *subscription;
 
-    if ((subscription != NULL) ||
-        ((subscription = malloc(sizeof(*subscription))) == NULL)) {
-        return subscription != NULL;
+    if (find(client, of) != NULL) {
+        return true;
+    }
+
+    subscription = malloc(sizeof(*subscription));
+    if (subscription == NULL) {
+        return false;
     }
 
     if (ucs_list_is_empty(&of->list)) {

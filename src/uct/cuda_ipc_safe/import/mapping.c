@@ -243,8 +243,11 @@ cis_binding_t *cis_mappings_bind(cis_mappings_t *set,
 
     cis_assert_lock(true);
     *is_new = mapping == NULL;
-    if ((binding == NULL) ||
-        (*is_new && ((mapping = mapping_create(set, ctx)) == NULL))) {
+    if ((binding != NULL) && *is_new) {
+        mapping = mapping_create(set, ctx);
+    }
+
+    if ((binding == NULL) || (mapping == NULL)) {
         free(binding);
         return NULL;
     }

@@ -211,8 +211,12 @@ static bool make_room_unlocking(const cis_binding_t *binding, CUresult result,
     }
 
     if ((*evicted == CIS_EVICTED_ALL_THAT_HELPS) ||
-        cis_peer_backs_off(binding->peer, binding->window.device) ||
-        ((more = evict_for(binding, result)) == CIS_EVICTED_NOTHING)) {
+        cis_peer_backs_off(binding->peer, binding->window.device)) {
+        return false;
+    }
+
+    more = evict_for(binding, result);
+    if (more == CIS_EVICTED_NOTHING) {
         return false;
     }
 
@@ -248,8 +252,9 @@ static cis_reason_t open_unlocking(cis_binding_t *binding, unsigned how,
 
     /* The driver would not say so: it gives a freed pool allocation's pointer
      * for its successor, and knows nothing of our mirrors. */
-    if ((key->kind != CIS_KIND_LEGACY) &&
-        ((reason = clear_way_unlocking(key, how)) != CIS_USABLE)) {
+    reason = (key->kind == CIS_KIND_LEGACY) ? CIS_USABLE
+                                            : clear_way_unlocking(key, how);
+    if (reason != CIS_USABLE) {
         /* What is in the way may be all that is left of this very key. */
         cis_reason_t word =
             cis_peer_confirm_unlocking(binding, CIS_WAIT_BRIEFLY);
@@ -358,7 +363,7 @@ static bool is_same_export(const cis_key_body_t *a, const cis_key_body_t *b)
                ? ((memcmp(a, b, offsetof(cis_key_body_t, ticket)) == 0) &&
                   (memcmp(&a->ticket.segment, &b->ticket.segment,
                           sizeof(a->ticket.segment)) == 0))
-               : (memcmp(a, b, sizeof(*a)) == 0);
+               : cis_key_body_equal(a, b);
 }
 
 static cis_reason_t find_unlocking(const cis_key_t *whole, int device,

@@ -22,9 +22,8 @@ static cis_reason_t read_key(const void *packed, cis_key_t *key)
 
     memcpy(key, packed, sizeof(*key));
     cis_lock();
-    set = cis_import_find(&key->body);
-    is_known =
-        (set != NULL) && (memcmp(&set->key, &key->body, sizeof(set->key)) == 0);
+    set      = cis_import_find(&key->body);
+    is_known = (set != NULL) && cis_key_body_equal(&set->key, &key->body);
     cis_unlock();
     return (is_known && cis_key_tail_is_intact(key))
                ? CIS_USABLE
