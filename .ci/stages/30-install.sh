@@ -43,18 +43,19 @@ use_series() {
     fi
 }
 
-# Only NIXL's wheel has UCX 1.23, and it has no programs. So this lends it those
-# of 1.22, in a prefix where its libraries have their usual names.
-use_series_23() {
-    local prefix=$CIS_WORK_DIR/ucx-1.23 libs name
+# use_series_of_nixl VERSION MINOR: the same for a UCX that only NIXL's wheel has.
+# That has no programs, so this lends it those of 1.22, in a prefix where its
+# libraries have their usual names too.
+use_series_of_nixl() {
+    local prefix=$CIS_WORK_DIR/ucx-of-nixl-$1 libs name
 
-    use_nixl 1.5.2
+    use_nixl "$1"
     libs=$(echo "$CIS_NIXL"/lib/python*/site-packages/nixl_cu12.libs)
-    contrib/check-abi "$libs" --headers "$CIS_TOOLS" --minor 23 --symbols-only
+    contrib/check-abi "$libs" --headers "$CIS_TOOLS" --minor "$2" --symbols-only
 
     rm -rf "$prefix"
     mkdir -p "$prefix"/{bin,lib/ucx,include/uct/api}
-    echo "#define UCT_VERNO_MINOR 23" >"$prefix/include/uct/api/version.h"
+    echo "#define UCT_VERNO_MINOR $2" >"$prefix/include/uct/api/version.h"
     cp "$CIS_TOOLS"/bin/ucx_{info,perftest} "$prefix/bin"
     ln -s "$libs"/*.so* "$prefix/lib"
     ln -s "$libs"/ucx/*.so* "$prefix/lib/ucx"
@@ -65,10 +66,10 @@ use_series_23() {
     CIS_UCX_PREFIX=$prefix
 }
 
-# Runs the tests that are meant for any series, on the UCX in CIS_UCX_PREFIX.
-# All that they use was built once; only a run path changes.
+# run_series_tests PATTERN: on the UCX in CIS_UCX_PREFIX. All that they use was
+# built once; only a run path and the libraries' names change.
 run_series_tests() {
-    local view=$CIS_WORK_DIR/build-view
+    local view=$CIS_WORK_DIR/build-view name
 
     rm -rf "$view"
     mkdir -p "$view/test/gtest"
@@ -76,12 +77,16 @@ run_series_tests() {
     ln -s "$CIS_BUILD_DIR"/test/{apps,sim,tools} "$view/test"
     patchelf --force-rpath --set-rpath "$CIS_UCX_PREFIX/lib:$CIS_TOOLS/lib" \
         --output "$view/test/gtest/test_compat" "$CIS_WORK_DIR/test_compat"
-    CIS_BUILD_DIR=$view run_tests 'Compat|test-loading|tools/test-stock'
+    for name in libuc{m,s,t,p}.so.0; do
+        patchelf --replace-needed "$name" "$(patchelf --print-soname "$CIS_UCX_PREFIX/lib/$name")" \
+            "$view/test/gtest/test_compat"
+    done
+    CIS_BUILD_DIR=$view run_tests "$1"
 }
 
 add_stage matrix "one wheel and one build on every UCX series"
 stage_matrix() {
-    local minor installed=$CIS_WORK_DIR/wheel-alone status=0
+    local minor series installed=$CIS_WORK_DIR/wheel-alone status=0
 
     use_wheel_and_simulator
     run_make -C test/gtest test_compat
@@ -93,12 +98,17 @@ stage_matrix() {
         contrib/check-abi "$CIS_UCX_PREFIX" --headers "$CIS_TOOLS"
         # The programs in UCX's wheels have no run path.
         LD_LIBRARY_PATH=$CIS_UCX_PREFIX/lib run_client "$installed" series.sh
-        LD_LIBRARY_PATH=$CIS_UCX_PREFIX/lib run_series_tests || status=1
+        LD_LIBRARY_PATH=$CIS_UCX_PREFIX/lib run_series_tests \
+            'Compat|test-loading|tools/test-stock' || status=1
     done
 
-    say "UCX 1.23"
-    use_series_23
-    run_client "$installed" series.sh
+    # The branch of 1.22 changed a table after its release.
+    for series in 1.4.1:22 1.5.2:23; do
+        say "UCX 1.${series#*:} of NIXL ${series%:*}"
+        use_series_of_nixl "${series%:*}" "${series#*:}"
+        run_client "$installed" series.sh
+        run_series_tests Compat || status=1
+    done
     return "$status"
 }
 

@@ -2,6 +2,7 @@
  * UCP's device API.
  */
 #include "device_api.h"
+#include "base/table.h"
 #include "copy/release.h"
 #include "cuda/ctx_list.h"
 #include "import/peer.h"
@@ -22,9 +23,11 @@ typedef struct cis_element {
 /* Taken before the lock. */
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 
-/* Under it: open endpoints, and elements that nobody will release. */
+/* Under it: open endpoints, and elements that nobody will release, of which
+ * the table has the latest for each pin. */
 static UCS_LIST_HEAD(eps);
 static UCS_LIST_HEAD(elements);
+static cis_table_t by_pin;
 static atomic_bool has_elements;
 
 ucs_sys_device_t cis_device_current_gpu(void)
@@ -124,28 +127,36 @@ static bool has_ep(const cis_id_t *peer)
 }
 
 /* With the mutex held. Of many chunks, the first decides. */
-static bool is_dead(const cis_element_t *element)
+static bool is_dead(const cis_element_t *element, const cis_id_t *gone)
 {
     const unsigned dead = CIS_BINDING_REVOKED | CIS_BINDING_RELEASED;
 
     return ((cis_pin_state(element->pin, element->pin->window.base + 1) &
              dead) == dead) ||
-           !has_ep(&element->pin->peer->process);
+           ucs_list_is_empty(&eps) ||
+           ((gone != NULL) && cis_id_equal(gone, &element->pin->peer->process));
 }
 
-static void collect_and_unlock(void)
+/* Unless it is NULL, gone is a peer whose last endpoint has closed. */
+static void collect_and_unlock(const cis_id_t *gone)
 {
     cis_element_t *element, *next;
     cis_element_t *dead = NULL;
 
     ucs_list_for_each_safe (element, next, &elements, link) {
-        if (is_dead(element)) {
+        if (is_dead(element, gone)) {
+            if (cis_table_get(&by_pin, (uintptr_t)element->pin) == element) {
+                cis_table_remove(&by_pin, (uintptr_t)element->pin);
+            }
             ucs_list_del(&element->link);
             element->next_dead = dead;
             dead               = element;
         }
     }
     has_elements = !ucs_list_is_empty(&elements);
+    if (!has_elements) {
+        cis_table_clear(&by_pin);
+    }
     pthread_mutex_unlock(&mutex);
 
     for (; dead != NULL; dead = next) {
@@ -158,7 +169,7 @@ void cis_device_elements_collect(void)
 {
     if (has_elements && !cis_is_forked()) {
         pthread_mutex_lock(&mutex);
-        collect_and_unlock();
+        collect_and_unlock(NULL);
     }
 }
 
@@ -169,7 +180,7 @@ static bool collect_on_worker(void)
         return true;
     }
 
-    collect_and_unlock();
+    collect_and_unlock(NULL);
     return false;
 }
 
@@ -190,22 +201,25 @@ void cis_device_ep_close(cis_device_ep_t *ep)
 
     pthread_mutex_lock(&mutex);
     ucs_list_del(&ep->link);
-    pthread_mutex_unlock(&mutex);
-    cis_device_elements_collect();
+    if (has_elements && !cis_is_forked() && !has_ep(&ep->peer)) {
+        collect_and_unlock(&ep->peer);
+    } else {
+        pthread_mutex_unlock(&mutex);
+    }
 }
 
 /* A key in many lists needs only one pin. */
 static void keep(cis_element_t *element)
 {
     const cis_element_t *other;
-    bool is_kept = false;
+    bool is_kept;
 
     pthread_mutex_lock(&mutex);
-    ucs_list_for_each (other, &elements, link) {
-        is_kept |= (other->pin == element->pin) && (other->end == element->end);
-    }
-
+    other   = cis_table_get(&by_pin, (uintptr_t)element->pin);
+    is_kept = (other != NULL) && (other->end >= element->end);
     if (!is_kept) {
+        /* If this fails, the next list just pins it again. */
+        cis_table_set(&by_pin, (uintptr_t)element->pin, element);
         ucs_list_add_head(&elements, &element->link);
         has_elements = true;
         cis_release_also(collect_on_worker);

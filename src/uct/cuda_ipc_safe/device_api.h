@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * UCP's device API: what the application's own kernels need to reach a peer.
  *
- * We cannot see those kernels, so a list's mapping stays pinned. UCX 1.23 says
- * when the list has gone. Before that it stays as long as a list could be used:
- * until the last endpoint that kernels have to its owner closes, or until the
- * owner has taken the memory back and the key is released. Any thread may call
- * these, without the lock.
+ * We cannot see those kernels, so a list's mapping stays pinned. After 1.22.0,
+ * UCX says when the list has gone. Before that it stays as long as a list could
+ * be used: until the last endpoint that kernels have to its owner closes, or
+ * until the owner has taken the memory back and the key is released. Any thread
+ * may call these, without the lock.
  */
 #ifndef CIS_DEVICE_API_H
 #define CIS_DEVICE_API_H

@@ -77,7 +77,9 @@
     X(uct_tl_register)
 
 /* The same, but missing from some series. */
-#define CIS_ABI_NEWER_FUNCTIONS(X) X(uct_iface_base_query_v2)
+#define CIS_ABI_NEWER_FUNCTIONS(X)                                             \
+    X(uct_iface_base_query_v2)                                                 \
+    X(uct_md_mem_elem_release)
 
 #define CIS_ABI_VARIABLES(X)                                                   \
     X(ucs_config_global_list)                                                  \

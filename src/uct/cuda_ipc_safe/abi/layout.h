@@ -24,6 +24,12 @@
 
 #define CIS_UCX_SINCE(minor) (CIS_UCX_MINOR >= (minor))
 
+/* The branch of 1.22 gained this after its first release, and kept its version
+ * number; NIXL 1.4.1 ships it. The longer table serves both. */
+#ifndef CIS_UCX_HAS_ELEMENT_RELEASE
+#define CIS_UCX_HAS_ELEMENT_RELEASE CIS_UCX_SINCE(22)
+#endif
+
 BEGIN_C_DECLS
 
 /* A slot that we refuse whatever its arguments. Only its place is checked. */
@@ -153,7 +159,7 @@ struct uct_md_ops {
                               void *packed);
     cis_abi_unused_slot_t mem_attach;
     cis_abi_unused_slot_t detect_memory_type;
-#if CIS_UCX_SINCE(23)
+#if CIS_UCX_HAS_ELEMENT_RELEASE
     ucs_status_t (*mem_elem_pack)(uct_md_h md, uct_mem_h memh, uct_rkey_t rkey,
                                   void *element, void **handle_p);
     void (*mem_elem_release)(uct_md_h md, void *handle);

@@ -69,11 +69,16 @@ static ucs_status_t md_query(uct_md_h md, uct_md_attr_v2_t *attr)
     return UCS_OK;
 }
 
-#if CIS_UCX_SINCE(23)
+#if CIS_UCX_HAS_ELEMENT_RELEASE
+/* A UCX that cannot release an element has passed no handle_p. */
 static ucs_status_t element_pack(uct_md_h md, uct_mem_h memh, uct_rkey_t rkey,
                                  void *element, void **handle_p)
 {
-    return cis_abi_transport->element_pack(rkey, element, false, handle_p);
+    const bool releases =
+        cis_abi_imports.uct_md_mem_elem_release_address != NULL;
+
+    return cis_abi_transport->element_pack(rkey, element, false,
+                                           releases ? handle_p : NULL);
 }
 
 static void element_release(uct_md_h md, void *handle)
@@ -109,7 +114,7 @@ static uct_md_ops_t md_ops = {
 #if CIS_UCX_SINCE(21)
     .mem_elem_pack = element_pack,
 #endif
-#if CIS_UCX_SINCE(23)
+#if CIS_UCX_HAS_ELEMENT_RELEASE
     .mem_elem_release = element_release,
 #endif
 };
