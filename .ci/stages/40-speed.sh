@@ -33,5 +33,5 @@ stage_kernel() {
     run_make tests
     UCX_CUDA_IPC_SAFE_KERNEL=force UCX_CUDA_IPC_SAFE_KERNEL_MIN_PIECES=1 \
         UCX_CUDA_IPC_SAFE_KERNEL_TIMEOUT=1000s \
-        run_tests '^gtest/.*:(Model|Sweep|Faults|GpuFault)\.'
+        run_tests '^gtest/.*:(Model|(Arena)?Sweep|Faults|GpuFault)\.'
 }

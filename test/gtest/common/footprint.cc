@@ -5,6 +5,8 @@
 #include "observe.h"
 #include "sim.h"
 
+#include <algorithm>
+
 namespace cis_test
 {
 namespace
@@ -64,6 +66,19 @@ Footprint::restored(const std::set<std::string> &ignored) const
     }
 
     return testing::AssertionResult(changes.empty()) << "changed:" << changes;
+}
+
+testing::AssertionResult Footprint::not_exceeded() const
+{
+    const bool is_within = eventually([&] {
+        const Footprint now(m_scope);
+
+        return std::all_of(m_counts.begin(), m_counts.end(), [&](auto &then) {
+            return now.count(then.first) <= then.second;
+        });
+    });
+
+    return is_within ? testing::AssertionSuccess() : restored();
 }
 
 std::string Footprint::text() const

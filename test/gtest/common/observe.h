@@ -118,6 +118,10 @@ public:
     testing::AssertionResult
     restored(const std::set<std::string> &ignored = {}) const;
 
+    /* Whether it comes to hold no more than that. For a footprint taken while
+     * our threads may still have had a peer's message in hand. */
+    testing::AssertionResult not_exceeded() const;
+
     int64_t count(const std::string &name) const
     {
         return m_counts.at(name);

@@ -211,6 +211,8 @@ TEST(Cache, ExpiresAcrossNetworkNamespaces)
     Stage stage;
 
     stage.rank(1).namespaces(CLONE_NEWNET);
+    stage.prelude = forbid_tracing;
+    stage.allow_log("no channel to a peer");
     expect_idle_mapping_expires(stage);
 }
 

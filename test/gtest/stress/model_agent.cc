@@ -176,6 +176,15 @@ void Agent::obey(const Order &order, Answer &answer)
         m_areas.at(order.id).buffer.free();
         m_areas.erase(order.id);
         break;
+    case Order::REMAP: {
+        Area &area = m_areas.at(order.buffer);
+
+        area.buffer.unmap_chunk(order.count);
+        area.buffer.map_chunk(order.count);
+        area.buffer.write(area.start + (order.count * AREA / 2),
+                          pattern(order.id, AREA / 2));
+        break;
+    }
     case Order::READ: {
         const Area &area = m_areas.at(order.id);
 

@@ -26,6 +26,7 @@ struct Order {
     enum Verb {
         ALLOCATE,   /* id, kind: holds pattern(id) */
         FREE,       /* id */
+        REMAP,      /* id, buffer, count: that chunk's half is pattern(id) */
         READ,       /* id: answers with the bytes */
         REGISTER,   /* id, buffer, range: answers with address and key */
         DEREGISTER, /* id */

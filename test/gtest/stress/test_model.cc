@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * Several processes allocate, register, unpack, copy, free, reset, close and
- * die in a seeded random order, and a plain model says what every byte must be.
+ * Several processes allocate, register, unpack, copy, remap, free, reset, close
+ * and die in a seeded random order, and a plain model says what every byte must
+ * be.
  *
  * CIS_MODEL_STEPS makes it longer, and CIS_TEST_SEED picks another order. */
 
@@ -103,6 +104,7 @@ private:
                 const std::function<bool(const ModelKey &)> &affected);
     void lose_buffers(int agent, bool only_plain);
     void allocate_or_free(int agent);
+    void replace_chunk(int agent);
     void register_or_deregister(int agent);
     void unpack_or_release(int agent);
     void start_copies(int agent);
@@ -189,6 +191,27 @@ void Director::allocate_or_free(int agent)
         demote(REVOKED, [&](auto &key) { return key.buffer == id; });
         ++m_seen["frees"];
     }
+}
+
+/* No key loses its standing: a registered one must reach the new pages, and no
+ * key may reach the old ones. */
+void Director::replace_chunk(int agent)
+{
+    const uint64_t id = pick(m_buffers, [&](const ModelBuffer &buffer) {
+        return (buffer.owner == agent) && (buffer.kind == Memory::VMM_FD);
+    });
+
+    if ((id == 0) || (m_burst && ((m_burst->order.buffer == id) ||
+                                  (m_keys.at(m_burst->key).buffer == id)))) {
+        return;
+    }
+
+    Order order = {Order::REMAP, m_next_id++, id};
+    order.count = below(2);
+    ask(agent, order);
+    m_buffers.at(id).bytes.replace(order.count * AREA / 2, AREA / 2,
+                                   pattern(order.id, AREA / 2));
+    ++m_seen["replaced chunks"];
 }
 
 void Director::register_or_deregister(int agent)
@@ -413,7 +436,9 @@ void Director::step(bool may_kill)
         kill(*agent);
     } else if (dice < 10) {
         allocate_or_free(*agent);
-    } else if (dice < 28) {
+    } else if (dice < 16) {
+        replace_chunk(*agent);
+    } else if (dice < 32) {
         register_or_deregister(*agent);
     } else if (dice < 60) {
         unpack_or_release(*agent);
@@ -461,7 +486,8 @@ void Director::run(uint64_t steps)
 
     for (const char *event :
          {"copies", "failed copies", "refused unpacks", "frees", "closes",
-          "resets", "kills", "invalidations under unstarted copies"}) {
+          "resets", "kills", "replaced chunks",
+          "invalidations under unstarted copies"}) {
         EXPECT_NE(0U, m_seen[event]) << "the run had no " << event;
         printf("model: %zu %s\n", size_t(m_seen[event]), event);
     }

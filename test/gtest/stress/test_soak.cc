@@ -47,7 +47,7 @@ void stay_flat(const char *name, uint64_t count, uint64_t per_step,
 
     const int64_t growth = int64_t(heap_in_use()) - heap;
     EXPECT_LE(growth, heap_slack);
-    EXPECT_TRUE(warm.restored());
+    EXPECT_TRUE(warm.not_exceeded());
     printf("soak: %s: %zu transfers, heap %+zd bytes; %s\n", name,
            size_t(steps * per_step), ssize_t(growth),
            Footprint().text().c_str());

@@ -171,8 +171,73 @@ bool import_once(Rank &r, const Fault &fault)
     return whole;
 }
 
+/* An arena of three chunks has a hole at its end when it is shared. Then the
+ * second chunk is replaced, and the hole filled. */
+
+bool export_arena(Rank &r)
+{
+    Buffer arena(3 * UNIT, Memory::VMM_FD, 3);
+    std::optional<Actor> me;
+    std::optional<Offer> offer;
+
+    arena.write(UNIT - KiB, pattern(1, 2 * KiB));
+    arena.unmap_chunk(2);
+    attempt([&] { offer = me.emplace(r).share(arena); });
+    r.send(1, offer);
+    r.barrier();
+
+    arena.unmap_chunk(1);
+    arena.map_chunk(1);
+    arena.map_chunk(2);
+    arena.write(UNIT, pattern(2, KiB));
+    arena.write((2 * UNIT) - KiB, pattern(3, 2 * KiB));
+    r.barrier();
+    r.barrier();
+    return offer.has_value();
+}
+
+bool import_arena(Rank &r)
+{
+    const Buffer local(2 * KiB);
+    const auto offer = r.recv<std::optional<Offer>>(0);
+    std::optional<Actor> me;
+    std::optional<Rkey> rkey;
+    const bool ready =
+        offer && attempt([&] { me.emplace(r).ep(*offer); }) &&
+        (rkey.emplace(offer->key, std::nothrow).status == UCS_OK);
+    const auto reads = [&](size_t boundary, const Bytes &expected) {
+        const bool got = ready && (me->ep(*offer).get_sync(
+                                       local, *rkey, boundary - KiB) == UCS_OK);
+
+        EXPECT_TRUE(!got || same_bytes(expected, local.read()));
+        CHECK_CU(cuCtxSynchronize()); /* A get that failed may still run. */
+        return got;
+    };
+    bool whole = reads(UNIT, pattern(1, 2 * KiB));
+
+    r.barrier();
+    r.barrier();
+    whole &= reads(UNIT, pattern(1, KiB) + pattern(2, KiB));
+    whole &= reads(2 * UNIT, pattern(3, 2 * KiB));
+    r.barrier();
+    return whole;
+}
+
+/* One rank's part. Returns whether every step succeeded. */
+using Life = bool (*)(Rank &r, Memory kind, const Fault &fault);
+
+bool life_of_buffer(Rank &r, Memory kind, const Fault &fault)
+{
+    return (r.id() == 0) ? export_once(r, kind) : import_once(r, fault);
+}
+
+bool life_of_arena(Rank &r, Memory, const Fault &)
+{
+    return (r.id() == 0) ? export_arena(r) : import_arena(r);
+}
+
 /* Returns whether the victim's nth call was reached. */
-bool run_cycle(Rank &r, Memory kind, const Fault &fault, int victim,
+bool run_cycle(Rank &r, Life life, Memory kind, const Fault &fault, int victim,
                uint64_t nth)
 {
     /* A context of its own takes with it what a refused call stranded. */
@@ -186,8 +251,7 @@ bool run_cycle(Rank &r, Memory kind, const Fault &fault, int victim,
         fault.arm(nth);
     }
 
-    const bool whole =
-        (r.id() == 0) ? export_once(r, kind) : import_once(r, fault);
+    const bool whole = life(r, kind, fault);
     if (r.id() == victim) {
         failed   = fault.disarm();
         stranded = stranded_by(failed);
@@ -207,21 +271,21 @@ bool run_cycle(Rank &r, Memory kind, const Fault &fault, int victim,
     return reached;
 }
 
-void sweep(Memory kind, const Fault &fault)
+void sweep(Memory kind, const Fault &fault, Life life = life_of_buffer)
 {
     Job job;
 
     job.no_context().sim("STEPPED", "1").allow_log("cuda_safe: ");
     job.time_limit(120).setting("PEER_TIMEOUT", "500ms");
     job.add(2, [&](Rank &r) {
-        run_cycle(r, kind, fault, -1, 0);
+        run_cycle(r, life, kind, fault, -1, 0);
         for (const int victim : {0, 1}) {
             uint64_t nth = 1;
 
             for (bool more = true; more; nth += more ? 1 : 0) {
                 SCOPED_TRACE("rank " + std::to_string(victim) + ", call " +
                              std::to_string(nth));
-                more = run_cycle(r, kind, fault, victim, nth) &&
+                more = run_cycle(r, life, kind, fault, victim, nth) &&
                        (r.sum(testing::Test::HasFailure() ? 1 : 0) == 0);
             }
 
@@ -309,4 +373,20 @@ TEST_P(Sweep, AllAllocationsFailFromOneOn)
 TEST_P(Sweep, OneSystemCallFails)
 {
     sweep(GetParam(), request_fault(Request::SYSTEM, false));
+}
+
+TEST(ArenaSweep, OneDriverCallFails)
+{
+    sweep(Memory::VMM_FD, driver_fault(CUDA_ERROR_OUT_OF_MEMORY, false),
+          life_of_arena);
+}
+
+TEST(ArenaSweep, OneAllocationFails)
+{
+    sweep(Memory::VMM_FD, request_fault(Request::MEMORY, false), life_of_arena);
+}
+
+TEST(ArenaSweep, OneSystemCallFails)
+{
+    sweep(Memory::VMM_FD, request_fault(Request::SYSTEM, false), life_of_arena);
 }
