@@ -56,25 +56,32 @@ static bool was_loaded_before(const void *one, const void *other)
     return order.is_first;
 }
 
-/* What the caller would have been bound to without us: the global scope as it
- * was then, or the libraries that it was opened with, as under RTLD_LOCAL.
- * libucm calls libucs without depending on it; its libucs is the one that
- * depends on it. */
+/* The libucs that the caller would have been bound to without us: that of the
+ * global scope as it was then, or the one that it was opened with, as under
+ * RTLD_LOCAL. libucm calls libucs without depending on it; its libucs is the
+ * one that depends on it. */
+static const void *find_libucs(const void *in_caller, const void *global)
+{
+    const void *own = cis_loaded_symbol(in_caller, CIS_LIBUCS_MARK);
+
+    if (own == NULL) {
+        own = cis_loaded_above(in_caller, "ucm_set_event_handler",
+                               CIS_LIBUCS_MARK);
+    }
+    if (own == NULL || own == global) {
+        return global;
+    }
+    return (global != NULL && was_loaded_before(global, own)) ? global : own;
+}
+
+/* A library preloaded after us may stand in for the global one as well. */
 static void *find_original(const void *in_caller, const char *name)
 {
-    void *global = dlsym(RTLD_NEXT, name);
-    void *own    = cis_loaded_symbol(in_caller, name);
+    const void *global = dlsym(RTLD_NEXT, CIS_LIBUCS_MARK);
+    const void *libucs = find_libucs(in_caller, global);
 
-    if (own != NULL && base_of(own) == base_of((void *)find_original)) {
-        own = NULL;
-    }
-    if (global == NULL && own == NULL) {
-        return cis_loaded_above(in_caller, "ucm_set_event_handler", name);
-    }
-    return (own == NULL || own == global ||
-            (global != NULL && was_loaded_before(global, own)))
-               ? global
-               : own;
+    return (libucs == global) ? dlsym(RTLD_NEXT, name)
+                              : cis_loaded_symbol(libucs, name);
 }
 
 static bool exists_beside_us(const char *name, char *path)

@@ -52,6 +52,8 @@ echo UCX_TLS=^cuda >site/ucx.conf
 test_case "UCX_TLS in ucx.conf" finds 1 UCX_TLS FAIL .cuda "take cuda out" -u UCX_TLS UCX_CONFIG_DIR=site
 test_case "the channel is off" exits $((minor >= 18)) "channel +warn +off: freed" \
     env UCX_CUDA_IPC_SAFE_CHANNEL=n "$tool" doctor
+test_case "the channel's directory is missing" exits 0 "channel +warn .*No such file" \
+    env UCX_CUDA_IPC_SAFE_CHANNEL_DIR="$scratch/none" "$tool" doctor
 test_case "another route" finds 1 plain FAIL "not over cuda_safe" UCX_SHM_DEVICES \
     UCX_SHM_DEVICES=memory
 test_case "no hooks" finds 0 hooks warn "misses cuMemFree" UCX_MEM_CUDA_HOOK_MODE \

@@ -78,8 +78,9 @@ damaged=$scratch/copy/src/tools/.libs/../../uct/cuda_ipc_safe/.libs/libuct_cudai
 echo damaged >"$damaged"
 tool=copy/src/tools/ucx-cuda-safe test_case "a damaged module" carries_on "$damaged: file too short"
 
+# One of the InfiniBand modules would bring the CUDA module with it.
 test_case "a UCX without CUDA is left without" exits 125 "has loaded no CUDA support" \
-    env UCX_MODULES=^cuda "$tool" run --require "${transports[@]}" "$libucp" -
+    env UCX_MODULES=^cuda,ib "$tool" run --require "${transports[@]}" "$libucp" -
 option=--require test_case "required, and there" has cuda_safe
 test_case "no GPU is no news" exits 0 "^none$" env CUDA_VISIBLE_DEVICES=-1 UCX_LOG_FILE=log \
     "$tool" run "${transports[@]}" "$libucp" -
