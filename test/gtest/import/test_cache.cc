@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * The cache of mappings: its limits, its expiry, and turning it off. */
 
-#include "common/places.h"
 #include "common/fixture.h"
+#include "common/places.h"
 
 #include <sched.h>
 

@@ -206,8 +206,9 @@ bool import_arena(Rank &r)
         offer && attempt([&] { me.emplace(r).ep(*offer); }) &&
         (rkey.emplace(offer->key, std::nothrow).status == UCS_OK);
     const auto reads = [&](size_t boundary, const Bytes &expected) {
-        const bool got = ready && (me->ep(*offer).get_sync(
-                                       local, *rkey, boundary - KiB) == UCS_OK);
+        const bool got =
+            ready &&
+            (me->ep(*offer).get_sync(local, *rkey, boundary - KiB) == UCS_OK);
 
         EXPECT_TRUE(!got || same_bytes(expected, local.read()));
         CHECK_CU(cuCtxSynchronize()); /* A get that failed may still run. */

@@ -120,7 +120,8 @@ typedef enum {
  * continued; this cannot. Accesses are atomic and sequentially consistent. */
 typedef struct {
     /* The exporter has stopped waiting for an answer to the REVOKE or
-     * INVALIDATE with this sequence. Written before it goes on. */
+     * INVALIDATE with this sequence. Written before it goes on. When it hangs
+     * up, this is a sequence that it never sends. */
     uint64_t given_up;
     /* Not 0: it is exiting or closing its last domain, and has not died. */
     uint64_t leaving;

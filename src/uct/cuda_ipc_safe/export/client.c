@@ -43,10 +43,25 @@ typedef struct {
     ucs_list_link_t link; /* The waiter's. */
 } cis_pending_ack_t;
 
+static void announce_giving_up(cis_client_t *client, uint64_t sequence)
+{
+    if ((client->page != NULL) && (client->page->given_up < sequence)) {
+        __atomic_store_n(&client->page->given_up, sequence, __ATOMIC_SEQ_CST);
+    }
+}
+
+/* A notice that never comes makes the client wait for the hang-up, where it
+ * would otherwise use its mappings until its thread had read that. */
+static void announce_hang_up(cis_client_t *client)
+{
+    announce_giving_up(client, ++cis_exporter.last_sequence);
+}
+
 void cis_client_expel(cis_client_t *client)
 {
     client->conn.misbehaved = true;
     cis_conn_drop(&client->conn);
+    announce_hang_up(client);
 }
 
 static cis_subscription_t *find(cis_client_t *client, cis_subscribers_t *of)
@@ -132,13 +147,6 @@ static void ack_end(cis_pending_ack_t *ack)
     }
 
     free(ack);
-}
-
-static void announce_giving_up(cis_client_t *client, uint64_t sequence)
-{
-    if ((client->page != NULL) && (client->page->given_up < sequence)) {
-        __atomic_store_n(&client->page->given_up, sequence, __ATOMIC_SEQ_CST);
-    }
 }
 
 static void start_waiting(cis_pending_ack_t *ack, cis_waiter_t *waiter)
@@ -329,6 +337,7 @@ void cis_client_destroy(cis_client_t *client)
     cis_subscription_t *subscription, *next;
     cis_pending_ack_t *ack;
 
+    announce_hang_up(client);
     ucs_list_for_each_safe (subscription, next, &client->subscriptions,
                             client_link) {
         unsubscribe(subscription);
