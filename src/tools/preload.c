@@ -15,6 +15,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <sys/syscall.h>
 
 /* UCX before 1.16 may pass a fifth argument. */
 typedef ucs_status_t fill_opts_t(void *values, void *table, void *third,
@@ -122,15 +123,16 @@ static cis_attach_t *open_module(void)
     return attach;
 }
 
-/* Tells `doctor -- COMMAND` which UCX this is and what surrounds it, and waits
- * for the doctor to end the command. The rename makes the report whole. */
+/* Tells `doctor -- COMMAND` which UCX this is and what surrounds it, and ends
+ * this process. The rename makes the report whole. */
 static _Noreturn void report_to_doctor(const char *file, const void *in_libucs)
 {
     Dl_info libucp = {.dli_fname = ""};
     char draft[PATH_MAX];
     FILE *report;
 
-    snprintf(draft, sizeof(draft), "%s.%d", file, (int)getpid());
+    /* Several threads may be here, and the first to finish ends them all. */
+    snprintf(draft, sizeof(draft), "%s.%ld", file, syscall(SYS_gettid));
     report = fopen(draft, "wxe");
     if (report != NULL) {
         dladdr(cis_loaded_ucp(in_libucs), &libucp);

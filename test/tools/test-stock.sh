@@ -78,9 +78,9 @@ damaged=$scratch/copy/src/tools/.libs/../../uct/cuda_ipc_safe/.libs/libuct_cudai
 echo damaged >"$damaged"
 tool=copy/src/tools/ucx-cuda-safe test_case "a damaged module" carries_on "$damaged: file too short"
 
-# One of the InfiniBand modules would bring the CUDA module with it.
+# Excluding cuda is not enough: an InfiniBand module would bring it along.
 test_case "a UCX without CUDA is left without" exits 125 "has loaded no CUDA support" \
-    env UCX_MODULES=^cuda,ib "$tool" run --require "${transports[@]}" "$libucp" -
+    env UCX_MODULES=cudaipcsafe "$tool" run --require "${transports[@]}" "$libucp" -
 option=--require test_case "required, and there" has cuda_safe
 test_case "no GPU is no news" exits 0 "^none$" env CUDA_VISIBLE_DEVICES=-1 UCX_LOG_FILE=log \
     "$tool" run "${transports[@]}" "$libucp" -
@@ -112,7 +112,10 @@ test_case "two copies of UCX" prints $'cuda_safe\ncuda_safe\ncuda_ipc' \
     "$tool" run "${transports[@]}" "$libucp" - "$renamed" TLS=tcp,cuda TLS=^cuda_safe
 test_case "a renamed UCX in the global scope" prints cuda_safe \
     "$tool" run "${transports[@]}" --global "$renamed" TLS=tcp,cuda
-test_case "a private UCX, when another becomes global" prints cuda_safe \
+test_case "a private UCX, when another becomes global" prints $'cuda_safe\ncuda_safe' \
+    "$tool" run "${transports[@]}" "$renamed" - --global "$libucp" --back TLS=tcp,cuda
+# Its own modules then bind to the global one, with or without us.
+test_case "the same before its first use" exits 0 $'one or more of: [^\n]*tcp\nnone$' \
     "$tool" run "${transports[@]}" "$renamed" --global "$libucp" --back TLS=tcp,cuda
 if ((minor >= 22)); then
     test_case "a UCX that is bound deeply" exits 0 cuda_ipc_safe env NIXL_UCX_DEEPBIND=1 \
