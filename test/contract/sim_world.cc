@@ -351,6 +351,7 @@ TEST(SimScale, KillsAtAnyPointLoseNoMemory)
 
             ASSERT_EQ(0, pipe(ready));
             const pid_t victim = fork();
+            ASSERT_GE(victim, 0);
             if (victim == 0) {
                 use_device();
                 close(ready[1]);
