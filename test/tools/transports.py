@@ -42,7 +42,8 @@ def open_context(ucp: ctypes.CDLL, setting: str) -> c_void_p:
 
 
 def main() -> None:
-    scope, libraries, contexts = os.RTLD_LOCAL, [], []
+    scope, contexts = os.RTLD_LOCAL, []
+    libraries: list[ctypes.CDLL] = []
     for word in sys.argv[1:]:
         if word == "--global":
             scope = os.RTLD_GLOBAL
