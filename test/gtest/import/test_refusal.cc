@@ -14,6 +14,7 @@ std::vector<Offer> offers_of(const Remote &owner)
 {
     std::vector<Offer> offers;
 
+    offers.reserve(BUFFERS);
     for (uint64_t i = 0; i < BUFFERS; ++i) {
         offers.push_back(owner.offer());
     }

@@ -84,8 +84,10 @@ TEST(ForkHandlers, AChildKeepsNoDescriptorInTransit)
             while (children.size() < 20) {
                 const pid_t child = fork();
 
-                while (child == 0) {
-                    pause();
+                if (child == 0) {
+                    for (;;) {
+                        pause();
+                    }
                 }
                 children.push_back(child);
                 usleep(2000);
