@@ -208,6 +208,8 @@ TEST(DeviceApiBesideStockCompat, IsLeftToStock)
     Job job;
 
     job.env("UCX_TLS", "self,posix,sysv,cuda_copy,cuda_ipc,cuda_safe");
+    /* On 1.22's branch, stock empties its cache after the driver's exit. */
+    job.allow_log("cuda_ctx.c");
     put_through_lists(job, Memory::PLAIN, false);
 }
 
