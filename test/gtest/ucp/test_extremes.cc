@@ -78,6 +78,7 @@ TEST(Failover, APutToAPeerThatHasExitedEndsWithAnError)
     stage.env("UCX_POSIX_ERROR_HANDLING", "y")
         .env("UCX_KEEPALIVE_INTERVAL", "50ms");
     stage.allow_log("");
+    stage.rank(1).env("LSAN_OPTIONS", "detect_leaks=0"); /* It just exits. */
     stage.run(2, [](Rank &r) {
         const Buffer buffer(UNIT);
         Ucp ucp;
