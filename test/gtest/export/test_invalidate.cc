@@ -118,6 +118,41 @@ TEST(Invalidation, HoldsForAnImporterThatWasStoppedThroughout)
     });
 }
 
+/* After its chunk was replaced, each unpack of the key asks the owner. So there
+ * is a question on its way when the invalidation begins. */
+TEST(Invalidation, ReachesAnImporterBeforeAnyRefusalOfItsKey)
+{
+    NEEDS_SIM();
+    Stage(Memory::VMM_FD).play([](Actor &me, const Remote &importer) {
+        for (int round = 0; (round < 100) && !HasFailure(); ++round) {
+            const Offer offer = me.offer(Memory::VMM_FD), other = me.offer();
+
+            me.buffer(offer).unmap_chunk(0);
+            me.buffer(offer).map_chunk(0);
+            me.buffer(offer).fill(offer.seed);
+            importer.start([=](Actor &it) {
+                const Rkey rkey(offer.key), other_key(other.key);
+                const Buffer local(UNIT);
+                Completion first, late;
+
+                it.ep(offer).put({local, 0, PIECE}, other_key, 0, &first);
+                it.ep(offer).put({local, 0, PIECE}, rkey, 0, &late);
+                it.rank.notify(0);
+                while (Rkey(offer.key, std::nothrow).status == UCS_OK) {
+                }
+                EXPECT_EQ(UCS_ERR_UNREACHABLE, late.wait(it.iface));
+                EXPECT_EQ(UCS_OK, first.wait(it.iface));
+            });
+            me.rank.await(importer.id);
+            me.invalidate(offer);
+            importer.finish();
+            EXPECT_TRUE(me.buffer(offer).holds(offer.seed));
+            me.free(offer);
+            me.free(other);
+        }
+    });
+}
+
 TEST(Invalidation, WaitsForAnImporterThatAFreeGaveUpOn)
 {
     NEEDS_SIM();

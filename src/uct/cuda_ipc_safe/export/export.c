@@ -378,7 +378,6 @@ void cis_export_invalidate_unlocking(uint64_t start, uint64_t end,
 {
     cis_waiter_t waiter = CIS_WAITER_INIT(waiter);
 
-    cis_export_catch_up_unlocking(cis_process.settings.revoke_timeout);
     cis_ranges_for_each (range, &cis_exporter.by_range, start, end) {
         cis_export_t *export = export_of(range);
 

@@ -84,7 +84,7 @@ void cis_export_before_free(uint64_t address, size_t length);
 void cis_export_end_unused_unlocking(uint64_t md_mask);
 
 /* Stops access through one registration's keys to the exports in a range, and
- * waits for their copies. */
+ * waits for their copies. The caller has caught up. */
 void cis_export_invalidate_unlocking(uint64_t start, uint64_t end,
                                      uint64_t registration);
 

@@ -5,8 +5,10 @@
 #include "segment.h"
 #include "state.h"
 
+#include <ucs/debug/log_def.h>
 #include <ucs/sys/math.h>
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 struct cis_registration {
@@ -61,9 +63,17 @@ void cis_registration_destroy(cis_registration_t *registration, bool invalidate)
         return;
     }
 
+    /* From unlisting to the notices the lock is held, or an importer could be
+     * refused the key and still start what it has queued. */
     cis_lock();
+    if (invalidate) {
+        cis_export_catch_up_unlocking(cis_process.settings.revoke_timeout);
+    }
+
     unlist(registration);
     if (invalidate) {
+        ucs_debug("cuda_safe: invalidating registration %" PRIu64,
+                  registration->id);
         cis_export_invalidate_unlocking(registration->packed_start,
                                         registration->packed_end,
                                         registration->id);

@@ -221,6 +221,9 @@ static void forget_invalidations(cis_import_t *import, uint64_t latest)
 static void import_invalidate(cis_import_t *import, uint64_t registration,
                               unsigned flags)
 {
+    ucs_debug("cuda_safe: registration %" PRIu64 " of " CIS_KEY_FMT
+              " is invalidated",
+              registration, CIS_KEY_ARG(&import->set.key));
     if ((++import->invalidations > CIS_MAX_INVALIDATIONS) ||
         !set_trust(import, registration, CIS_TRUST_STALE)) {
         forget_invalidations(import, registration);
