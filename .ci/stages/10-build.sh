@@ -90,17 +90,19 @@ stage_coverage() {
     use_environment test ci
     configure_test_build
     run_make tests
-    tests=$CIS_BUILD_DIR/test
+    tests=("$CIS_BUILD_DIR"/{test,bench})
 
     configure_build build-coverage --disable-tests --enable-coverage \
         CFLAGS="-O0 -g"
     run_make all
     find "$CIS_BUILD_DIR" -name '*.gcda' -delete
-    rm -rf "$CIS_BUILD_DIR/test"
-    cp -al "$tests" "$CIS_BUILD_DIR/test"
+    rm -rf "$CIS_BUILD_DIR"/{test,bench}
+    cp -al "${tests[@]}" "$CIS_BUILD_DIR"
     # Not test-exports.sh: gcov adds symbols of its own.
-    run_tests '^(gtest|apps|clients)/|tools/test-(doctor|preload|run|stock|status)|test-loading'
-    gcovr --root . --filter src/ "$CIS_BUILD_DIR/src" | cut -c 1-100
+    run_tests '^(gtest|apps|clients)/|^(abi|bench|tools)/test-(bench|compare|doctor|loading|preload|run|status|stock|tune)'
+    # per_series.c is built for each series, some with functions of their own.
+    gcovr --root . --filter src/ --merge-mode-functions=separate \
+        "$CIS_BUILD_DIR/src" | cut -c 1-100
 }
 
 add_stage fuzz "a short run of each libFuzzer target"
