@@ -48,38 +48,42 @@ stage_cuda13() {
     run_make all
 }
 
+# build_sanitized NAME SANITIZERS OPTION...: instruments the module and the
+# simulator. The module's tests are only linked with the runtime, which saves
+# compiling them again.
+build_sanitized() {
+    local sanitized=$CIS_WORK_DIR/$1 plain
+
+    configure_test_build
+    run_make all
+    plain=$CIS_BUILD_DIR
+
+    export CIS_SANITIZE=$2
+    configure_build "$1" --without-mpi --enable-sanitize="$2" \
+        --enable-assertions CFLAGS="-O1 -g" "${@:3}"
+    run_make test/sim
+    CIS_BUILD_DIR=$plain run_make -C test/gtest sanitized \
+        SANITIZED="$sanitized" SANITIZERS="$2"
+    mv "$plain/test/gtest/sanitized" "$sanitized/test/gtest/test_cuda_safe"
+}
+
 add_stage asan "the GoogleTest cases and unit tests under ASan and UBSan"
 # Not the other scripts: they start programs that have no sanitizer.
 stage_asan() {
     use_environment test
-    export CIS_SANITIZE=address,undefined
-    configure_build build-asan --with-gtest="$CIS_TOOLS" --without-mpi \
-        --enable-sanitize=$CIS_SANITIZE --enable-assertions CFLAGS="-O1 -g"
-    run_make test/sim test/gtest test/contract test/unit
+    build_sanitized build-asan address,undefined --with-gtest="$CIS_TOOLS"
+    run_make test/contract test/unit
     UBSAN_OPTIONS=print_stacktrace=1 run_tests '^(gtest|contract|unit)/'
 }
 
 add_stage tsan "the module's GoogleTest cases under TSan"
-# Only the module and the simulator are instrumented, which saves compiling the
-# tests again: they are just linked with the runtime.
 stage_tsan() {
-    local program
-
     use_environment test
-    configure_test_build
-    run_make all
-    run_make -C test/gtest with_tsan
-    program=$CIS_BUILD_DIR/test/gtest/with_tsan
-
-    export CIS_SANITIZE=thread
-    configure_build build-tsan --without-gtest --without-mpi \
-        --enable-sanitize=thread --enable-assertions CFLAGS="-O1 -g"
-    run_make test/sim
-    ln -f "$program" "$CIS_BUILD_DIR/test/gtest/test_cuda_safe"
+    build_sanitized build-tsan thread --without-gtest
     # Races only. mmap() under our lock takes UCM's, and its free event takes
     # ours; both only read UCM's, but TSan would report it in every process.
     export TSAN_OPTIONS=halt_on_error=1:atexit_sleep_ms=0:detect_deadlocks=0
-    CIS_TEST_EXPORTS=5000 run_tests ^gtest/
+    run_tests ^gtest/
 }
 
 add_stage coverage "the lines of src/ that the tests reach"

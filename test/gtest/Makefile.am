@@ -115,11 +115,12 @@ EXTRA_PROGRAMS = test_compat
 test_compat_SOURCES = copy/test_refused_get.cc ucp/test_device_api.cc \
     uct/test_smoke.cc
 
-# The same objects, for a module that was built with ThreadSanitizer.
-EXTRA_PROGRAMS += with_tsan
-with_tsan_SOURCES = $(test_cuda_safe_SOURCES)
-with_tsan_LDADD   = $(test_cuda_safe_LDADD)
-with_tsan_LDFLAGS = $(AM_LDFLAGS) -fsanitize=thread
+# The same objects with the runtime, and the parsers, of the build in SANITIZED,
+# which was configured with --enable-sanitize=$(SANITIZERS).
+EXTRA_PROGRAMS += sanitized
+sanitized_SOURCES = $(test_cuda_safe_SOURCES)
+sanitized_LDADD   = $(SANITIZED)/src/uct/cuda_ipc_safe/libcis.la $(LDADD)
+sanitized_LDFLAGS = $(AM_LDFLAGS) -fsanitize=$(SANITIZERS)
 
 # Parsing GoogleTest is almost half the cost of each test file.
 precompiled.h.gch:
