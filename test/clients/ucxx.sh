@@ -7,8 +7,6 @@ set -euo pipefail
 source "$(dirname "$0")/common.sh"
 
 unset UCX_TLS
-# Or ucxx asks NVML for the size of BAR1, which the simulator does not have.
-export UCX_CUDA_COPY_MAX_REG_RATIO=1.0
 # ucxx sets this itself, but too late, and UCX then warns.
 export UCX_MEMTYPE_CACHE=n
 size=3000001

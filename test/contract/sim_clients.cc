@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * What the simulator offers only because real clients ask for it. */
 
-#include "gpu.h"
+#include "nvml_client.h"
 
 using namespace contract;
 
@@ -57,6 +57,48 @@ TEST(SimClients, RuntimeTellsKindsOfMemoryApart)
         }
 
         EXPECT_EQ(1, found.device);
+    });
+}
+
+TEST(SimClients, NvmlTellsOfMemory)
+{
+    run_alone([] {
+        std::array<uint64_t, 3> memory = {}, bar = {};
+        size_t unused, total;
+
+        sim();
+        use_device();
+        allocate(CHUNK);
+        CU(cuMemGetInfo(&unused, &total));
+
+        const Nvml nvml;
+        EXPECT_EQ(0, nvml.call("nvmlDeviceGetMemoryInfo", nvml.device(0),
+                               memory.data()));
+        EXPECT_EQ(0, nvml.call("nvmlDeviceGetBAR1MemoryInfo", nvml.device(0),
+                               bar.data()));
+        EXPECT_EQ((std::array<uint64_t, 3>{total, unused, total - unused}),
+                  memory);
+        EXPECT_EQ(total, bar[0]);
+    });
+}
+
+TEST(SimClients, UccOpenMpi4AndNumbaFindTheirCalls)
+{
+    run_alone([] {
+        int least = 1, greatest = 1;
+        CUipcEventHandle handle;
+        CUevent event;
+
+        sim();
+        use_device();
+        CU(cuFlushGPUDirectRDMAWrites(
+            CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
+            CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER));
+        CU(cuCtxGetStreamPriorityRange(&least, &greatest));
+        EXPECT_EQ(0, least | greatest);
+        CU(cuEventCreate(&event, CU_EVENT_DISABLE_TIMING));
+        EXPECT_EQ(CUDA_ERROR_INVALID_HANDLE,
+                  cuIpcGetEventHandle(&handle, event));
     });
 }
 

@@ -163,6 +163,7 @@ enum {
 #define SIM_NVML_CALLS(X)                                                      \
     X(nvmlInit, 0, SIM_EARLY)                                                  \
     X(nvmlShutdown, 0, SIM_EARLY)                                              \
+    X(nvmlDeviceGetBAR1MemoryInfo, 0, SIM_EARLY)                               \
     X(nvmlDeviceGetCount, 0, SIM_EARLY)                                        \
     X(nvmlDeviceGetFieldValues, 0, SIM_EARLY)                                  \
     X(nvmlDeviceGetGpuFabricInfo, 0, SIM_EARLY)                                \
@@ -170,6 +171,7 @@ enum {
     X(nvmlDeviceGetHandleByIndex, 0, SIM_EARLY)                                \
     X(nvmlDeviceGetHandleByPciBusId, 0, SIM_EARLY)                             \
     X(nvmlDeviceGetHandleByUUID, 0, SIM_EARLY)                                 \
+    X(nvmlDeviceGetMemoryInfo, 0, SIM_EARLY)                                   \
     X(nvmlDeviceGetNvLinkRemotePciInfo, 0, SIM_EARLY)                          \
     X(nvmlDeviceGetP2PStatus, 0, SIM_EARLY)                                    \
     X(nvmlDeviceGetPciInfo, 0, SIM_EARLY)                                      \

@@ -45,6 +45,8 @@
  *   CLOSE_BLOCKS 0    1: while a close, unmap or set-access waits for a kernel,
  *                     every call of the other threads waits too, except those
  *                     on devices and on the context stack
+ *   MPS        0      1: devices say that they are under MPS
+ *   BAD_JIT    0      1: the module's kernel runs, and copies nothing
  *   STEPPED    0      1: nothing runs in the background; see step()
  *   QUERIES    2      pending work runs inside the nth query of its stream or
  *                     event; 0 is never

@@ -285,6 +285,8 @@ static int attribute_of(int device, CUdevice_attribute attribute)
         return (int)sim.settings.capability / 10;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
         return (int)sim.settings.capability % 10;
+    case CU_DEVICE_ATTRIBUTE_MPS_ENABLED:
+        return (int)sim.settings.mps;
     case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:
         return (int)pci_bus_of((unsigned)device);
     case CU_DEVICE_ATTRIBUTE_MEMPOOL_SUPPORTED_HANDLE_TYPES:
@@ -350,7 +352,10 @@ bool cudasim_nvml_enter(const char *name, const void *return_address,
     identity->nvlinks      = (unsigned)sim.settings.nvlinks;
     identity->cluster      = (unsigned)sim.settings.cluster;
     identity->clique       = (unsigned)sim.settings.clique;
+    identity->capacity     = sim.settings.capacity;
     for (unsigned device = 0; device < identity->device_count; device++) {
+        identity->used[device] =
+            (sim.phase == SIM_RUNNING) ? sim_world_used((int)device) : 0;
         format_uuid(device, identity->uuids[device]);
     }
 

@@ -5,6 +5,7 @@
 #define CUDASIM_IDENTITY_H
 
 #include <stdbool.h>
+#include <stdint.h>
 
 #define SIM_MAX_DEVICES    16
 #define SIM_FIRST_PCI_BUS  0xd0
@@ -12,6 +13,7 @@
 
 typedef struct {
     unsigned device_count, nvlinks, cluster, clique;
+    uint64_t capacity, used[SIM_MAX_DEVICES]; /* None used before cuInit() */
     char uuids[SIM_MAX_DEVICES][SIM_UUID_TEXT_SIZE]; /* "GPU-..." */
 } sim_identity_t;
 

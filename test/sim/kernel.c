@@ -129,8 +129,12 @@ CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY,
         return CUDA_ERROR_NOT_SUPPORTED;
     }
 
-    return (f->launch != NULL)
-               ? f->launch(&call, stream, gridDimX, kernelParams)
+    if (f->launch != NULL) {
+        return f->launch(&call, stream, gridDimX, kernelParams);
+    }
+
+    return sim.settings.bad_jit
+               ? CUDA_SUCCESS
                : sim_launch_module_kernel(&call, stream, blockDimX, extra);
 }
 

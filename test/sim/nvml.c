@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * libnvidia-ml.so.1: the few NVML calls that UCX transports make.
+ * libnvidia-ml.so.1: the few NVML calls that UCX transports and ucxx make.
  *
  * The answers come from the simulated driver, which it opens. */
 
@@ -178,6 +178,34 @@ int nvmlDeviceGetUUID(device_t device, char *uuid, unsigned length)
 
     memcpy(uuid, node.uuids[device - 1], SIM_UUID_TEXT_SIZE);
     return NVML_SUCCESS;
+}
+
+int nvmlDeviceGetMemoryInfo(device_t device, memory_t *memory)
+{
+    sim_identity_t node;
+    int status = enter_device("nvmlDeviceGetMemoryInfo", CALLER, device, &node);
+
+    if (status == NVML_SUCCESS) {
+        uint64_t used = node.used[device - 1];
+
+        *memory = (memory_t){node.capacity, node.capacity - used, used};
+    }
+
+    return status;
+}
+
+/* As on data-centre cards, it can hold all the memory. */
+int nvmlDeviceGetBAR1MemoryInfo(device_t device, memory_t *memory)
+{
+    sim_identity_t node;
+    int status =
+        enter_device("nvmlDeviceGetBAR1MemoryInfo", CALLER, device, &node);
+
+    if (status == NVML_SUCCESS) {
+        *memory = (memory_t){.total = node.capacity, .free = node.capacity};
+    }
+
+    return status;
 }
 
 static void describe_pci(unsigned char bus, pci_info_t *pci)

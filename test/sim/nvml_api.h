@@ -35,6 +35,10 @@ typedef struct {
 } pci_info_t;
 
 typedef struct {
+    unsigned long long total, free, used;
+} memory_t;
+
+typedef struct {
     unsigned id, scope;
     long long timestamp, latency;
     int type, status;
@@ -66,6 +70,8 @@ int nvmlDeviceGetHandleByPciBusId_v2(const char *bus_id, device_t *device);
 int nvmlDeviceGetP2PStatus(device_t device, device_t other, int kind,
                            int *answer);
 int nvmlDeviceGetUUID(device_t device, char *uuid, unsigned length);
+int nvmlDeviceGetMemoryInfo(device_t device, memory_t *memory);
+int nvmlDeviceGetBAR1MemoryInfo(device_t device, memory_t *memory);
 int nvmlDeviceGetPciInfo_v3(device_t device, pci_info_t *pci);
 int nvmlDeviceGetNvLinkRemotePciInfo(device_t device, unsigned link,
                                      pci_info_t *pci);

@@ -23,6 +23,8 @@ static const struct {
     {"DENY_LEGACY", &sim.settings.deny_legacy, 0, 1},
     {"CAPABILITY", &sim.settings.capability, 90, 999},
     {"CLOSE_BLOCKS", &sim.settings.close_blocks, 0, 1},
+    {"MPS", &sim.settings.mps, 0, 1},
+    {"BAD_JIT", &sim.settings.bad_jit, 0, 1},
     {"STEPPED", &sim.settings.stepped, 0, 1},
     {"QUERIES", &sim.settings.queries, 2, UINT32_MAX},
     {"REPORT", &sim.settings.report, 0, 1},

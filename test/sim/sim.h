@@ -39,7 +39,7 @@ typedef enum {
 typedef struct {
     uint64_t devices, capacity, version, node, pid_ns, peer_limit, nvlinks;
     uint64_t cluster, clique, imex, stepped, queries, report, deny_legacy;
-    uint64_t close_blocks, capability;
+    uint64_t close_blocks, capability, mps, bad_jit;
     uint32_t no_peers[SIM_MAX_DEVICES]; /* A mask of devices for each device */
     bool stale_faults;
     sim_misuse_mode_t misuse;

@@ -151,6 +151,28 @@ TEST_F(Kernel, ADriverThatCannotLoadOrRunItLeavesCopies)
     }
 }
 
+TEST_F(Kernel, MpsAndAMiscompiledKernelLeaveCopies)
+{
+    NEEDS_SIM();
+    for (const char *hazard : {"MPS", "BAD_JIT"}) {
+        Stage own;
+
+        own.sim(hazard, "1").setting("KERNEL", "y");
+        own.play(SIZE, expect_copies_instead);
+    }
+}
+
+TEST_F(Kernel, AWorkerMadeBeforeAnyContextLeavesCopies)
+{
+    stage.rank(0).no_context();
+    stage.play([](const Remote &) {
+        const Md md;
+        const Iface iface(md);
+
+        EXPECT_EQ(1U, counter("kernel_fallbacks"));
+    });
+}
+
 TEST_F(Kernel, ARefusedLaunchIsDoneByCopies)
 {
     NEEDS_SIM();
