@@ -35,7 +35,15 @@ for list in sm,self,cuda sm,self,cuda_copy,cuda_ipc sm,self,cuda_copy,cuda_safe 
     test_case "UCX_TLS=$list" has cuda_safe UCX_TLS="$list"
     test_case "$list in ucx.conf" has cuda_safe "$(in_conf "UCX_TLS=$list")"
 done
-test_case "^cuda in ucx.conf" has none "$(in_conf UCX_TLS=^cuda)"
+for list in sm,self sm,self,cuda_ipc; do
+    test_case "$list in ucx.conf gains cuda_copy" exits 0 "cuda_copy/cuda" \
+        env "$(in_conf "UCX_TLS=$list")" "$tool" run ucx_info -p -u t
+    test_case "$list in ucx.conf" has cuda_safe "$(in_conf "UCX_TLS=$list")"
+done
+off="disabled: the UCX_TLS of a ucx.conf turns it off"
+test_case "^cuda in ucx.conf" has "cuda_ipc_safe is $off"$'\nnone' "$(in_conf UCX_TLS=^cuda)"
+test_case "^cuda_safe in ucx.conf, but required" exits 125 "$off" \
+    env "$(in_conf UCX_TLS=^cuda_safe)" "$tool" run --require "${transports[@]}" "$libucp" -
 option=--keep-stock test_case "stock is kept" has "cuda_ipc cuda_safe"
 
 lists=() expected=()

@@ -25,10 +25,15 @@ static UCS_LIST_HEAD(watched_lists);
 static int (*ucp_read)(const char *text, void *list, const void *arg);
 static void (*ucp_release)(void *list, const void *arg);
 static bool site_denies_stock;
+static char *site_list, *completed_site_list;
 
 static int read_list(const char *text, void *list, const void *arg)
 {
     watched_t *watched;
+
+    if (completed_site_list != NULL && strcmp(text, site_list) == 0) {
+        text = completed_site_list;
+    }
 
     if (!ucp_read(text, list, arg)) {
         return 0;
@@ -64,14 +69,38 @@ static void release_list(void *list, const void *arg)
     ucp_release(list, arg);
 }
 
+/* The wrapper cannot tell which ucx.conf applies, so we do for a list from one
+ * what it does for a list in the environment. */
+static void adopt_site_list(void)
+{
+    const char *list = site_list;
+
+    if (list[0] == '^') {
+        site_denies_stock = cis_setting_lists(list + 1, "cuda_ipc");
+        if (cis_setting_lists(list + 1, "cuda") ||
+            cis_setting_lists(list + 1, "cuda_copy") ||
+            cis_setting_lists(list + 1, "cuda_safe")) {
+            cis_run_stay_out("the UCX_TLS of a ucx.conf turns it off");
+        }
+    } else if (!cis_setting_lists(list, "all") &&
+               !cis_setting_lists(list, "cuda") &&
+               asprintf(&completed_site_list, "%s,cuda_copy,%s", list,
+                        cis_run_asks(CIS_RUN_REPLACE) ? "cuda_ipc"
+                                                      : "cuda_safe") < 0) {
+        completed_site_list = NULL;
+    }
+}
+
 void cis_tls_watch(void)
 {
-    char *site = (getenv("UCX_TLS") == NULL) ? cis_setting_read("TLS") : NULL;
     ucs_config_global_list_entry_t *table;
 
-    site_denies_stock = site != NULL && site[0] == '^' &&
-                        cis_setting_lists(site + 1, "cuda_ipc");
-    free(site);
+    if (getenv(CIS_RUN_VARIABLE) != NULL && getenv("UCX_TLS") == NULL) {
+        site_list = cis_setting_read("TLS");
+    }
+    if (site_list != NULL) {
+        adopt_site_list();
+    }
 
     ucs_list_for_each (table, CIS_ABI_IMPORTED(ucs_config_global_list), list) {
         if (strcmp(table->name, "UCP context") != 0) {
