@@ -12,9 +12,19 @@ using namespace cis_test;
 namespace
 {
 
-/* Puts from an importer's buffer to its key. */
+using Post = decltype(&uct_ep_put_sgl_zcopy);
+
+/* Older series lack these calls, and one program runs on all. */
+Post find_post(const char *name)
+{
+    return reinterpret_cast<Post>(dlsym(RTLD_DEFAULT, name));
+}
+
+/* Copies between an importer's buffer and its key. */
 struct List {
-    explicit List(Importer &importer) : i(importer)
+    explicit List(Importer &importer,
+                  Post call = find_post("uct_ep_put_sgl_zcopy"))
+        : i(importer), call(call)
     {
     }
 
@@ -34,12 +44,13 @@ struct List {
 
     ucs_status_t post(Completion *done, const size_t *counts = nullptr) const
     {
-        return uct_ep_put_sgl_zcopy(i.ep.handle, buffers.data(), lengths.data(),
-                                    nullptr, remotes.data(), rkeys.data(),
-                                    counts, nullptr, buffers.size(), done);
+        return call(i.ep.handle, buffers.data(), lengths.data(), nullptr,
+                    remotes.data(), rkeys.data(), counts, nullptr,
+                    buffers.size(), done);
     }
 
     Importer &i;
+    const Post call;
     std::vector<void *> buffers;
     std::vector<size_t> lengths;
     std::vector<uint64_t> remotes;
@@ -76,6 +87,50 @@ TEST_P(Lists, OfManyPiecesTakeFewBatchesAndCompleteOnce)
                 EXPECT_TRUE(i.route.carried(total));
             },
             2);
+}
+
+TEST(List, KeepsToABatchLimitThatIsSet)
+{
+    SKIP_ON_STOCK();
+    Stage stage;
+
+    stage.setting("BATCH_MAX", "10");
+    stage.play(MiB, [](Importer &i) {
+        List list(i);
+
+        for (size_t n = 0; n < 50; ++n) {
+            list.add_and_model(n * KiB, 100, n * KiB);
+        }
+        EXPECT_EQ(UCS_INPROGRESS, list.post(nullptr));
+        EXPECT_EQ(UCS_OK, i.ep.flush());
+        EXPECT_EQ(5U, counter("batches"));
+        EXPECT_TRUE(i.route.carried(5000));
+    });
+}
+
+/* No headers have this call yet, which takes the arguments of the put. */
+TEST(ListCompat, GetsWhereUcxCan)
+{
+    SKIP_ON_STOCK();
+    const auto get = find_post("uct_ep_get_sgl_zcopy");
+
+    if (get == nullptr) {
+        GTEST_SKIP() << "this UCX cannot get a list";
+    }
+
+    Stage().play(MiB, [=](Importer &i) {
+        Completion done;
+        List list(i, get);
+
+        for (size_t n = 0; n < 600; ++n) {
+            list.add((n * KiB) + 1, 100, (599 - n) * KiB);
+            i.model_get((n * KiB) + 1, 100, (599 - n) * KiB);
+        }
+        EXPECT_EQ(UCS_INPROGRESS, list.post(&done));
+        EXPECT_EQ(UCS_OK, done.wait(i.iface));
+        EXPECT_EQ(1U, counter("get_ops"));
+        EXPECT_TRUE(i.route.carried(60000));
+    });
 }
 
 TEST(List, AnElementThatOverlapsAnEarlierOneWins)

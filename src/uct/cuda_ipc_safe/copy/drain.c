@@ -19,6 +19,25 @@
 
 #define CIS_BATCH_OPS 64
 
+/* A list delays nobody, so its batches are as large as the mover takes. */
+static void size_batches(cis_iface_queue_t *iface)
+{
+    unsigned long *most = &iface->config.batch_max;
+
+    if (*most != UCS_ULUNITS_AUTO) {
+        iface->list_batch_max = *most;
+    } else if (cis_kernel_is_on(&iface->movers.kernel)) {
+        iface->list_batch_max = *most = CIS_LAUNCH_PIECES;
+    } else {
+        iface->list_batch_max = CIS_GATHER_CAPACITY;
+        *most                 = CIS_BATCH_OPS;
+    }
+
+    if (!iface->config.gather) {
+        *most = 1;
+    }
+}
+
 void cis_iface_queue_init(cis_iface_queue_t *iface,
                           const cis_copy_config_t *config,
                           cis_ep_queue_failed_t on_failure)
@@ -33,13 +52,7 @@ void cis_iface_queue_init(cis_iface_queue_t *iface,
         config->batch_copy && (cis_driver.MemcpyBatchAsync != NULL);
     iface->movers.prefer_copy_engine = config->prefer_copy_engine;
     cis_kernel_init(&iface->movers.kernel, &config->kernel, &iface->traffic);
-    if (!config->gather) {
-        iface->config.batch_max = 1;
-    } else if (config->batch_max == UCS_ULUNITS_AUTO) {
-        iface->config.batch_max = cis_kernel_is_on(&iface->movers.kernel)
-                                      ? CIS_LAUNCH_PIECES
-                                      : CIS_BATCH_OPS;
-    }
+    size_batches(iface);
 
     ucs_list_head_init(&iface->active);
     ucs_list_head_init(&iface->failed);

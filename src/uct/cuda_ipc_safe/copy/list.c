@@ -2,7 +2,6 @@
  * Posting a scatter-gather list.
  */
 #include "list.h"
-#include "kernel/pieces.h"
 #include "post.h"
 #include "submit.h"
 
@@ -70,20 +69,17 @@ static ucs_status_t pin_all(cis_op_t *piece, const cis_list_t *list,
     return UCS_OK;
 }
 
-/* Takes operations off the chain. A list is one operation, so its batches are
- * as large as the mover takes. */
+/* Takes operations off the chain. */
 static ucs_status_t add_all(cis_op_t *piece, cis_op_t **ops, cis_scope_t *scope)
 {
     cis_peer_queue_t *queue = piece->ep->queue;
-    unsigned most           = cis_kernel_is_on(&queue->iface->movers.kernel)
-                                  ? CIS_LAUNCH_PIECES
-                                  : CIS_GATHER_CAPACITY;
     size_t total            = 0;
 
     while (*ops != NULL) {
         cis_op_t *op = *ops;
 
-        if ((queue->open != NULL) && (queue->open_ops >= most)) {
+        if ((queue->open != NULL) &&
+            (queue->open_ops >= queue->iface->list_batch_max)) {
             cis_peer_queue_submit(queue, scope);
         }
 

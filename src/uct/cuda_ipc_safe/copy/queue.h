@@ -70,6 +70,7 @@ typedef struct {
     cis_batch_t *gate;        /* NULL once it has finished. */
 
     cis_copy_config_t config;
+    unsigned long list_batch_max;
     cis_traffic_t traffic;
     cis_table_t peers; /* By the first word of their id. */
     ucs_list_link_t eps;
