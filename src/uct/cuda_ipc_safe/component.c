@@ -17,8 +17,17 @@ static ucs_status_t rkey_unpack(const void *packed,
                                 ucs_sys_device_t local_device,
                                 uct_rkey_t *rkey_p)
 {
-    cis_device_elements_collect();
-    return cis_rkey_unpack(packed, local_device, rkey_p);
+    return cis_rkey_unpack(packed, local_device,
+                           cis_device_holds_any() ? cis_device_collect : NULL,
+                           rkey_p);
+}
+
+static void rkey_release(uct_rkey_t rkey)
+{
+    cis_rkey_release(rkey);
+    if (cis_device_awaits_a_key()) {
+        cis_device_collect();
+    }
 }
 
 static const cis_abi_transport_t transport = {
@@ -48,7 +57,7 @@ static const cis_abi_transport_t transport = {
     .mkey_pack       = cis_md_pack,
     .rkey_unpack     = rkey_unpack,
     .rkey_ptr        = cis_rkey_ptr,
-    .rkey_release    = cis_rkey_release,
+    .rkey_release    = rkey_release,
     .rkey_compare    = cis_rkey_compare,
     .iface_open      = cis_iface_open,
     .estimate_perf   = cis_iface_estimate_perf,

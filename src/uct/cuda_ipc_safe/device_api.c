@@ -2,7 +2,6 @@
  * UCP's device API.
  */
 #include "device_api.h"
-#include "base/table.h"
 #include "copy/release.h"
 #include "cuda/ctx_list.h"
 #include "import/peer.h"
@@ -13,22 +12,22 @@
  * to an address and copy, which is right for us too. */
 static const uint8_t transport_id = 1;
 
-typedef struct cis_element {
+typedef struct {
     cis_binding_t *pin;
     uint64_t end;
-    ucs_list_link_t link;
-    struct cis_element *next_dead;
 } cis_element_t;
 
-/* Taken before the lock. */
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+/* An allocation or a chunk of an element that nobody will release. */
+typedef struct {
+    cis_binding_t *binding;
+    ucs_list_link_t link;
+} cis_hold_t;
 
-/* Under it: open endpoints, and elements that nobody will release, of which
- * the table has the latest for each pin. */
+/* Taken before the lock. It guards what follows. */
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static UCS_LIST_HEAD(eps);
-static UCS_LIST_HEAD(elements);
-static cis_table_t by_pin;
-static atomic_bool has_elements;
+static UCS_LIST_HEAD(holds);
+static atomic_bool holds_any, awaits_a_key;
 
 ucs_sys_device_t cis_device_current_gpu(void)
 {
@@ -126,50 +125,50 @@ static bool has_ep(const cis_id_t *peer)
     return false;
 }
 
-/* With the mutex held. Of many chunks, the first decides. */
-static bool is_dead(const cis_element_t *element, const cis_id_t *gone)
+/* With the mutex held. Unless it is NULL, gone is a peer whose last endpoint
+ * has closed. */
+static void collect(const cis_id_t *gone)
 {
     const unsigned dead = CIS_BINDING_REVOKED | CIS_BINDING_RELEASED;
+    cis_hold_t *hold, *next;
+    bool awaits = false;
 
-    return ((cis_pin_state(element->pin, element->pin->window.base + 1) &
-             dead) == dead) ||
-           ucs_list_is_empty(&eps) ||
-           ((gone != NULL) && cis_id_equal(gone, &element->pin->peer->process));
-}
+    /* A key that is released behind our back must find this set. */
+    awaits_a_key = true;
+    ucs_list_for_each_safe (hold, next, &holds, link) {
+        cis_binding_t *binding = hold->binding;
+        unsigned state = cis_pin_state(binding, binding->window.base + 1);
 
-/* Unless it is NULL, gone is a peer whose last endpoint has closed. */
-static void collect_and_unlock(const cis_id_t *gone)
-{
-    cis_element_t *element, *next;
-    cis_element_t *dead = NULL;
-
-    ucs_list_for_each_safe (element, next, &elements, link) {
-        if (is_dead(element, gone)) {
-            if (cis_table_get(&by_pin, (uintptr_t)element->pin) == element) {
-                cis_table_remove(&by_pin, (uintptr_t)element->pin);
-            }
-            ucs_list_del(&element->link);
-            element->next_dead = dead;
-            dead               = element;
+        if (((state & dead) == dead) || ucs_list_is_empty(&eps) ||
+            ((gone != NULL) && cis_id_equal(gone, &binding->peer->process))) {
+            cis_binding_let_go(binding);
+            ucs_list_del(&hold->link);
+            free(hold);
+        } else {
+            awaits |= (state & CIS_BINDING_REVOKED) != 0;
         }
     }
-    has_elements = !ucs_list_is_empty(&elements);
-    if (!has_elements) {
-        cis_table_clear(&by_pin);
-    }
-    pthread_mutex_unlock(&mutex);
 
-    for (; dead != NULL; dead = next) {
-        next = dead->next_dead;
-        cis_device_element_release(dead);
-    }
+    awaits_a_key = awaits;
+    holds_any    = !ucs_list_is_empty(&holds);
 }
 
-void cis_device_elements_collect(void)
+bool cis_device_holds_any(void)
 {
-    if (has_elements && !cis_is_forked()) {
+    return holds_any && !cis_is_forked();
+}
+
+bool cis_device_awaits_a_key(void)
+{
+    return awaits_a_key && !cis_is_forked();
+}
+
+void cis_device_collect(void)
+{
+    if (cis_device_holds_any()) {
         pthread_mutex_lock(&mutex);
-        collect_and_unlock(NULL);
+        collect(NULL);
+        pthread_mutex_unlock(&mutex);
     }
 }
 
@@ -180,7 +179,8 @@ static bool collect_on_worker(void)
         return true;
     }
 
-    collect_and_unlock(NULL);
+    collect(NULL);
+    pthread_mutex_unlock(&mutex);
     return false;
 }
 
@@ -201,34 +201,52 @@ void cis_device_ep_close(cis_device_ep_t *ep)
 
     pthread_mutex_lock(&mutex);
     ucs_list_del(&ep->link);
-    if (has_elements && !cis_is_forked() && !has_ep(&ep->peer)) {
-        collect_and_unlock(&ep->peer);
-    } else {
-        pthread_mutex_unlock(&mutex);
+    if (cis_device_holds_any() && !has_ep(&ep->peer)) {
+        collect(&ep->peer);
     }
+    pthread_mutex_unlock(&mutex);
 }
 
-/* A key in many lists needs only one pin. */
-static void keep(cis_element_t *element)
+/* With the mutex held. A key in many lists is held only once. */
+static ucs_status_t hold_binding(cis_binding_t *binding)
 {
-    const cis_element_t *other;
-    bool is_kept;
+    cis_hold_t *hold = malloc(sizeof(*hold));
 
+    if (hold == NULL) {
+        return UCS_ERR_NO_MEMORY;
+    }
+
+    if (cis_binding_hold(binding)) {
+        hold->binding = binding;
+        ucs_list_add_head(&holds, &hold->link);
+        holds_any = true;
+    } else {
+        free(hold);
+    }
+
+    return UCS_OK;
+}
+
+/* Its chunks end one by one, so each is held on its own. */
+static ucs_status_t hold_and_release(cis_element_t *element)
+{
+    ucs_status_t status = UCS_OK;
+
+    cis_release_also(collect_on_worker);
     pthread_mutex_lock(&mutex);
-    other   = cis_table_get(&by_pin, (uintptr_t)element->pin);
-    is_kept = (other != NULL) && (other->end >= element->end);
-    if (!is_kept) {
-        /* If this fails, the next list just pins it again. */
-        cis_table_set(&by_pin, (uintptr_t)element->pin, element);
-        ucs_list_add_head(&elements, &element->link);
-        has_elements = true;
-        cis_release_also(collect_on_worker);
+    for (cis_binding_t *it = element->pin; (it != NULL) && (status == UCS_OK);
+         it                = cis_pin_next(it, element->end)) {
+        status = hold_binding(it);
+    }
+
+    /* The worker may have looked before the hold was there. */
+    if (cis_pin_state(element->pin, element->end) & CIS_BINDING_REVOKED) {
+        awaits_a_key = true;
     }
     pthread_mutex_unlock(&mutex);
 
-    if (is_kept) {
-        cis_device_element_release(element);
-    }
+    cis_device_element_release(element);
+    return status;
 }
 
 static ucs_status_t pin_and_write(cis_element_t *element, cis_binding_t *rkey,
@@ -284,7 +302,7 @@ ucs_status_t cis_device_element_pack(uct_rkey_t rkey, void *element,
     } else if (handle_p != NULL) {
         *handle_p = added;
     } else {
-        keep(added);
+        status = hold_and_release(added);
     }
 
     return status;

@@ -4,8 +4,8 @@
  * We cannot see those kernels, so a list's mapping stays pinned. After 1.22.0,
  * UCX says when the list has gone. Before that it stays as long as a list could
  * be used: until the last endpoint that kernels have to its owner closes, or
- * until the owner has taken the memory back and the key is released. Any thread
- * may call these, without the lock.
+ * until the key is released and the owner has taken the memory back, chunk by
+ * chunk. Any thread may call these, without the lock.
  */
 #ifndef CIS_DEVICE_API_H
 #define CIS_DEVICE_API_H
@@ -36,8 +36,12 @@ ucs_status_t cis_device_element_pack(uct_rkey_t rkey, void *element,
                                      bool on_device, void **handle_p);
 void cis_device_element_release(void *handle);
 
-/* Unpins what no list can use any more. It takes no lock while there is no
- * list. */
-void cis_device_elements_collect(void);
+/* Whether anything is held for lists that nobody will release, and whether some
+ * of that waits only for its key's release. Neither takes a lock. */
+bool cis_device_holds_any(void);
+bool cis_device_awaits_a_key(void);
+
+/* Lets go of what no list can use any more. */
+void cis_device_collect(void);
 
 #endif

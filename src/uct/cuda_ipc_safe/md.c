@@ -80,7 +80,7 @@ void cis_md_close(uct_md_h tl_md)
         ++ifaces;
     }
 
-    cis_device_elements_collect();
+    cis_device_collect();
     left = cis_domain_close(&md->domain);
     free(md);
 

@@ -29,10 +29,11 @@ void replace_chunk(Actor &it, const Offer &offer, size_t index, uint64_t seed)
     it.buffer(offer).write(index * UNIT, pattern(seed, UNIT));
 }
 
+/* Only the GPU with the location's number has access. */
 void map_new(CUdeviceptr start, CUmemLocation location)
 {
-    const CUmemAccessDesc access        = {{CU_MEM_LOCATION_TYPE_DEVICE, 0},
-                                           CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    const CUmemAccessDesc access = {{CU_MEM_LOCATION_TYPE_DEVICE, location.id},
+                                    CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     CUmemAllocationProp properties      = {};
     CUmemGenericAllocationHandle handle = 0;
 
@@ -229,6 +230,77 @@ TEST_P(Segment, AKeyFollowsItsMemoryWhileItsRegistrationLives)
     }
 }
 
+TEST_P(Segment, APointerCoversChunksThatCameAfterTheUnpack)
+{
+    Stage(GetParam()).play([](Actor &, const Remote &owner) {
+        const Offer arena = owner.offer(GetParam(), 2 * UNIT, 2);
+        Rkey rkey(arena.key);
+
+        owner.call([=](Actor &it) { replace_chunk(it, arena, 1, 5); });
+        const char *all = static_cast<const char *>(rkey.ptr());
+        EXPECT_TRUE(pattern(arena.seed, UNIT) == read_memory(all, UNIT));
+        EXPECT_TRUE(pattern(5, UNIT) == read_memory(all + UNIT, UNIT));
+    });
+}
+
+/* A kernel on the first would fault in the second's chunk. */
+TEST(Segments, ALocalOneMayLieOnTwoGpus)
+{
+    NEEDS_SIM();
+    Stage stage;
+
+    stage.setting("KERNEL", "y").setting("KERNEL_MIN_PIECES", "2");
+    stage.play([](Actor &me, const Remote &owner) {
+        const Offer theirs = owner.offer();
+        const Rkey rkey(theirs.key);
+        const Buffer local(2 * UNIT, Memory::VMM_FD, 2);
+        const Context second(1);
+        const Route route;
+        Hold hold;
+
+        CHECK_CU(cuMemUnmap(local.address(UNIT), UNIT));
+        map_new(local.address(UNIT), {CU_MEM_LOCATION_TYPE_DEVICE, 1});
+        for (const size_t at : {size_t(0), 2 * KiB, UNIT}) {
+            EXPECT_TRUE(posted(me.ep(theirs).get({local, at, KiB}, rkey)));
+        }
+
+        hold.release();
+        EXPECT_EQ(UCS_OK, me.ep(theirs).flush());
+        EXPECT_TRUE(route.carried(3 * KiB));
+        EXPECT_EQ(0U, counter("kernel_launches"));
+        EXPECT_TRUE(local.holds(theirs.seed, 0, KiB, 0));
+        EXPECT_TRUE(local.holds(theirs.seed, 2 * KiB, KiB, 0));
+        EXPECT_TRUE(pattern(theirs.seed, KiB) ==
+                    read_memory(local.ptr(UNIT), KiB));
+    });
+}
+
+TEST(Segments, ALocalOneOnOneGpuIsNotLookedUpChunkByChunk)
+{
+    NEEDS_SIM();
+    Stage().play([](Actor &me, const Remote &owner) {
+        const Offer theirs = owner.offer();
+        const Rkey rkey(theirs.key);
+        const Buffer local(16 * UNIT, Memory::VMM_FD, 16);
+        const Route route;
+        Hold hold;
+
+        sim().reset();
+        for (size_t chunk = 0; chunk < 16; ++chunk) {
+            EXPECT_TRUE(
+                posted(me.ep(theirs).get({local, chunk * UNIT, KiB}, rkey)));
+        }
+        EXPECT_LE(sim().calls("cuPointerGetAttributes"), 3U);
+
+        hold.release();
+        EXPECT_EQ(UCS_OK, me.ep(theirs).flush());
+        EXPECT_TRUE(route.carried(16 * KiB));
+        for (size_t chunk = 0; chunk < 16; ++chunk) {
+            EXPECT_TRUE(local.holds(theirs.seed, chunk * UNIT, KiB, 0));
+        }
+    });
+}
+
 TEST(Segments, WithHooksOffAKeyFollowsAfterTheNextCheck)
 {
     Stage stage;
@@ -295,6 +367,47 @@ TEST(Segments, ThreadsThatShareAKeyMayBothFindANewChunk)
         EXPECT_TRUE(route.carried(ROUNDS * 4 * EDGE));
         EXPECT_EQ(2U, counter("mappings"));
         EXPECT_EQ(0U, owner.counter("revoke_timeouts"));
+    });
+}
+
+TEST(Segments, ThreadsLeaveNoPinOnAChunkThatIsReplacedUnderThem)
+{
+    Stage stage;
+
+    stage.allow_log("cuda_safe: ");
+    stage.play([](Actor &me, const Remote &owner) {
+        const Offer arena = owner.offer(Memory::VMM_FD, 2 * UNIT, 2);
+        const Rkey rkey(arena.key);
+        const Buffer local(UNIT);
+        Iface other(me.md);
+        Iface *ifaces[]           = {&me.iface, &other};
+        constexpr uint64_t ROUNDS = 40;
+
+        owner.start([=](Actor &it) {
+            for (uint64_t seed = 1; seed <= ROUNDS; ++seed) {
+                replace_chunk(it, arena, 1, seed);
+            }
+        });
+        in_threads(2, [&](int id) {
+            const Ep ep(*ifaces[id], arena.address);
+
+            for (uint64_t n = 0; n < (10 * ROUNDS); ++n) {
+                const ucs_status_t status = ep.get_sync(
+                    {local, id * 2 * EDGE, 2 * EDGE}, rkey, UNIT - EDGE);
+
+                EXPECT_TRUE((status == UCS_OK) ||
+                            (status == UCS_ERR_UNREACHABLE))
+                    << status;
+            }
+        });
+        owner.finish();
+
+        const Route route;
+        EXPECT_EQ(UCS_OK, me.ep(arena).get_sync(local, rkey, UNIT));
+        EXPECT_TRUE(route.carried(UNIT));
+        EXPECT_TRUE(local.holds(ROUNDS));
+        owner.free(arena);
+        EXPECT_EQ(0U, counter("mappings"));
     });
 }
 

@@ -140,10 +140,10 @@ struct DeviceList {
 
 /* Rank 0 fills a new buffer of rank 1 through a list that outlives its key. */
 void put_through_list(Traffic &traffic, Memory kind, uint64_t seed,
-                      bool is_ours)
+                      bool is_ours, size_t chunks)
 {
     Rank &r = traffic.rank;
-    const Buffer buffer(2 * UNIT, kind, 2);
+    const Buffer buffer(2 * UNIT, kind, chunks);
 
     buffer.fill(seed + r.id());
     if (r.id() == 1) {
@@ -166,7 +166,7 @@ void put_through_list(Traffic &traffic, Memory kind, uint64_t seed,
     EXPECT_TRUE(buffer.holds(seed));
 }
 
-void put_through_lists(Job &job, Memory kind, bool is_ours)
+void put_through_lists(Job &job, Memory kind, bool is_ours, size_t chunks = 2)
 {
     if (series() < 20) {
         GTEST_SKIP() << "needs UCX 1.20";
@@ -178,15 +178,69 @@ void put_through_lists(Job &job, Memory kind, bool is_ours)
 
         /* UCP wires an endpoint up only when it has to. */
         traffic.transfer(Api::TAG, MiB, Path::ANY);
-        put_through_list(traffic, kind, 10, is_ours);
+        put_through_list(traffic, kind, 10, is_ours, chunks);
         if (is_ours) {
             /* At the address that the dead list had pinned. */
-            put_through_list(traffic, kind, 20, is_ours);
+            put_through_list(traffic, kind, 20, is_ours, chunks);
         }
 
         r.barrier(&traffic.ucp);
         traffic.ucp.close();
         EXPECT_TRUE(!is_ours || imports_nothing());
+    });
+}
+
+/* Rank 0 makes a list of two chunks, and releases its key first or last. Rank 1
+ * unmaps one of them. */
+void unmap_under_a_list(size_t index, bool key_goes_first)
+{
+    if (series() < 20) {
+        GTEST_SKIP() << "needs UCX 1.20";
+    }
+
+    Job job;
+
+    job.setting("CACHE", "n");
+    job.run(2, [=](Rank &r) {
+        Traffic traffic(r, {Memory::PLAIN, 1, FEATURES});
+        Buffer buffer(2 * UNIT, Memory::VMM_FD, 2);
+        const Buffer local(UNIT);
+        const size_t left = (1 - index) * UNIT;
+
+        traffic.transfer(Api::TAG, MiB, Path::ANY);
+        local.fill(3);
+        if (r.id() == 1) {
+            const UcpMemory memory(traffic.ucp, buffer);
+
+            r.send_bytes(0, memory.pack());
+            r.barrier(&traffic.ucp);
+            buffer.unmap_chunk(index);
+            r.barrier(&traffic.ucp);
+            r.barrier(&traffic.ucp);
+            EXPECT_TRUE(buffer.holds(3, left, UNIT, 0));
+            return;
+        }
+
+        UcpRkey rkey(traffic.ep, r.recv_bytes(1, &traffic.ucp));
+        std::optional<DeviceList> list(std::in_place, traffic, rkey, local);
+
+        if (key_goes_first) {
+            rkey.destroy();
+        }
+        r.barrier(&traffic.ucp);
+        r.barrier(&traffic.ucp);
+        if (!key_goes_first) {
+            rkey.destroy();
+        }
+
+        const bool is_held =
+            dlsym(RTLD_DEFAULT, "uct_md_mem_elem_release") == nullptr;
+        EXPECT_TRUE(!is_held || reaches("mapped_bytes", UNIT));
+        list->target += left;
+        list->put_by_kernel(local);
+        list.reset();
+        EXPECT_TRUE(reaches("mapped_bytes", is_held ? UNIT : 0));
+        r.barrier(&traffic.ucp);
     });
 }
 
@@ -200,6 +254,28 @@ TEST_P(DeviceApiCompat, AKernelReachesThePeerAfterTheKeyHasGone)
     Stage job(GetParam());
 
     put_through_lists(job, GetParam(), true);
+}
+
+TEST(DeviceListCompat, EachChunkEndsOnItsOwn)
+{
+    SKIP_ON_STOCK();
+    unmap_under_a_list(0, true);
+    unmap_under_a_list(1, true);
+}
+
+TEST(DeviceListCompat, FreedMemoryGoesWithTheKey)
+{
+    SKIP_ON_STOCK();
+    unmap_under_a_list(0, false);
+}
+
+TEST(DeviceListCompat, ADeadOneIsNotInTheWayWithoutAChannel)
+{
+    SKIP_ON_STOCK();
+    Stage job(Memory::VMM_FABRIC);
+
+    job.setting("CHANNEL", "n");
+    put_through_lists(job, Memory::VMM_FABRIC, true, 1);
 }
 
 TEST(DeviceApiBesideStockCompat, IsLeftToStock)

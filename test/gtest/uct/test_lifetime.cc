@@ -101,13 +101,21 @@ void importer_goes_on(Context::Kind context_kind)
             SCOPED_TRACE(kind);
             const Offer offer = exporter.offer(kind, SIZE);
             Actor me(exporter.rank);
-            const Rkey old_rkey(offer.key);
+            Rkey old_rkey(offer.key);
 
             EXPECT_TRUE(me.reads(offer));
             context.replace();
             EXPECT_TRUE(me.reads(offer));
             context.replace();
             EXPECT_TRUE(me.reads(offer, old_rkey));
+
+            /* A pointer's pin outlasts its context, and must block nothing. */
+            for (int round = 0; round < 2; ++round) {
+                EXPECT_NE(nullptr, old_rkey.ptr());
+                context.replace();
+                EXPECT_TRUE(me.reads(offer, old_rkey));
+                EXPECT_TRUE(me.reads(offer));
+            }
         }
         EXPECT_TRUE(before.restored());
     });

@@ -7,7 +7,13 @@
 
 #include <inttypes.h>
 
-static CUresult query_local(uint64_t address, cis_local_t *local)
+typedef struct {
+    CUdeviceptr base;
+    size_t size;
+} cis_local_chunk_t;
+
+static CUresult query_local(uint64_t address, cis_local_t *local,
+                            cis_local_chunk_t *chunk)
 {
     static CUpointer_attribute attributes[] = {
         CU_POINTER_ATTRIBUTE_CONTEXT,
@@ -15,11 +21,15 @@ static CUresult query_local(uint64_t address, cis_local_t *local)
         CU_POINTER_ATTRIBUTE_RANGE_SIZE,
         CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
         CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
-        CU_POINTER_ATTRIBUTE_IS_MANAGED};
+        CU_POINTER_ATTRIBUTE_IS_MANAGED,
+        CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR,
+        CU_POINTER_ATTRIBUTE_MAPPING_SIZE};
     void *data[] = {&local->owner,       &local->base,   &local->size,
-                    &local->memory_type, &local->device, &local->is_managed};
+                    &local->memory_type, &local->device, &local->is_managed,
+                    &chunk->base,        &chunk->size};
 
     *local = (cis_local_t){.owner = NULL};
+    *chunk = (cis_local_chunk_t){.size = 0};
     return CIS_CU(PointerGetAttributes, ucs_static_array_size(attributes),
                   attributes, data, address);
 }
@@ -28,17 +38,57 @@ static CUresult query_local(uint64_t address, cis_local_t *local)
 static bool spans_reservations(const cis_local_t *local, const cis_op_t *op)
 {
     uint64_t last = op->local + op->length - 1;
+    cis_local_chunk_t chunk;
     cis_local_t tail;
 
     return (local->memory_type == CU_MEMORYTYPE_DEVICE) &&
            (local->owner == NULL) && (last >= op->local) &&
-           (query_local(last, &tail) == CUDA_SUCCESS) &&
+           (query_local(last, &tail, &chunk) == CUDA_SUCCESS) &&
            (tail.memory_type == CU_MEMORYTYPE_DEVICE) && (tail.owner == NULL);
+}
+
+static bool uses_another_gpu(int device)
+{
+    int active = 0;
+    unsigned flags;
+
+    for (int other = 0; !active && (other < cis_driver.device_count); ++other) {
+        if (other != device) {
+            (void)CIS_CU(DevicePrimaryCtxGetState, other, &flags, &active);
+        }
+    }
+
+    return active;
+}
+
+/* A reservation's chunks may lie on several GPUs, but asking about each would
+ * slow scattered pieces. So once a batch leaves its first chunk, it takes the
+ * reservation for one buffer, unless the process uses another GPU. */
+static void keep_to_one_gpu(const cis_op_t *op, const cis_local_t *before,
+                            const cis_local_chunk_t *chunk, cis_local_t *local)
+{
+    bool is_same = (before->size != 0) && (before->allocation == local->base);
+
+    local->allocation = local->base;
+    if (is_same ||
+        !cis_range_holds(chunk->base, chunk->size, op->local, op->length)) {
+        local->may_span_gpus = (is_same && before->may_span_gpus) ||
+                               uses_another_gpu(local->device);
+        if (!local->may_span_gpus) {
+            return;
+        }
+    }
+
+    local->base = chunk->base;
+    local->size = chunk->size;
 }
 
 ucs_status_t cis_local_find(const cis_op_t *op, cis_local_t *local)
 {
-    if (ucs_unlikely(query_local(op->local, local) != CUDA_SUCCESS)) {
+    const cis_local_t before = *local;
+    cis_local_chunk_t chunk;
+
+    if (ucs_unlikely(query_local(op->local, local, &chunk) != CUDA_SUCCESS)) {
         return UCS_ERR_IO_ERROR;
     }
 
@@ -54,6 +104,9 @@ ucs_status_t cis_local_find(const cis_op_t *op, cis_local_t *local)
 
     if (local->memory_type != CU_MEMORYTYPE_DEVICE) {
         local->device = CIS_ANY_DEVICE;
+    } else if ((local->owner == NULL) && (cis_driver.device_count > 1) &&
+               (chunk.size != 0) && (chunk.size < local->size)) {
+        keep_to_one_gpu(op, &before, &chunk, local);
     }
 
     return UCS_OK;

@@ -6,7 +6,7 @@
 
 #include "stream.h"
 
-/* The allocation that holds it. */
+/* The allocation that holds it, or as much of that as is on one device. */
 typedef struct {
     CUcontext owner;
     CUdeviceptr base;
@@ -14,6 +14,8 @@ typedef struct {
     unsigned memory_type;
     int device; /* CIS_ANY_DEVICE for host memory. */
     unsigned is_managed;
+    CUdeviceptr allocation; /* Where all of it starts. */
+    bool may_span_gpus;
 } cis_local_t;
 
 static inline bool cis_local_holds(const cis_local_t *local, const cis_op_t *op)
@@ -21,7 +23,8 @@ static inline bool cis_local_holds(const cis_local_t *local, const cis_op_t *op)
     return cis_range_holds(local->base, local->size, op->local, op->length);
 }
 
-/* A bad copy would end the application's use of CUDA, so look first. */
+/* A bad copy would end the application's use of CUDA, so look first. On entry,
+ * *local is the batch's buffer before this one, or has a size of 0. */
 ucs_status_t cis_local_find(const cis_op_t *op, cis_local_t *local);
 
 static inline bool cis_local_suits_kernel(const cis_local_t *local,

@@ -22,8 +22,9 @@ enum {
     CIS_BINDING_LOST_READS  = 8,
     CIS_BINDING_LOST_WRITES = 16,
     CIS_BINDING_RELEASED    = 32, /* Its rkey is gone; the last pin frees it. */
-    CIS_BINDING_POINTER = 64, /* Pinned by rkey_ptr, until it is released. */
-    CIS_BINDING_PIN     = 128 /* One pin; the count lies above the flags. */
+    CIS_BINDING_POINTER = 64,  /* Pinned by rkey_ptr, until it is released. */
+    CIS_BINDING_HELD    = 128, /* Pinned apart from any copy or other chunk. */
+    CIS_BINDING_PIN     = 256  /* One pin; the count lies above the flags. */
 };
 
 /* Where a mapping is. */

@@ -31,6 +31,7 @@ typedef struct cis_mapping {
     cis_window_t window; /* Its ctx is a reference, until it is closed. */
     cis_closer_t closer; /* While CLOSING; CIS_CLOSER_LAST once it has begun. */
     cis_local_map_t map; /* Zero if it never opened. */
+    cis_binding_t *loan; /* Holds the mapping whose map this is, if any. */
     double idle_since;   /* 0 until the worker has seen it idle. */
     ucs_list_link_t bindings;
     ucs_list_link_t link;
@@ -275,6 +276,48 @@ void cis_mapping_move_unlocking(cis_binding_t *binding, cis_ctx_t *ctx)
     cis_lock();
 }
 
+/* A copy's pin may be chained through a binding, which must then stay the only
+ * one that its span can pin for that chunk. */
+static bool can_lend(const cis_mapping_t *mapping)
+{
+    const cis_binding_t *binding;
+    bool can = mapping->state == CIS_RETIRED;
+
+    ucs_list_for_each (binding, &mapping->bindings, link) {
+        can &= binding->state < CIS_BINDING_PIN;
+    }
+
+    return can;
+}
+
+bool cis_mapping_borrow(cis_binding_t *binding, cis_local_map_t *map)
+{
+    cis_mapping_t *mapping = binding->mapping, *lender;
+
+    if (mapping->set->revoked || !cis_key_is_chunk(&mapping->set->key)) {
+        return false;
+    }
+
+    ucs_list_for_each (lender, &mapping->set->list, link) {
+        if ((lender->window.device == mapping->window.device) &&
+            can_lend(lender)) {
+            mapping->loan = malloc(sizeof(*mapping->loan));
+            break;
+        }
+    }
+
+    if (mapping->loan == NULL) {
+        return false;
+    }
+
+    *mapping->loan = (cis_binding_t){
+        .state = CIS_BINDING_RETIRED | CIS_BINDING_RELEASED | CIS_BINDING_HELD,
+        .mapping = lender};
+    ucs_list_add_head(&lender->bindings, &mapping->loan->link);
+    *map = lender->map;
+    return true;
+}
+
 void cis_mapping_opened(cis_binding_t *binding, const cis_local_map_t *map)
 {
     cis_mapping_t *mapping = binding->mapping;
@@ -435,6 +478,30 @@ void cis_binding_unpin(cis_binding_t *binding)
     cis_unlock();
 }
 
+bool cis_binding_hold(cis_binding_t *binding)
+{
+    unsigned before;
+
+    cis_lock();
+    before = atomic_fetch_or(&binding->state, CIS_BINDING_HELD);
+    cis_unlock();
+    return !(before & CIS_BINDING_HELD);
+}
+
+static void let_go(cis_binding_t *binding)
+{
+    binding->state &= ~CIS_BINDING_HELD;
+    binding_settle(binding);
+}
+
+void cis_binding_let_go(cis_binding_t *binding)
+{
+    cis_lock();
+    let_go(binding);
+    cis_cache_finish_unlocking();
+    cis_unlock();
+}
+
 bool cis_mappings_in_use(const cis_mappings_t *set, int device)
 {
     const cis_mapping_t *mapping = mapping_on(set, device);
@@ -578,7 +645,7 @@ bool cis_cache_close_next_unlocking(cis_closer_t closer)
     cis_importer.last_close = cis_now();
     ++cis_importer.closing;
     cis_unlock();
-    if (was_open) {
+    if (was_open && (mapping->loan == NULL)) {
         cis_local_map_close(mapping->set->key.kind, &mapping->map,
                             mapping->window.ctx);
         ucs_debug("cuda_safe: closed " CIS_KEY_FMT,
@@ -587,6 +654,9 @@ bool cis_cache_close_next_unlocking(cis_closer_t closer)
     cis_ctx_put(mapping->window.ctx);
     cis_lock();
     --cis_importer.closing;
+    if (mapping->loan != NULL) {
+        let_go(mapping->loan);
+    }
 
     cis_importer.closed += was_open;
     cis_stats[CIS_STAT_CLOSES] += was_open;

@@ -42,6 +42,11 @@ cis_binding_t *cis_mappings_bind(cis_mappings_t *set,
                                  const cis_key_tail_t *tail, cis_ctx_t *ctx,
                                  bool *is_new);
 
+/* A chunk stays mapped when its context ends, and keeps its place in the mirror
+ * while a pointer or a list holds it. If so, this gives the opening mapping the
+ * use of that one's map. */
+bool cis_mapping_borrow(cis_binding_t *binding, cis_local_map_t *map);
+
 /* map is NULL if the open failed. */
 void cis_mapping_opened(cis_binding_t *binding, const cis_local_map_t *map);
 
@@ -63,6 +68,11 @@ void cis_bindings_end_unlocking(cis_binding_t *chain);
 
 /* Without the lock. */
 void cis_binding_unpin(cis_binding_t *binding);
+
+/* Without the lock: keeps a pinned binding so until cis_binding_let_go. False
+ * if it is held already. */
+bool cis_binding_hold(cis_binding_t *binding);
+void cis_binding_let_go(cis_binding_t *binding);
 
 /* These four leave the rest to the owner, who calls cis_mappings_settle. */
 

@@ -250,6 +250,10 @@ static cis_reason_t open_unlocking(cis_binding_t *binding, unsigned how,
     cis_reason_t reason;
     bool try_again = true;
 
+    if (cis_mapping_borrow(binding, map)) {
+        return CIS_USABLE;
+    }
+
     /* The driver would not say so: it gives a freed pool allocation's pointer
      * for its successor, and knows nothing of our mirrors. */
     reason = (key->kind == CIS_KIND_LEGACY) ? CIS_USABLE

@@ -4,18 +4,11 @@
 #include "pin.h"
 #include "import.h"
 
-static cis_binding_t *next_of(const cis_binding_t *binding, uint64_t end)
-{
-    return (end > (binding->window.base + binding->window.size))
-               ? binding->following
-               : NULL;
-}
-
 unsigned cis_pin_walk_state(const cis_binding_t *pin, uint64_t end)
 {
     unsigned state = 0;
 
-    for (; pin != NULL; pin = next_of(pin, end)) {
+    for (; pin != NULL; pin = cis_pin_next(pin, end)) {
         if (cis_peer_has_news(pin->peer)) {
             cis_lock();
             cis_imports_catch_up_unlocking(pin->peer);
@@ -30,7 +23,7 @@ unsigned cis_pin_walk_state(const cis_binding_t *pin, uint64_t end)
 
 bool cis_pin_was_lost(const cis_binding_t *pin, uint64_t end, unsigned losses)
 {
-    for (; pin != NULL; pin = next_of(pin, end)) {
+    for (; pin != NULL; pin = cis_pin_next(pin, end)) {
         if ((pin->state & CIS_BINDING_LOST_READS) &&
             ((int)(losses - pin->lost_at) >= 0)) {
             return true;
@@ -43,7 +36,7 @@ bool cis_pin_was_lost(const cis_binding_t *pin, uint64_t end, unsigned losses)
 void cis_pin_release(cis_binding_t *pin, uint64_t end)
 {
     for (cis_binding_t *next; pin != NULL; pin = next) {
-        next = next_of(pin, end);
+        next = cis_pin_next(pin, end);
         cis_binding_unpin(pin);
     }
 }

@@ -12,6 +12,15 @@
 #include "binding.h"
 #include "peer.h"
 
+/* The binding after this one that the same pin covers, or NULL. */
+static inline cis_binding_t *cis_pin_next(const cis_binding_t *binding,
+                                          uint64_t end)
+{
+    return (end > (binding->window.base + binding->window.size))
+               ? binding->following
+               : NULL;
+}
+
 unsigned cis_pin_walk_state(const cis_binding_t *pin, uint64_t end);
 
 /* Its flags, up to date with all that the owner has stopped waiting for. */

@@ -112,7 +112,7 @@ void cis_importer_remove_ep(const cis_id_t *process)
 }
 
 ucs_status_t cis_rkey_unpack(const void *packed, ucs_sys_device_t local_device,
-                             uct_rkey_t *rkey_p)
+                             void (*make_way)(void), uct_rkey_t *rkey_p)
 {
     cis_binding_t *rkey = NULL;
     /* UCX lets a process unpack without ever having opened a domain. */
@@ -120,6 +120,11 @@ ucs_status_t cis_rkey_unpack(const void *packed, ucs_sys_device_t local_device,
         (cis_driver_is_loaded() && !cis_is_forked())
             ? unpack(packed, cis_device_of(local_device), &rkey)
             : CIS_REASON_NO_CONTEXT;
+
+    if ((reason == CIS_REASON_OPEN_REFUSED) && (make_way != NULL)) {
+        make_way();
+        reason = unpack(packed, cis_device_of(local_device), &rkey);
+    }
 
     cis_importer_progress();
     if (reason != CIS_USABLE) {
@@ -344,7 +349,7 @@ ucs_status_t cis_rkey_ptr(uct_rkey_t rkey, uint64_t remote, void **local_p)
     }
 
     if (cis_is_span(first)) {
-        cis_span_pin_for_pointer(first, binding);
+        status = cis_span_pin_for_pointer(first, binding);
     } else {
         cis_lock();
         binding->state |= CIS_BINDING_POINTER;
@@ -353,5 +358,5 @@ ucs_status_t cis_rkey_ptr(uct_rkey_t rkey, uint64_t remote, void **local_p)
 
     *local_p = (void *)(remote + binding->window.shift);
     cis_binding_unpin(binding);
-    return UCS_OK;
+    return status;
 }

@@ -19,9 +19,10 @@ static inline cis_binding_t *cis_rkey_binding(uct_rkey_t rkey)
 
 /* UCS_OK or UCS_ERR_UNREACHABLE: on any other answer, and on any failure after
  * this point, UCP gives up instead of taking another route. local_device is
- * where the local buffer is expected, if that is known. */
+ * where the local buffer is expected, if that is known. Unless it is NULL,
+ * make_way lets go of mappings that may be why an open was refused. */
 ucs_status_t cis_rkey_unpack(const void *packed, ucs_sys_device_t local_device,
-                             uct_rkey_t *rkey_p);
+                             void (*make_way)(void), uct_rkey_t *rkey_p);
 
 /* Safe at any time, also after the last domain has closed. */
 void cis_rkey_release(uct_rkey_t rkey);

@@ -139,6 +139,25 @@ static bool make_room(cis_span_t *span)
     return slots != NULL;
 }
 
+/* With the mutex held: whether another thread has bound this chunk, or the one
+ * that has replaced it. */
+static bool is_overtaken(const cis_span_t *span, size_t at,
+                         const cis_binding_t *binding)
+{
+    const cis_binding_t *slot;
+
+    while ((slot = slot_before(span, at++, binding->window.device,
+                               end_of(binding))) != NULL) {
+        if (!(slot->state & CIS_BINDING_RETIRED) &&
+            ((slot->mapping == binding->mapping) ||
+             (binding->state & CIS_BINDING_RETIRED))) {
+            return true;
+        }
+    }
+
+    return false;
+}
+
 /* Takes the binding, in the place of those that it overlaps. If another thread
  * was faster its slot stays, since pins may be chained through it. */
 static bool add_slot(cis_span_t *span, cis_binding_t *binding)
@@ -152,8 +171,7 @@ static bool add_slot(cis_span_t *span, cis_binding_t *binding)
     pthread_mutex_lock(&span->mutex);
     first = next = slot_after(span, device, binding->window.base);
     slot         = slot_before(span, first, device, end_of(binding));
-    is_there     = (slot != NULL) && (slot->mapping == binding->mapping) &&
-                   !(slot->state & CIS_BINDING_RETIRED);
+    is_there     = is_overtaken(span, first, binding);
     if (!is_there && make_room(span)) {
         for (old  = NULL; slot != NULL;
              slot = slot_before(span, ++next, device, end_of(binding))) {
@@ -484,15 +502,31 @@ ucs_status_t cis_span_pin(cis_binding_t *rkey, uint64_t remote, size_t length,
     return (status == UCS_ERR_NO_ELEM) ? UCS_ERR_UNREACHABLE : status;
 }
 
-void cis_span_pin_for_pointer(cis_binding_t *rkey, const cis_binding_t *pin)
+static bool open_all(cis_binding_t *rkey, cis_ctx_t *ctx)
+{
+    const cis_window_t *all = &rkey->window;
+    cis_binding_t *pin =
+        cis_span_try_pin(rkey, all->base, all->size, ctx->device);
+    cis_reason_t reason;
+
+    if (pin != NULL) {
+        cis_pin_release(pin, end_of(rkey));
+        return true;
+    }
+
+    reason = open_in_use(span_of(rkey), ctx, all->base, all->size);
+    return (reason == CIS_USABLE) || (reason == CIS_REASON_VMM_HOLE);
+}
+
+ucs_status_t cis_span_pin_for_pointer(cis_binding_t *rkey,
+                                      const cis_binding_t *pin)
 {
     cis_span_t *span = span_of(rkey);
     int device       = pin->window.device;
     cis_binding_t *slot;
 
-    if (device != rkey->window.device) {
-        open_in_use(span, pin->window.ctx, rkey->window.base,
-                    rkey->window.size);
+    if (!open_all(rkey, pin->window.ctx)) {
+        return UCS_ERR_UNREACHABLE;
     }
 
     cis_lock();
@@ -505,4 +539,5 @@ void cis_span_pin_for_pointer(cis_binding_t *rkey, const cis_binding_t *pin)
     }
     pthread_mutex_unlock(&span->mutex);
     cis_unlock();
+    return UCS_OK;
 }

@@ -41,6 +41,7 @@ cis_binding_t *cis_span_try_pin(cis_binding_t *rkey, uint64_t remote,
                                 size_t length, int device);
 
 /* Opens all chunks on the pin's device, and pins them until the rkey ends. */
-void cis_span_pin_for_pointer(cis_binding_t *rkey, const cis_binding_t *pin);
+ucs_status_t cis_span_pin_for_pointer(cis_binding_t *rkey,
+                                      const cis_binding_t *pin);
 
 #endif
