@@ -40,11 +40,12 @@ static size_t name_count;
 static process_t *processes;
 static size_t process_count;
 
-/* A process with two copies of UCX has two sockets. */
+/* A process with two copies of UCX has two sockets. All processes in PID
+ * namespaces that we cannot see have the id 0. */
 static process_t *process_of(pid_t pid)
 {
     for (size_t i = 0; i < process_count; ++i) {
-        if (processes[i].pid == pid) {
+        if (pid != 0 && processes[i].pid == pid) {
             return &processes[i];
         }
     }

@@ -52,6 +52,13 @@ test_case "the total is their sum" holds "len(processes) == 2 and total['put_ops
 test_case "one process" holds \
     "[one['pid'] for one in processes] == [$server] and total['put_ops'] == 0" $server
 
+apart=(unshare --pid --fork)
+if "${apart[@]}" true 2>/dev/null; then
+    test_case "from another PID namespace" exits 0 "total of 2 processes" "${apart[@]}" "$tool" status
+else
+    echo "skip from another PID namespace: none is permitted"
+fi
+
 cp "$tool" .
 chmod a+rx . ucx-cuda-safe
 stranger=(env -u LD_PRELOAD setpriv --reuid=65534 --regid=65534 --clear-groups)
