@@ -23,19 +23,36 @@ from workloads import Workload, all_workloads
 
 TRANSPORTS = [SAFE, STOCK, BARE, UNBATCHED, KERNEL]
 
+# What makes each of these columns; the user's own settings do not outrank it.
+VARIANTS = {
+    UNBATCHED: {"UCX_CUDA_IPC_SAFE_GATHER": "n"},
+    KERNEL: {"UCX_CUDA_IPC_SAFE_KERNEL": "y", "UCX_CUDA_IPC_SAFE_REPORT": "y"},
+}
 
-def measure(transport: str, workloads: List[Workload]) -> List[Record]:
-    if workloads[0].group == "perftest":
-        return perftest.measure(transport, workloads)
-    settings = dict(common.FORCE_IPC)
-    if transport == UNBATCHED:
-        transport, settings["UCX_CUDA_IPC_SAFE_GATHER"] = SAFE, "n"
-    if transport == KERNEL:
-        transport, settings["UCX_CUDA_IPC_SAFE_KERNEL"] = SAFE, "y"
-    return common.run_figures(
+
+def measure(column: str, workloads: List[Workload]) -> List[Record]:
+    """Returns nothing if copies did the kernel's work."""
+    group = workloads[0].group
+    if group == "perftest":
+        return perftest.measure(column, workloads)
+
+    transport = SAFE if column in VARIANTS else column
+    totals: Record = {}
+    figures = common.run_figures(
         common.measuring("speed", transport, *(w.argument for w in workloads)),
-        common.environment(transport, **settings),
+        {
+            **common.environment(transport, **common.FORCE_IPC),
+            **VARIANTS.get(column, {}),
+        },
+        totals if column == KERNEL else None,
     )
+    if column == KERNEL and (
+        totals.get("kernel_fallbacks")
+        or (group == "scattered" and not totals.get("kernel_launches"))
+    ):
+        print(f"{group}: copies did the kernel's work, so that run is left out")
+        return []
+    return figures
 
 
 def measure_group(results: List[Result], repeats: int) -> None:

@@ -29,8 +29,8 @@ static const char help[] =
     "       ucx-cuda-safe doctor [--json] [--verbose] [--timeout=SECONDS]\n"
     "                            [-- COMMAND...]\n"
     "       ucx-cuda-safe status [--json] [PID]\n"
-    "       ucx-cuda-safe compare [--quick] [--json] [--timeout=SECONDS]\n"
-    "                             [-- COMMAND...]\n"
+    "       ucx-cuda-safe compare [--quick] [--json] [--no-fault]\n"
+    "                             [--timeout=SECONDS] [-- COMMAND...]\n"
     "       ucx-cuda-safe tune [--quick] [--timeout=SECONDS] [-- COMMAND...]\n"
     "\n"
     "Makes UCX, Open MPI and MPICH use the cuda_safe transport for CUDA IPC.\n"
@@ -49,6 +49,7 @@ static const char help[] =
     "  --require          end a process in which cuda_safe cannot work,\n"
     "                     instead of leaving it to stock\n"
     "  --quick            compare or tune with fewer and shorter turns\n"
+    "  --no-fault         compare without stock's read of freed memory\n"
     "  --json             print the findings as JSON\n"
     "  --verbose          also show what UCX printed, on stderr\n"
     "  --timeout=SECONDS  give up on UCX or the driver after this long (120;\n"
@@ -61,6 +62,7 @@ typedef struct {
     cis_wishes_t wishes;
     bool json;
     bool quick;
+    bool no_fault;
     bool verbose;
     unsigned timeout;
     pid_t pid;
@@ -140,6 +142,8 @@ static options_t parse_options(const char *verb, char **words)
             options.json = true;
         } else if (compare && strcmp(word, "--quick") == 0) {
             options.quick = true;
+        } else if (compare && !tune && strcmp(word, "--no-fault") == 0) {
+            options.no_fault = true;
         } else if (doctor && strcmp(word, "--verbose") == 0) {
             options.verbose = true;
         } else if ((doctor || compare) &&
@@ -221,7 +225,8 @@ static void prepare_to_measure(const options_t *options)
 static int compare(const options_t *options)
 {
     prepare_to_measure(options);
-    return cis_compare(options->quick, options->json, options->timeout);
+    return cis_compare(options->quick, options->json, !options->no_fault,
+                       options->timeout);
 }
 
 static int tune(const options_t *options)

@@ -64,4 +64,16 @@ def fallback() -> None:
     assert not any("ratio" in row for row in found["speed"])
 
 
+def broken_kernel() -> None:
+    assert not found["ok"] and "crashed (Killed)" in failures("kernel")
+    assert not any(failures("cuda_safe") + failures("cuda_ipc"))
+
+
+def unsafe() -> None:
+    assert not found["ok"] and not any(failures("cuda_safe"))
+    assert outcomes("cuda_safe")[0] == "stays occupied"
+    assert outcomes("cuda_ipc")[2] == "not tried"
+    assert all("kernel" in why for why in failures("kernel"))
+
+
 globals()[sys.argv[1]]()

@@ -36,6 +36,7 @@ assert not found["targets"] and not found["failures"]
 assert {w["group"] for w in found["workloads"]} == {
     "latency", "bandwidth", "scattered", "threads", "first-touch", "cached",
     "perftest"}
+assert all("kernel" in w["ratios"] for w in found["workloads"] if w["group"] == "scattered")
 xml.dom.minidom.parse(sys.argv[1] + "/timed.svg")
 END
 }
@@ -65,6 +66,8 @@ if [[ $CIS_DRIVER == sim ]]; then
     CUDASIM_FAIL=cuIpcOpenMemHandle:1:1:1 test_case "also in ucx_perftest" \
         fails_with "wrong route" bench timed "perftest tag_bw"
     test_case "but only then" bench timed "perftest tag_bw"
+    CUDASIM_BAD_JIT=1 test_case "copies do not pass for the kernel" \
+        prints "copies did the kernel's work" bench timed "scattered get"
 fi
 
 if [[ $CIS_DRIVER != sim ]]; then

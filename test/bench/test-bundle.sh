@@ -44,13 +44,13 @@ begun() {
 }
 
 stops_in_a_hang() {
-    exits 0 "3 steps remain" ./run --minutes 0.15 --output out && has_ended "$(<hung)"
+    exits 0 "4 steps remain" ./run --minutes 0.15 --output out && has_ended "$(<hung)"
 }
 
 goes_on() {
-    exits 1 "two calls ended inside it.*the cause.*11 passed, 2 failed" \
+    exits 1 "two calls ended inside it.*the cause.*12 passed, 2 failed" \
         ./run --output out && cat out/progress.txt &&
-        prints "UnknownContext.A compare SmokeCompat.A Other.Hangs Other.Hangs Other.Fails GpuFault.A" begun out &&
+        prints "UnknownContext.A compare SmokeCompat.A Other.Hangs Other.Hangs Other.Fails stale-read GpuFault.A" begun out &&
         grep -q "the cause" out/report.txt && (($(wc -l <out/observations.jsonl) == 3))
 }
 

@@ -15,7 +15,7 @@ fi
 compares() {
     local status=0
 
-    env "${@:3}" "$tool" compare --quick --json >found.json 2>table || status=$?
+    env "${@:3}" "$tool" compare --quick --json ${option:+"$option"} >found.json 2>table || status=$?
     cat table
     ((status == $1)) && python3 -B "$CIS_SOURCE_DIR/test/bench/check_compare.py" "$2"
 }
@@ -27,6 +27,10 @@ test_case "stock crashes and hangs, on one card whose close blocks" compares 0 b
     LD_PRELOAD="$CIS_BUILD_DIR/bench/.libs/broken_stock.so:$LD_PRELOAD"
 test_case "a fallback fails it, over PCIe" compares 1 fallback CUDASIM_NVLINKS=0 \
     CUDASIM_CALLER=cudaipcsafe CUDASIM_FAIL=cuIpcOpenMemHandle:1:1:1
+test_case "a crash with the kernel fails it" compares 1 broken_kernel CIS_BREAK_KERNEL=1 \
+    LD_PRELOAD="$CIS_BUILD_DIR/bench/.libs/broken_stock.so:$LD_PRELOAD"
+option=--no-fault test_case "so does memory that stays, but not an idle kernel" compares 1 unsafe \
+    UCX_CUDA_IPC_SAFE_CLOSE=lazy UCX_CUDA_IPC_SAFE_KERNEL_MAX_SIZE=1
 test_case "no GPU" exits 1 "cannot compare: .*NO_DEVICE.*doctor" \
     env CUDA_VISIBLE_DEVICES=-1 "$tool" compare
 

@@ -19,8 +19,16 @@ tunes() {
         grep -q deadlocks ucx.conf && ! grep -v '^#' ucx.conf
 }
 
+# With the settings of the last run, which could not use the kernel.
+outranks_earlier() {
+    mkdir home
+    { echo UCX_CUDA_IPC_SAFE_KERNEL=y && sed 's/^# UCX_/UCX_/' ucx.conf; } >home/ucx.conf
+    exits 0 $'\nUCX_CUDA_IPC_SAFE_KERNEL=n\n' env HOME="$PWD/home" "$tool" run ucx_info -c
+}
+
 test_case "all four movers" tunes '[0-9.]+'
 test_case "a driver without a compiler" tunes failed CUDASIM_FAIL=cuModuleLoadData:1:1:221
+test_case "its settings outrank an earlier run's" outranks_earlier
 test_case "a fallback fails it" exits 1 "cannot tune: .*wrong route" env \
     CUDASIM_CALLER=cudaipcsafe CUDASIM_FAIL=cuIpcOpenMemHandle:1:1:1 "$tool" tune --quick
 

@@ -37,9 +37,9 @@ static const char *const transports[] = {CIS_TRANSPORT_NAMES, "cuda_safe"};
 static const char *const columns[]    = {CIS_COLUMN_NAMES};
 
 static cis_results_t results = {
-    .safety = {{.name = "freed", .question = "memory that its owner frees"},
-               {.name = "killed", .question = "memory of a killed owner"},
-               {.name = "stale", .question = "a read of freed memory gives"}}};
+    .safety = {{"freed", "memory that its owner frees", "comes back"},
+               {"killed", "memory of a killed owner", "comes back"},
+               {"stale", "a read of freed memory gives", "an error"}}};
 
 static unsigned time_limit;
 
@@ -59,7 +59,7 @@ static cis_outcome_t find_outcome(int transport, char *job)
 
     if (found.outcome == NULL) {
         found.failure = cis_explain(&child, child.answer);
-        results.ok &= transport != CIS_SAFE;
+        results.ok &= transport == CIS_STOCK;
     }
     cis_child_free(&child);
     return found;
@@ -87,11 +87,21 @@ static char *speed_job(int transport, size_t first)
     return job;
 }
 
+/* Only a whole run is sure to have work for the kernel, and to report. */
+static bool went_without_kernel(const cis_child_t *child, bool from_first_row)
+{
+    return cis_counted(child, "kernel_fallbacks") > 0 ||
+           (from_first_row && child->failure == NULL &&
+            cis_counted(child, "kernel_launches") == 0);
+}
+
 /* Times rows from `row` on, until one fails. Returns the row after that one. */
 static size_t time_rows(int transport, size_t row)
 {
     cis_child_t child = measure(transport, speed_job(transport, row));
     const char *line = child.answer, *failure = NULL;
+    const bool no_kernel =
+        transport == CIS_KERNEL && went_without_kernel(&child, row == 0);
 
     for (; row < CIS_SPEED_ROWS; ++row) {
         cis_times_t *times = &results.speed[row].times[transport];
@@ -101,8 +111,7 @@ static size_t time_rows(int transport, size_t row)
             continue;
         }
 
-        if (operations > 0 && transport == CIS_KERNEL &&
-            cis_counted(&child, "kernel_fallbacks") > 0) {
+        if (operations > 0 && no_kernel) {
             times->failure = CIS_NO_KERNEL;
             line           = cis_next_line(line);
         } else if (operations > 0) {
@@ -111,7 +120,7 @@ static size_t time_rows(int transport, size_t row)
             line = cis_next_line(line);
         } else if (failure == NULL) {
             times->failure = failure = cis_explain(&child, line);
-            results.ok &= transport != CIS_SAFE;
+            results.ok &= transport == CIS_STOCK;
         } else if (*line == '\0') {
             /* It hung, and so might each of the others. */
             times->failure = "not tried after a hang";
@@ -141,7 +150,18 @@ static void show_progress(unsigned steps, const char *what, const char *whose)
     fprintf(stderr, "[%u/%u] %s: %s\n", ++step, steps, whose, what);
 }
 
-int cis_compare(bool quick, bool json, unsigned seconds)
+static void check_safety(cis_safety_t *row, int transport)
+{
+    cis_outcome_t *found = &row->found[transport];
+
+    *found = find_outcome(
+        transport, cis_format("%s %s", row->name, transports[transport]));
+    if (transport == CIS_SAFE && found->outcome != NULL) {
+        results.ok &= strcmp(found->outcome, row->promise) == 0;
+    }
+}
+
+int cis_compare(bool quick, bool json, bool may_fault, unsigned seconds)
 {
     const unsigned turns = quick ? 2 : CIS_MAX_TURNS;
     const unsigned steps =
@@ -173,9 +193,12 @@ int cis_compare(bool quick, bool json, unsigned seconds)
          row < results.safety + CIS_SAFETY_ROWS; ++row) {
         for (int transport = 0; transport < CIS_TRANSPORTS; ++transport) {
             show_progress(steps, row->name, transports[transport]);
-            row->found[transport] =
-                find_outcome(transport, cis_format("%s %s", row->name,
-                                                   transports[transport]));
+            if (!may_fault && transport == CIS_STOCK &&
+                strcmp(row->name, "stale") == 0) {
+                row->found[transport].outcome = "not tried";
+            } else {
+                check_safety(row, transport);
+            }
         }
     }
 

@@ -6,8 +6,9 @@
 #include <stdbool.h>
 
 /* The environment must load the module and leave stock in place. `seconds`
- * limits each run of the probe. Returns the exit status: a failure unless
- * everything could be measured for cuda_safe. Stock's failures are results. */
-int cis_compare(bool quick, bool json, unsigned seconds);
+ * limits each run of the probe. Without `may_fault`, stock reads no freed
+ * memory. Returns the exit status: a failure if cuda_safe fails a run, with or
+ * without its kernel, or breaks a promise. Stock's failures are results. */
+int cis_compare(bool quick, bool json, bool may_fault, unsigned seconds);
 
 #endif

@@ -55,6 +55,7 @@ typedef struct {
 typedef struct {
     const char *name;
     const char *question;
+    const char *promise; /* The outcome that cuda_safe must have */
     cis_outcome_t found[CIS_TRANSPORTS];
 } cis_safety_t;
 

@@ -112,21 +112,27 @@ static void print_times(cis_tune_times_t *medians)
     }
 }
 
-/* `mark` comes before each setting. */
+static void print_switch(const char *mark, const char *name, bool on)
+{
+    printf("%s" CIS_SETTING "%s=%c\n", mark, name, on ? 'y' : 'n');
+}
+
+/* `mark` comes before each setting. Defaults are printed too, so that they
+ * outrank the lines of an earlier run in the same file. */
 static void print_choice(const cis_choice_t *choice, const char *mark)
 {
-    if (choice->copies == CIS_MOVER_LOOP) {
-        printf("%s" CIS_SETTING "BATCH_COPY=n\n", mark);
-    } else if (choice->copies == CIS_MOVER_ENGINE) {
-        printf("%s" CIS_SETTING "PREFER_COPY_ENGINE=y\n", mark);
-    } else if (choice->min_pieces == 0) {
+    if (choice->copies == CIS_MOVER_BATCH && choice->min_pieces == 0) {
         puts("# Nothing beats the default by 20%, so keep it.");
     }
 
+    print_switch(mark, "BATCH_COPY", choice->copies != CIS_MOVER_LOOP);
+    print_switch(mark, "PREFER_COPY_ENGINE",
+                 choice->copies == CIS_MOVER_ENGINE);
+    print_switch(mark, "KERNEL", choice->min_pieces > 0);
     if (choice->min_pieces > 0) {
-        printf("%s" CIS_SETTING "KERNEL=y\n%s" CIS_SETTING
-               "KERNEL_MIN_PIECES=%u\n%s" CIS_SETTING "KERNEL_MAX_SIZE=%zu\n",
-               mark, mark, choice->min_pieces, mark, choice->max_size);
+        printf("%s" CIS_SETTING "KERNEL_MIN_PIECES=%u\n%s" CIS_SETTING
+               "KERNEL_MAX_SIZE=%zu\n",
+               mark, choice->min_pieces, mark, choice->max_size);
     }
 
     puts("# The kernel needs a free SM, which an idle GPU always has. In a job "
