@@ -243,6 +243,22 @@ TEST_P(Segment, APointerCoversChunksThatCameAfterTheUnpack)
     });
 }
 
+TEST_P(Segment, APointerToAHealthyChunkOutlastsAnothersReplacement)
+{
+    Stage stage(GetParam());
+
+    stage.setting("SHORT_TIMEOUT", "10ms");
+    stage.play([](Actor &, const Remote &owner) {
+        const Offer arena = owner.offer(GetParam(), 2 * UNIT, 2);
+        Rkey rkey(arena.key);
+        const void *first = rkey.ptr();
+
+        owner.call([=](Actor &it) { replace_chunk(it, arena, 1, 5); });
+        EXPECT_EQ(first, rkey.ptr());
+        EXPECT_TRUE(pattern(arena.seed, UNIT) == read_memory(first, UNIT));
+    });
+}
+
 /* A kernel on the first would fault in the second's chunk. */
 TEST(Segments, ALocalOneMayLieOnTwoGpus)
 {

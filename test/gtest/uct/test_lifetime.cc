@@ -115,6 +115,7 @@ void importer_goes_on(Context::Kind context_kind)
                 context.replace();
                 EXPECT_TRUE(me.reads(offer, old_rkey));
                 EXPECT_TRUE(me.reads(offer));
+                EXPECT_TRUE((kind != Memory::VMM_FD) || reaches("mappings", 1));
             }
         }
         EXPECT_TRUE(before.restored());

@@ -72,8 +72,10 @@ static void keep_to_one_gpu(const cis_op_t *op, const cis_local_t *before,
     local->allocation = local->base;
     if (is_same ||
         !cis_range_holds(chunk->base, chunk->size, op->local, op->length)) {
-        local->may_span_gpus = (is_same && before->may_span_gpus) ||
-                               uses_another_gpu(local->device);
+        local->may_span_gpus =
+            (is_same &&
+             (before->may_span_gpus || (before->device != local->device))) ||
+            uses_another_gpu(local->device);
         if (!local->may_span_gpus) {
             return;
         }

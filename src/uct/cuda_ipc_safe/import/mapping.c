@@ -6,7 +6,8 @@
  *
  *   OPEN     takes bindings. Without one it is idle, and may be evicted.
  *   RETIRED  takes no new work: it was revoked, evicted or expired, or its
- *            context died. It moves on when no binding is pinned.
+ *            context died. It moves on when no binding is pinned. Until then a
+ *            chunk whose context died can become OPEN in another.
  *   CLOSING  is in a queue, or with the driver.
  *   CLOSED   is freed with its last binding.
  */
@@ -31,7 +32,6 @@ typedef struct cis_mapping {
     cis_window_t window; /* Its ctx is a reference, until it is closed. */
     cis_closer_t closer; /* While CLOSING; CIS_CLOSER_LAST once it has begun. */
     cis_local_map_t map; /* Zero if it never opened. */
-    cis_binding_t *loan; /* Holds the mapping whose map this is, if any. */
     double idle_since;   /* 0 until the worker has seen it idle. */
     ucs_list_link_t bindings;
     ucs_list_link_t link;
@@ -276,12 +276,14 @@ void cis_mapping_move_unlocking(cis_binding_t *binding, cis_ctx_t *ctx)
     cis_lock();
 }
 
-/* A copy's pin may be chained through a binding, which must then stay the only
- * one that its span can pin for that chunk. */
-static bool can_lend(const cis_mapping_t *mapping)
+/* A copy's pin may look into the old context, and be chained through its
+ * binding, which must then stay the only one that its span has for the chunk.
+ */
+static bool can_revive(const cis_mapping_t *mapping)
 {
     const cis_binding_t *binding;
-    bool can = mapping->state == CIS_RETIRED;
+    bool can = (mapping->state == CIS_RETIRED) && has_pins(mapping, 0) &&
+               cis_ctx_is_dead(mapping->window.ctx);
 
     ucs_list_for_each (binding, &mapping->bindings, link) {
         can &= binding->state < CIS_BINDING_PIN;
@@ -290,32 +292,26 @@ static bool can_lend(const cis_mapping_t *mapping)
     return can;
 }
 
-bool cis_mapping_borrow(cis_binding_t *binding, cis_local_map_t *map)
+cis_ctx_t *cis_mappings_revive(cis_mappings_t *set, cis_ctx_t *ctx)
 {
-    cis_mapping_t *mapping = binding->mapping, *lender;
+    cis_mapping_t *mapping;
 
-    if (mapping->set->revoked || !cis_key_is_chunk(&mapping->set->key)) {
-        return false;
+    if (set->revoked || !cis_key_is_chunk(&set->key)) {
+        return NULL;
     }
 
-    ucs_list_for_each (lender, &mapping->set->list, link) {
-        if ((lender->window.device == mapping->window.device) &&
-            can_lend(lender)) {
-            mapping->loan = malloc(sizeof(*mapping->loan));
-            break;
+    ucs_list_for_each (mapping, &set->list, link) {
+        if ((mapping->window.device == ctx->device) && can_revive(mapping)) {
+            cis_ctx_t *dead = mapping->window.ctx;
+
+            mapping->window.ctx = cis_ctx_get(ctx);
+            mapping->state      = CIS_OPEN;
+            count_open(mapping, 1);
+            return dead;
         }
     }
 
-    if (mapping->loan == NULL) {
-        return false;
-    }
-
-    *mapping->loan = (cis_binding_t){
-        .state = CIS_BINDING_RETIRED | CIS_BINDING_RELEASED | CIS_BINDING_HELD,
-        .mapping = lender};
-    ucs_list_add_head(&lender->bindings, &mapping->loan->link);
-    *map = lender->map;
-    return true;
+    return NULL;
 }
 
 void cis_mapping_opened(cis_binding_t *binding, const cis_local_map_t *map)
@@ -488,16 +484,11 @@ bool cis_binding_hold(cis_binding_t *binding)
     return !(before & CIS_BINDING_HELD);
 }
 
-static void let_go(cis_binding_t *binding)
-{
-    binding->state &= ~CIS_BINDING_HELD;
-    binding_settle(binding);
-}
-
 void cis_binding_let_go(cis_binding_t *binding)
 {
     cis_lock();
-    let_go(binding);
+    binding->state &= ~CIS_BINDING_HELD;
+    binding_settle(binding);
     cis_cache_finish_unlocking();
     cis_unlock();
 }
@@ -645,7 +636,7 @@ bool cis_cache_close_next_unlocking(cis_closer_t closer)
     cis_importer.last_close = cis_now();
     ++cis_importer.closing;
     cis_unlock();
-    if (was_open && (mapping->loan == NULL)) {
+    if (was_open) {
         cis_local_map_close(mapping->set->key.kind, &mapping->map,
                             mapping->window.ctx);
         ucs_debug("cuda_safe: closed " CIS_KEY_FMT,
@@ -654,9 +645,6 @@ bool cis_cache_close_next_unlocking(cis_closer_t closer)
     cis_ctx_put(mapping->window.ctx);
     cis_lock();
     --cis_importer.closing;
-    if (mapping->loan != NULL) {
-        let_go(mapping->loan);
-    }
 
     cis_importer.closed += was_open;
     cis_stats[CIS_STAT_CLOSES] += was_open;

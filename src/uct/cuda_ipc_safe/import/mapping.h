@@ -43,9 +43,9 @@ cis_binding_t *cis_mappings_bind(cis_mappings_t *set,
                                  bool *is_new);
 
 /* A chunk stays mapped when its context ends, and keeps its place in the mirror
- * while a pointer or a list holds it. If so, this gives the opening mapping the
- * use of that one's map. */
-bool cis_mapping_borrow(cis_binding_t *binding, cis_local_map_t *map);
+ * while a pointer or a list holds it. This moves such a mapping to ctx, and
+ * returns the dead context for the caller to put; else NULL. */
+cis_ctx_t *cis_mappings_revive(cis_mappings_t *set, cis_ctx_t *ctx);
 
 /* map is NULL if the open failed. */
 void cis_mapping_opened(cis_binding_t *binding, const cis_local_map_t *map);

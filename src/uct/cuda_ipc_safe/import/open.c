@@ -7,6 +7,7 @@
  */
 #include "open.h"
 #include "base/thread.h"
+#include "cuda/ctx_list.h"
 #include "cuda/memory.h"
 #include "import.h"
 #include "request.h"
@@ -250,10 +251,6 @@ static cis_reason_t open_unlocking(cis_binding_t *binding, unsigned how,
     cis_reason_t reason;
     bool try_again = true;
 
-    if (cis_mapping_borrow(binding, map)) {
-        return CIS_USABLE;
-    }
-
     /* The driver would not say so: it gives a freed pool allocation's pointer
      * for its successor, and knows nothing of our mirrors. */
     reason = (key->kind == CIS_KIND_LEGACY) ? CIS_USABLE
@@ -456,6 +453,7 @@ cis_reason_t cis_binding_open(const cis_key_t *key, cis_ctx_t *ctx,
                               unsigned how, cis_binding_t **binding_p,
                               bool *was_open)
 {
+    cis_ctx_t *dead = NULL;
     cis_mappings_t *set;
     cis_reason_t reason;
 
@@ -465,6 +463,7 @@ cis_reason_t cis_binding_open(const cis_key_t *key, cis_ctx_t *ctx,
 
     reason = find_unlocking(key, ctx->device, &set);
     if (reason == CIS_USABLE) {
+        dead   = cis_mappings_revive(set, ctx);
         reason = bind_unlocking(set, &key->tail, ctx, how, binding_p, was_open);
     }
 
@@ -474,5 +473,9 @@ cis_reason_t cis_binding_open(const cis_key_t *key, cis_ctx_t *ctx,
 
     cis_cache_finish_unlocking();
     cis_unlock();
+    if (dead != NULL) {
+        cis_ctx_put(dead);
+    }
+
     return reason;
 }

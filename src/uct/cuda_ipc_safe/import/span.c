@@ -525,7 +525,9 @@ ucs_status_t cis_span_pin_for_pointer(cis_binding_t *rkey,
     int device       = pin->window.device;
     cis_binding_t *slot;
 
-    if (!open_all(rkey, pin->window.ctx)) {
+    /* An earlier pointer may itself be in the way of a replaced chunk. */
+    if (!(pin->state & CIS_BINDING_POINTER) &&
+        !open_all(rkey, pin->window.ctx)) {
         return UCS_ERR_UNREACHABLE;
     }
 
