@@ -17,10 +17,4 @@ host_work_CFLAGS  = $(AM_CFLAGS)
 host_work_LDFLAGS = -no-install -export-dynamic $(UCX_LDFLAGS)
 host_work_LDADD   = $(UCP_LIBS) -ldl
 
-noinst_LTLIBRARIES      = broken_stock.la
-broken_stock_la_SOURCES = ../test/bench/broken_stock.c
-broken_stock_la_CFLAGS  = $(WARN_CFLAGS)
-broken_stock_la_LDFLAGS = -module -avoid-version -rpath /nowhere
-broken_stock_la_LIBADD  = -ldl
-
 EXTRA_DIST = run ruff.toml lib

@@ -26,7 +26,7 @@ stage_dist() {
     conda_install "$ucx" ucx=1.22 cuda-version=12.9 cuda-{cudart,driver,nvml}-dev
     use_environment test
     configure_test_build
-    run_make all
+    run_make distdir # Brings the Makefiles up to date, while automake is on PATH.
     PATH=/usr/bin:/bin run_make distcheck DISTCHECK_CONFIGURE_FLAGS="--with-gtest \
         --with-ucx=$ucx --with-cuda=$ucx CXXFLAGS=-O0"
     grep -Ex '[0-9]+ passed, .*' "$CIS_BUILD_DIR/make.log"
@@ -34,6 +34,9 @@ stage_dist() {
     tar -tf "$CIS_BUILD_DIR"/*.tar.gz | cut -d/ -f2- >"$CIS_BUILD_DIR/shipped"
     if git ls-files ':!.*' ':!ruff.toml' | grep -vxFf "$CIS_BUILD_DIR/shipped"; then
         die "the tarball lacks these files: list them in a Makefile.am"
+    fi
+    if grep -E '/\.|\.l?o$' "$CIS_BUILD_DIR/shipped"; then
+        die "the tarball has these leftovers of a build"
     fi
 }
 

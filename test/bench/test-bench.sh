@@ -57,7 +57,7 @@ test_case "verdicts and profiles" env PYTHONPATH="$CIS_SOURCE_DIR/bench/lib" \
     python3 -B "$CIS_SOURCE_DIR/test/bench/test_judging.py"
 test_case "quick run" writes_every_group
 test_case "protocols" prints cuda_safe/cuda bench protocols
-LD_PRELOAD=$CIS_BUILD_DIR/bench/.libs/broken_stock.so:${LD_PRELOAD:-} \
+LD_PRELOAD=$CIS_BUILD_DIR/test/tools/.libs/broken_stock.so:${LD_PRELOAD:-} \
     test_case "misplaced data is noticed" fails_with "wrong data" bench timed "bandwidth put 64"
 
 if [[ $CIS_DRIVER == sim ]]; then

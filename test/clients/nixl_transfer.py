@@ -60,13 +60,19 @@ def target(pipe: Connection, seed: int) -> None:
     pipe.recv()  # Until it is killed.
 
 
-def exchange(agent: Any, cache: DeviceArray, seed: int) -> None:
+def exchange(
+    agent: Any, cache: DeviceArray, seed: int, is_restart: bool
+) -> None:
     context = multiprocessing.get_context("spawn")
     pipe, far = context.Pipe()
     other = context.Process(target=target, args=(far, seed), daemon=True)
     other.start()
     far.close()
     metadata, remote = pipe.recv()
+    # Not right after the kill: NIXL 1.3 could then close the endpoint twice,
+    # here and from its error callback.
+    if is_restart:
+        agent.remove_remote_agent("target")
     peer = agent.add_remote_agent(metadata)
 
     def blocks(base: int, places: Any) -> Any:
@@ -93,9 +99,10 @@ def exchange(agent: Any, cache: DeviceArray, seed: int) -> None:
     if not pipe.recv():
         sys.exit("WRITE delivered wrong bytes")
 
+    if is_restart:
+        agent.remove_remote_agent(peer)
     other.kill()
     other.join()
-    agent.remove_remote_agent(peer)
 
 
 def open_other_ucx(libucp: str) -> None:
@@ -109,8 +116,8 @@ def main() -> None:
     for libucp in sys.argv[1:]:
         open_other_ucx(libucp)
     agent, cache = start("initiator")
-    for seed in (1, 2):
-        exchange(agent, cache, seed)
+    exchange(agent, cache, seed=1, is_restart=False)
+    exchange(agent, cache, seed=2, is_restart=True)
     print(f"read and wrote {BLOCKS} blocks correctly, twice")
 
 

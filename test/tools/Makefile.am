@@ -10,7 +10,9 @@ late_load_LDADD   = -ldl
 
 preloadable = -module -avoid-version -rpath /nowhere
 
-noinst_LTLIBRARIES       = other_version.la short_send.la
+noinst_LTLIBRARIES       = broken_stock.la other_version.la short_send.la
+broken_stock_la_LDFLAGS  = $(preloadable)
+broken_stock_la_LIBADD   = -ldl
 other_version_la_LDFLAGS = $(preloadable)
 short_send_la_LDFLAGS    = $(preloadable)
 short_send_la_LIBADD     = -ldl
