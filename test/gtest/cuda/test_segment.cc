@@ -230,6 +230,33 @@ TEST_P(Segment, AKeyFollowsItsMemoryWhileItsRegistrationLives)
     }
 }
 
+/* The simulator reuses addresses at once. */
+TEST(Segments, AKeyFollowsNeitherAnImportNorAnotherReservation)
+{
+    NEEDS_SIM();
+    static std::optional<Buffer> smaller; /* In the owner, and never packed. */
+
+    for (const bool by_import : {true, false}) {
+        Stage().play([=](Actor &me, const Remote &owner) {
+            const Offer mine  = me.offer(Memory::VMM_FD, 2 * UNIT, 2);
+            const Offer freed = owner.offer(Memory::VMM_FD, 2 * UNIT, 2);
+            const Rkey rkey(freed.key);
+            const Buffer local(UNIT);
+
+            const uint64_t successor = owner.call([=](Actor &it) {
+                it.buffer(freed).free();
+                return by_import
+                           ? uint64_t(Rkey(mine.key).ptr())
+                           : smaller.emplace(UNIT, Memory::VMM_FD).address();
+            });
+
+            ASSERT_EQ(freed.key.address, successor);
+            EXPECT_EQ(UCS_ERR_UNREACHABLE, me.ep(freed).get_sync(local, rkey));
+            owner.call([](Actor &) { smaller.reset(); });
+        });
+    }
+}
+
 TEST_P(Segment, APointerCoversChunksThatCameAfterTheUnpack)
 {
     Stage(GetParam()).play([](Actor &, const Remote &owner) {

@@ -103,6 +103,7 @@ private:
     void demote(Standing standing,
                 const std::function<bool(const ModelKey &)> &affected);
     void lose_buffers(int agent, bool only_plain);
+    void deregister_freed(int agent);
     void allocate_or_free(int agent);
     void replace_chunk(int agent);
     void register_or_deregister(int agent);
@@ -172,11 +173,27 @@ void Director::lose_buffers(int agent, bool only_plain)
     }
 }
 
+/* Or their keys would rightly follow a new segment at the same addresses. */
+void Director::deregister_freed(int agent)
+{
+    for (auto &[id, key] : m_keys) {
+        if ((key.owner == agent) && key.registered &&
+            (m_buffers.count(key.buffer) == 0)) {
+            ask(agent, {Order::DEREGISTER, id});
+            key.registered = false;
+        }
+    }
+}
+
 void Director::allocate_or_free(int agent)
 {
     if (count_of(m_buffers, agent) <= 1 + below(4)) {
         const uint64_t id = m_next_id++;
         const Memory kind = SHAREABLE[below(std::size(SHAREABLE))];
+
+        if (kind == Memory::VMM_FD) {
+            deregister_freed(agent);
+        }
 
         ask(agent, {Order::ALLOCATE, id, 0, kind});
         m_buffers[id] = {agent, kind, pattern(id, AREA)};

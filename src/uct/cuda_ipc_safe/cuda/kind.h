@@ -74,6 +74,9 @@ typedef struct {
 
 extern const cis_kind_t cis_kind_legacy, cis_kind_vmm, cis_kind_pool;
 
+/* Whether we reserved the address, for a peer's chunks. */
+bool cis_vmm_is_mirrored(CUdeviceptr address);
+
 static inline CUmemAllocationHandleType
 cis_handle_driver_type(cis_handle_type_t type)
 {

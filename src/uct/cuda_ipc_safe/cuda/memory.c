@@ -218,6 +218,14 @@ cis_extent_t cis_memory_reservation(CUdeviceptr address)
                : (cis_extent_t){0};
 }
 
+bool cis_memory_is_in(CUdeviceptr address, cis_extent_t reservation)
+{
+    cis_extent_t found = cis_memory_reservation(address);
+
+    return (found.base == reservation.base) &&
+           (found.size == reservation.size) && !cis_vmm_is_mirrored(address);
+}
+
 void cis_memory_forget(cis_memory_t *memory)
 {
     if (kinds[memory->kind]->forget != NULL) {

@@ -18,6 +18,9 @@ cis_reason_t cis_memory_find(CUdeviceptr address, size_t length,
 /* The VMM reservation around a chunk or a hole. Its size is 0 elsewhere. */
 cis_extent_t cis_memory_reservation(CUdeviceptr address);
 
+/* Whether the chunk there is the application's, in just that reservation. */
+bool cis_memory_is_in(CUdeviceptr address, cis_extent_t reservation);
+
 /* With the lock held. */
 void cis_memory_forget(cis_memory_t *memory);
 

@@ -4,6 +4,7 @@
  * No descriptor is kept: each would pin its chunk, and a range can have more
  * chunks than a process may have descriptors.
  */
+#include "base/ranges.h"
 #include "base/table.h"
 #include "kind.h"
 
@@ -13,18 +14,21 @@
 _Static_assert(sizeof(CUmemFabricHandle) == CIS_OPAQUE_SIZE, "fits a ticket");
 
 /* Our reservation for a peer's segment on one device. Each chunk lies at the
- * offset that it has there, so a copy can run across them. */
+ * offset that it has there, so a copy can run across them. A run of chunks that
+ * crosses reservations has one to itself, which is not shared. */
 typedef struct cis_mirror {
     struct cis_mirror *same_segment;
     cis_segment_info_t segment;
     int device;
-    CUdeviceptr base;
+    cis_range_t range;
     unsigned chunks;
+    bool is_shared;
 } cis_mirror_t;
 
 /* Held across calls that reserve addresses, which do not wait for the GPU. */
 static pthread_mutex_t mirrors_lock = PTHREAD_MUTEX_INITIALIZER;
 static cis_table_t mirrors; /* Chains, by the first word of the segment's id. */
+static cis_ranges_t reserved;
 
 static CUresult vmm_share(const cis_memory_t *memory, const cis_chunk_t *chunk,
                           CUmemAllocationHandleType type, void *out)
@@ -91,9 +95,10 @@ static CUresult map_next_chunk(cis_handle_iter_t *iter,
 }
 
 static CUresult mirror_create(const cis_segment_info_t *segment, int device,
-                              cis_mirror_t **mirror_p)
+                              bool is_shared, cis_mirror_t **mirror_p)
 {
     cis_mirror_t *mirror = malloc(sizeof(*mirror));
+    CUdeviceptr base;
     CUresult result;
 
     if (mirror == NULL) {
@@ -102,12 +107,13 @@ static CUresult mirror_create(const cis_segment_info_t *segment, int device,
 
     *mirror = (cis_mirror_t){.same_segment =
                                  cis_table_get(&mirrors, segment->id.word[0]),
-                             .segment = *segment,
-                             .device  = device};
-    result  = CIS_CU(MemAddressReserve, &mirror->base, segment->size, 0, 0, 0);
-    if ((result == CUDA_SUCCESS) &&
+                             .segment   = *segment,
+                             .device    = device,
+                             .is_shared = is_shared};
+    result  = CIS_CU(MemAddressReserve, &base, segment->size, 0, 0, 0);
+    if ((result == CUDA_SUCCESS) && is_shared &&
         !cis_table_set(&mirrors, segment->id.word[0], mirror)) {
-        CIS_CU_RELEASE(MemAddressFree, mirror->base, segment->size);
+        CIS_CU_RELEASE(MemAddressFree, base, segment->size);
         result = CUDA_ERROR_OUT_OF_MEMORY;
     }
 
@@ -116,6 +122,7 @@ static CUresult mirror_create(const cis_segment_info_t *segment, int device,
         return result;
     }
 
+    cis_ranges_add(&reserved, &mirror->range, base, base + segment->size);
     *mirror_p = mirror;
     return CUDA_SUCCESS;
 }
@@ -124,16 +131,15 @@ static CUresult mirror_create(const cis_segment_info_t *segment, int device,
 static CUresult reserve(const cis_handle_iter_t *iter, int device,
                         cis_local_map_t *map)
 {
-    const cis_segment_info_t *segment = &iter->ticket->segment;
-    CUresult result                   = CUDA_SUCCESS;
+    const cis_segment_info_t run = {.base = iter->base, .size = map->size};
+    const bool is_shared         = iter->ticket->segment.size != 0;
+    const cis_segment_info_t *segment =
+        is_shared ? &iter->ticket->segment : &run;
+    CUresult result = CUDA_SUCCESS;
     cis_mirror_t *mirror;
 
-    if (segment->size == 0) {
-        return CIS_CU(MemAddressReserve, &map->base, map->size, 0, 0, 0);
-    }
-
     pthread_mutex_lock(&mirrors_lock);
-    mirror = cis_table_get(&mirrors, segment->id.word[0]);
+    mirror = is_shared ? cis_table_get(&mirrors, segment->id.word[0]) : NULL;
     while ((mirror != NULL) &&
            ((mirror->device != device) ||
             (memcmp(&mirror->segment, segment, sizeof(*segment)) != 0))) {
@@ -141,12 +147,12 @@ static CUresult reserve(const cis_handle_iter_t *iter, int device,
     }
 
     if (mirror == NULL) {
-        result = mirror_create(segment, device, &mirror);
+        result = mirror_create(segment, device, is_shared, &mirror);
     }
 
     if (result == CUDA_SUCCESS) {
         ++mirror->chunks;
-        map->base         = mirror->base + (iter->base - segment->base);
+        map->base         = mirror->range.start + (iter->base - segment->base);
         map->private_data = mirror;
     }
     pthread_mutex_unlock(&mirrors_lock);
@@ -161,21 +167,30 @@ static void unmap(const cis_local_map_t *map, size_t mapped)
         CIS_CU_RELEASE(MemUnmap, map->base, mapped);
     }
 
-    if (mirror == NULL) {
-        CIS_CU_RELEASE(MemAddressFree, map->base, map->size);
-        return;
-    }
-
     pthread_mutex_lock(&mirrors_lock);
     if (--mirror->chunks == 0) {
-        CIS_CU_RELEASE(MemAddressFree, mirror->base, mirror->segment.size);
-        cis_table_unchain(&mirrors, mirror->segment.id.word[0], mirror);
+        CIS_CU_RELEASE(MemAddressFree, mirror->range.start,
+                       mirror->segment.size);
+        cis_ranges_remove(&reserved, &mirror->range);
+        if (mirror->is_shared) {
+            cis_table_unchain(&mirrors, mirror->segment.id.word[0], mirror);
+        }
         free(mirror);
         if (kh_size(&mirrors) == 0) {
             cis_table_clear(&mirrors);
         }
     }
     pthread_mutex_unlock(&mirrors_lock);
+}
+
+bool cis_vmm_is_mirrored(CUdeviceptr address)
+{
+    bool is_ours;
+
+    pthread_mutex_lock(&mirrors_lock);
+    is_ours = cis_ranges_next(&reserved, address, address + 1, NULL) != NULL;
+    pthread_mutex_unlock(&mirrors_lock);
+    return is_ours;
 }
 
 static CUresult vmm_open(cis_handle_iter_t *iter, int device,

@@ -107,9 +107,11 @@ static void check_hole_unlocking(uint64_t at, uint64_t end)
 }
 
 /* Moves *at past the next chunk before end, and yields that or NULL. buffer_id
- * is that of *at, or 0 if the driver has yet to be asked. */
+ * is that of *at, or 0 if the driver has yet to be asked. followed is the
+ * reservation that an older key names, which may have ended; or NULL. */
 static cis_reason_t next_chunk_unlocking(uint64_t *at, uint64_t end,
                                          unsigned long long buffer_id,
+                                         const cis_extent_t *followed,
                                          cis_export_t **export_p)
 {
     CUresult result = CUDA_SUCCESS;
@@ -124,6 +126,12 @@ static cis_reason_t next_chunk_unlocking(uint64_t *at, uint64_t end,
                 CUDA_SUCCESS) &&
                (buffer_id == 0)) {
             *at = (*at | (CIS_GRANULE - 1)) + 1;
+        }
+
+        if ((buffer_id != 0) && (followed != NULL) &&
+            !cis_memory_is_in(*at, *followed)) {
+            buffer_id = 0;
+            *at       = end;
         }
         cis_lock();
         check_hole_unlocking(from, *at);
@@ -153,7 +161,7 @@ cis_reason_t cis_segment_pack_unlocking(cis_extent_t reservation,
 
     *key =
         (cis_span_key_t){.start = range.base, .end = range.base + range.size};
-    while (((reason = next_chunk_unlocking(&at, key->end, buffer_id,
+    while (((reason = next_chunk_unlocking(&at, key->end, buffer_id, NULL,
                                            &export)) == CIS_USABLE) &&
            (export != NULL)) {
         buffer_id = 0;
@@ -180,8 +188,9 @@ cis_reason_t cis_segment_pack_unlocking(cis_extent_t reservation,
                                                 : CIS_REASON_EXPORT_FAILED;
 }
 
-cis_reason_t cis_segment_list_unlocking(uint64_t *at, uint64_t end,
-                                        uint64_t md_bit, cis_packet_t *packet)
+cis_reason_t cis_segment_list_unlocking(cis_extent_t reservation, uint64_t *at,
+                                        uint64_t end, uint64_t md_bit,
+                                        cis_packet_t *packet)
 {
     while ((*at < end) && (packet->head.count < CIS_MAX_HANDLES)) {
         cis_reason_t reason = CIS_USABLE;
@@ -190,7 +199,7 @@ cis_reason_t cis_segment_list_unlocking(uint64_t *at, uint64_t end,
         if (md_bit == 0) {
             export = next_exported(at, end);
         } else {
-            reason = next_chunk_unlocking(at, end, 0, &export);
+            reason = next_chunk_unlocking(at, end, 0, &reservation, &export);
         }
 
         if (reason != CIS_USABLE) {
