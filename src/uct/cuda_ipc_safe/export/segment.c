@@ -108,13 +108,15 @@ static void check_hole_unlocking(uint64_t at, uint64_t end)
 
 /* Moves *at past the next chunk before end, and yields that or NULL. buffer_id
  * is that of *at, or 0 if the driver has yet to be asked. followed is the
- * reservation that an older key names, which may have ended; or NULL. */
+ * reservation that an older key names, or NULL; CIS_REASON_STALE_KEY means that
+ * the chunk at *at is not the application's in that one. */
 static cis_reason_t next_chunk_unlocking(uint64_t *at, uint64_t end,
                                          unsigned long long buffer_id,
                                          const cis_extent_t *followed,
                                          cis_export_t **export_p)
 {
     CUresult result = CUDA_SUCCESS;
+    bool is_foreign = false;
     cis_reason_t reason;
 
     if ((buffer_id == 0) && (*at < end)) {
@@ -128,16 +130,17 @@ static cis_reason_t next_chunk_unlocking(uint64_t *at, uint64_t end,
             *at = (*at | (CIS_GRANULE - 1)) + 1;
         }
 
-        if ((buffer_id != 0) && (followed != NULL) &&
-            !cis_memory_is_in(*at, *followed)) {
-            buffer_id = 0;
-            *at       = end;
-        }
+        is_foreign = (buffer_id != 0) && (followed != NULL) &&
+                     !cis_memory_is_in(*at, *followed);
         cis_lock();
         check_hole_unlocking(from, *at);
     }
 
     *export_p = NULL;
+    if (is_foreign) {
+        return CIS_REASON_STALE_KEY;
+    }
+
     if (buffer_id == 0) {
         return (result == CUDA_SUCCESS) ? CIS_USABLE : CIS_REASON_EXPORT_FAILED;
     }
@@ -145,6 +148,13 @@ static cis_reason_t next_chunk_unlocking(uint64_t *at, uint64_t end,
     reason = cis_export_for_unlocking(*at, 1, buffer_id, export_p);
     if (reason != CIS_USABLE) {
         return reason;
+    }
+
+    /* What we checked has been replaced meanwhile, so *at gets another look. */
+    if ((followed != NULL) &&
+        ((*export_p)->memory.chunks[0].buffer_id != buffer_id)) {
+        *export_p = NULL;
+        return CIS_USABLE;
     }
 
     *at = (*export_p)->key.base + (*export_p)->key.size;
@@ -189,17 +199,22 @@ cis_reason_t cis_segment_pack_unlocking(cis_extent_t reservation,
 }
 
 cis_reason_t cis_segment_list_unlocking(cis_extent_t reservation, uint64_t *at,
-                                        uint64_t end, uint64_t md_bit,
+                                        uint64_t end, uint64_t *md_bit,
                                         cis_packet_t *packet)
 {
     while ((*at < end) && (packet->head.count < CIS_MAX_HANDLES)) {
         cis_reason_t reason = CIS_USABLE;
         cis_export_t *export;
 
-        if (md_bit == 0) {
+        if (*md_bit == 0) {
             export = next_exported(at, end);
         } else {
             reason = next_chunk_unlocking(at, end, 0, &reservation, &export);
+        }
+
+        if (reason == CIS_REASON_STALE_KEY) {
+            *md_bit = 0;
+            continue;
         }
 
         if (reason != CIS_USABLE) {
@@ -209,7 +224,7 @@ cis_reason_t cis_segment_list_unlocking(cis_extent_t reservation, uint64_t *at,
         if ((export != NULL) && (export->state != CIS_EXPORT_FREEING)) {
             cis_chunk_info_t info = info_of(export);
 
-            export->md_mask |= md_bit;
+            export->md_mask |= *md_bit;
             memcpy(packet->handles[packet->head.count++].fabric, &info,
                    sizeof(info));
         }

@@ -20,9 +20,10 @@ bool cis_segment_find(const cis_id_t *id, cis_extent_t *reservation);
 
 /* Lists chunks from *at up to end, as many as the packet holds, and moves *at
  * to where the next list starts. With an md_bit it exports what is there now,
- * and with 0 it names only what is exported already. */
+ * and with 0 it names only what is exported already. It clears *md_bit where
+ * the key may not follow: in another reservation, or in one of our mirrors. */
 cis_reason_t cis_segment_list_unlocking(cis_extent_t reservation, uint64_t *at,
-                                        uint64_t end, uint64_t md_bit,
+                                        uint64_t end, uint64_t *md_bit,
                                         cis_packet_t *packet);
 
 void cis_segments_free(void);

@@ -210,7 +210,7 @@ static void list_unlocking(const cis_request_t *request)
                 ? 0
                 : cis_registration_covers(message->registration, at, end);
 
-        head->reason = cis_segment_list_unlocking(segment, &at, end, md_bit,
+        head->reason = cis_segment_list_unlocking(segment, &at, end, &md_bit,
                                                   &reply.packet);
         head->first =
             (at < end) ? ((at - segment.base) / CIS_LIST_UNIT) : message->count;
