@@ -233,6 +233,29 @@ TEST(Cache, ExpiresOnlyWhatHasNoChannel)
     });
 }
 
+TEST(Cache, ExpiresAChunkThatOutlivedItsContext)
+{
+    Stage stage(Memory::VMM_FABRIC);
+
+    stage.setting("CACHE_IDLE_TIME", "50ms").setting("CHECK_INTERVAL", "1ms");
+    stage.rank(1).setting("CHANNEL", "n");
+    stage.play([](Actor &me, const Remote &silent, const Remote &watched) {
+        const Offer chunk = silent.offer(Memory::VMM_FABRIC);
+        Context mortal(0, Context::USER);
+        Rkey rkey(chunk.key);
+
+        EXPECT_NE(nullptr, rkey.ptr());
+        mortal.close();
+        EXPECT_TRUE(me.reads(watched.offer()));
+        /* For the worker to find nothing that can expire, and go to sleep. */
+        std::this_thread::sleep_for(std::chrono::milliseconds(50));
+
+        EXPECT_NE(nullptr, rkey.ptr());
+        rkey.release();
+        EXPECT_TRUE(reaches("expiries", 1));
+    });
+}
+
 /* UCX pull request 10405, where no revocation can help. */
 TEST(Cache, WithoutAChannelStillClosesWhatWasReplaced)
 {

@@ -92,6 +92,9 @@ static void count_open(const cis_mapping_t *mapping, size_t sign)
     cis_importer.open_count += sign;
     cis_importer.open_bytes += sign * mapping->map.size;
     cis_importer.expirable_count += sign * mapping->set->expires;
+    if ((sign == 1) && mapping->set->expires) {
+        cis_thread_wake(&cis_worker);
+    }
 }
 
 static void flag(cis_mapping_t *mapping, uint64_t registration, unsigned flags)
@@ -339,8 +342,6 @@ void cis_mapping_opened(cis_binding_t *binding, const cis_local_map_t *map)
 
     if (mapping->set->revoked) {
         retire(mapping, 0);
-    } else if (mapping->set->expires) {
-        cis_thread_wake(&cis_worker);
     }
 }
 
