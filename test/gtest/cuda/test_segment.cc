@@ -257,6 +257,22 @@ TEST(Segments, AKeyFollowsNeitherAnImportNorAnotherReservation)
     }
 }
 
+TEST(Segments, AnImportMayBePackedOnPurpose)
+{
+    NEEDS_SIM();
+    Stage().play([](Actor &me, const Remote &owner, const Remote &reader) {
+        const Offer theirs = owner.offer(Memory::VMM_FD, 2 * UNIT, 2);
+        Offer relayed      = me.offer();
+        Rkey rkey(theirs.key);
+        uct_mem_h memh = me.md.reg(rkey.ptr(), 2 * UNIT);
+
+        relayed.key  = me.md.pack(memh, rkey.ptr(), 2 * UNIT);
+        relayed.seed = theirs.seed;
+        reader.read(relayed);
+        me.md.dereg(memh);
+    });
+}
+
 TEST_P(Segment, APointerCoversChunksThatCameAfterTheUnpack)
 {
     Stage(GetParam()).play([](Actor &, const Remote &owner) {
@@ -283,6 +299,58 @@ TEST_P(Segment, APointerToAHealthyChunkOutlastsAnothersReplacement)
         owner.call([=](Actor &it) { replace_chunk(it, arena, 1, 5); });
         EXPECT_EQ(first, rkey.ptr());
         EXPECT_TRUE(pattern(arena.seed, UNIT) == read_memory(first, UNIT));
+    });
+}
+
+TEST_P(Segment, ALaterPointerCoversWhatWasAddedAroundAReplacedChunk)
+{
+    Stage stage(GetParam());
+
+    stage.setting("SHORT_TIMEOUT", "10ms");
+    stage.play([](Actor &, const Remote &owner) {
+        const Offer arena = owner.call([](Actor &it) {
+            const Offer whole = it.offer(GetParam(), 5 * UNIT, 5);
+
+            for (const size_t hole : {1, 3, 4}) {
+                it.buffer(whole).unmap_chunk(hole);
+            }
+            return it.slice(whole, 0, 5 * UNIT);
+        });
+        Rkey rkey(arena.key);
+        const char *all = static_cast<const char *>(rkey.ptr());
+
+        owner.call([=](Actor &it) {
+            replace_chunk(it, arena, 2, 2);
+            for (const size_t hole : {1, 3}) {
+                it.buffer(arena).map_chunk(hole);
+                it.buffer(arena).write(hole * UNIT, pattern(hole, UNIT));
+            }
+        });
+        EXPECT_EQ(all, rkey.ptr());
+        EXPECT_TRUE(pattern(1, UNIT) == read_memory(all + UNIT, UNIT));
+        EXPECT_TRUE(pattern(3, UNIT) == read_memory(all + (3 * UNIT), UNIT));
+        EXPECT_EQ(all + (3 * UNIT), rkey.ptr(3 * UNIT));
+    });
+}
+
+TEST_P(Segment, APointerKeepsAChunkThatACopyMovesToTheNextContext)
+{
+    Stage stage(GetParam());
+
+    stage.setting("SHORT_TIMEOUT", "10ms");
+    stage.play([](Actor &me, const Remote &owner) {
+        const Offer arena = owner.offer(GetParam(), 2 * UNIT, 2);
+        Context mortal(0, Context::USER);
+        Rkey rkey(arena.key);
+
+        EXPECT_NE(nullptr, rkey.ptr());
+        mortal.close();
+        const char *all = static_cast<const char *>(rkey.ptr());
+        EXPECT_TRUE(me.reads(arena, rkey));
+
+        owner.call([=](Actor &it) { it.buffer(arena).unmap_chunk(1); });
+        EXPECT_TRUE(pattern(arena.seed, 2 * UNIT) ==
+                    read_memory(all, 2 * UNIT));
     });
 }
 

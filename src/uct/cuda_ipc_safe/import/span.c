@@ -175,6 +175,11 @@ static bool add_slot(cis_span_t *span, cis_binding_t *binding)
     if (!is_there && make_room(span)) {
         for (old  = NULL; slot != NULL;
              slot = slot_before(span, ++next, device, end_of(binding))) {
+            /* A pointer's hold outlasts the binding that took it. */
+            if (slot->mapping == binding->mapping) {
+                binding->state |= slot->state & CIS_BINDING_POINTER;
+            }
+
             slot->next = old;
             old        = slot;
         }
@@ -502,20 +507,54 @@ ucs_status_t cis_span_pin(cis_binding_t *rkey, uint64_t remote, size_t length,
     return (status == UCS_ERR_NO_ELEM) ? UCS_ERR_UNREACHABLE : status;
 }
 
-static bool open_all(cis_binding_t *rkey, cis_ctx_t *ctx)
+/* Moves *at past what earlier pointers hold, and returns where the next such
+ * chunk starts, or the key ends. */
+static uint64_t next_gap(cis_span_t *span, int device, uint64_t *at)
 {
-    const cis_window_t *all = &rkey->window;
-    cis_binding_t *pin =
-        cis_span_try_pin(rkey, all->base, all->size, ctx->device);
-    cis_reason_t reason;
+    uint64_t end = span->key.end;
+    const cis_binding_t *slot;
 
-    if (pin != NULL) {
-        cis_pin_release(pin, end_of(rkey));
-        return true;
+    pthread_mutex_lock(&span->mutex);
+    for (size_t i = slot_after(span, device, *at);
+         (slot = slot_before(span, i, device, end)) != NULL; ++i) {
+        if (!(slot->state & CIS_BINDING_POINTER)) {
+            continue;
+        }
+
+        if (slot->window.base > *at) {
+            end = slot->window.base;
+        } else {
+            *at = end_of(slot);
+        }
+    }
+    pthread_mutex_unlock(&span->mutex);
+    return end;
+}
+
+/* An earlier pointer is in the way of its chunks' replacements, so those are
+ * not asked for. */
+static bool open_gaps(cis_binding_t *rkey, cis_ctx_t *ctx)
+{
+    cis_span_t *span = span_of(rkey);
+    bool is_open     = true;
+
+    for (uint64_t at = span->key.start, end;
+         (end = next_gap(span, ctx->device, &at)) > at; at = end) {
+        cis_binding_t *pin = cis_span_try_pin(rkey, at, end - at, ctx->device);
+        cis_reason_t reason;
+
+        if (pin != NULL) {
+            cis_pin_release(pin, end);
+        } else {
+            /* A gap that is all hole looks like a stale key. */
+            reason = open_in_use(span, ctx, at, end - at);
+            is_open &= (reason == CIS_USABLE) ||
+                       (reason == CIS_REASON_VMM_HOLE) ||
+                       (reason == CIS_REASON_STALE_KEY);
+        }
     }
 
-    reason = open_in_use(span_of(rkey), ctx, all->base, all->size);
-    return (reason == CIS_USABLE) || (reason == CIS_REASON_VMM_HOLE);
+    return is_open;
 }
 
 ucs_status_t cis_span_pin_for_pointer(cis_binding_t *rkey,
@@ -525,9 +564,10 @@ ucs_status_t cis_span_pin_for_pointer(cis_binding_t *rkey,
     int device       = pin->window.device;
     cis_binding_t *slot;
 
-    /* An earlier pointer may itself be in the way of a replaced chunk. */
-    if (!(pin->state & CIS_BINDING_POINTER) &&
-        !open_all(rkey, pin->window.ctx)) {
+    /* A pointer that was given once is not refused later. */
+    if ((!open_gaps(rkey, pin->window.ctx) ||
+         (pin->state & CIS_BINDING_REVOKED)) &&
+        !(pin->state & CIS_BINDING_POINTER)) {
         return UCS_ERR_UNREACHABLE;
     }
 

@@ -40,8 +40,8 @@ ucs_status_t cis_span_pin(cis_binding_t *rkey, uint64_t remote, size_t length,
 cis_binding_t *cis_span_try_pin(cis_binding_t *rkey, uint64_t remote,
                                 size_t length, int device);
 
-/* Opens all chunks on the pin's device, unless the pin's own has a pointer
- * already, and pins those that are open until the rkey ends. */
+/* Opens the chunks that no earlier pointer holds, on the pin's device, and pins
+ * all that are open until the rkey ends. */
 ucs_status_t cis_span_pin_for_pointer(cis_binding_t *rkey,
                                       const cis_binding_t *pin);
 
