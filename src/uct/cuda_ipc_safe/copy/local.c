@@ -2,18 +2,14 @@
  * The local buffer of a copy.
  */
 #include "local.h"
+#include "cuda/kind.h"
 
 #include <ucs/debug/log_def.h>
 
 #include <inttypes.h>
 
-typedef struct {
-    CUdeviceptr base;
-    size_t size;
-} cis_local_chunk_t;
-
 static CUresult query_local(uint64_t address, cis_local_t *local,
-                            cis_local_chunk_t *chunk)
+                            cis_extent_t *chunk)
 {
     static CUpointer_attribute attributes[] = {
         CU_POINTER_ATTRIBUTE_CONTEXT,
@@ -29,7 +25,7 @@ static CUresult query_local(uint64_t address, cis_local_t *local,
                     &chunk->base,        &chunk->size};
 
     *local = (cis_local_t){.owner = NULL};
-    *chunk = (cis_local_chunk_t){.size = 0};
+    *chunk = (cis_extent_t){.size = 0};
     return CIS_CU(PointerGetAttributes, ucs_static_array_size(attributes),
                   attributes, data, address);
 }
@@ -38,7 +34,7 @@ static CUresult query_local(uint64_t address, cis_local_t *local,
 static bool spans_reservations(const cis_local_t *local, const cis_op_t *op)
 {
     uint64_t last = op->local + op->length - 1;
-    cis_local_chunk_t chunk;
+    cis_extent_t chunk;
     cis_local_t tail;
 
     return (local->memory_type == CU_MEMORYTYPE_DEVICE) &&
@@ -65,7 +61,7 @@ static bool uses_another_gpu(int device)
  * slow scattered pieces. So once a batch leaves its first chunk, it takes the
  * reservation for one buffer, unless the process uses another GPU. */
 static void keep_to_one_gpu(const cis_op_t *op, const cis_local_t *before,
-                            const cis_local_chunk_t *chunk, cis_local_t *local)
+                            const cis_extent_t *chunk, cis_local_t *local)
 {
     bool is_same = (before->size != 0) && (before->allocation == local->base);
 
@@ -88,7 +84,7 @@ static void keep_to_one_gpu(const cis_op_t *op, const cis_local_t *before,
 ucs_status_t cis_local_find(const cis_op_t *op, cis_local_t *local)
 {
     const cis_local_t before = *local;
-    cis_local_chunk_t chunk;
+    cis_extent_t chunk;
 
     if (ucs_unlikely(query_local(op->local, local, &chunk) != CUDA_SUCCESS)) {
         return UCS_ERR_IO_ERROR;
