@@ -92,11 +92,13 @@ stage_tsan() {
 add_stage coverage "the lines of src/ that the tests reach"
 # Only src/ is built again; the test programs are those of contrib/test.
 stage_coverage() {
-    local tests
+    local tests minor
 
     use_environment test ci
     configure_test_build
     run_make tests
+    run_make -C test/gtest test_compat
+    mv "$CIS_BUILD_DIR/test/gtest/test_compat" "$CIS_WORK_DIR"
     tests=("$CIS_BUILD_DIR"/{test,bench})
 
     configure_build build-coverage --disable-tests --enable-coverage \
@@ -107,6 +109,14 @@ stage_coverage() {
     cp -al "${tests[@]}" "$CIS_BUILD_DIR"
     # Not test-exports.sh: gcov adds symbols of its own.
     run_tests '^(gtest|apps|clients)/|^(abi|bench|tools)/test-(bench|compare|doctor|loading|preload|run|status|stock|tune)'
+    # Some lines run only on an old series, or on the newest.
+    for minor in 16 20 21; do
+        use_series "$minor"
+        LD_LIBRARY_PATH=$CIS_UCX_PREFIX/lib run_series_tests Compat
+    done
+    use_series_of_nixl 1.5.2 23
+    run_series_tests Compat
+
     # per_series.c is built for each series, some with functions of their own.
     gcovr --root . --filter src/ --merge-mode-functions=separate \
         "$CIS_BUILD_DIR/src" | cut -c 1-100
