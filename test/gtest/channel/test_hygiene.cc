@@ -5,7 +5,6 @@
 
 #include <csignal>
 #include <fcntl.h>
-#include <filesystem>
 #include <set>
 #include <unistd.h>
 
@@ -25,37 +24,6 @@ std::set<int> inherited_by_exec()
     }
 
     return fds;
-}
-
-/* The lines with this text from the status of each of the plugin's threads. */
-std::vector<std::string> thread_status(const std::string &text)
-{
-    std::vector<std::string> lines;
-
-    for (const auto &task :
-         std::filesystem::directory_iterator("/proc/self/task")) {
-        const std::string status = read_file(task.path() / "status");
-
-        if (contains(status, "Name:\tcuda_safe_")) {
-            for (const std::string &line : lines_with(status, text)) {
-                lines.push_back(line);
-            }
-        }
-    }
-
-    return lines;
-}
-
-/* Whether all our threads sleep through ten intervals of the periodic check. */
-bool threads_sleep()
-{
-    const std::vector<std::string> switches = thread_status("ctxt_switches");
-
-    usleep(100000);
-    return !switches.empty() &&
-           (thread_status("State:\tS").size() ==
-            thread_status("Name").size()) &&
-           (thread_status("ctxt_switches") == switches);
 }
 
 /* A child that lives until the test ends it, or at most for a minute. */

@@ -101,6 +101,12 @@ size_t running_threads();
 size_t memory_mappings();
 size_t heap_in_use(); /* bytes, also under a sanitizer */
 
+/* The lines with this text from the status of each of the plugin's threads. */
+std::vector<std::string> thread_status(const std::string &text);
+
+/* Whether the plugin has threads, and all of them sleep through 100 ms. */
+bool threads_sleep();
+
 /* What this process held when the object was made: descriptors, threads, the
  * module's heap blocks and gauges, and the simulated driver's objects. */
 class Footprint

@@ -5,8 +5,10 @@
 
 #include <dirent.h>
 #include <dlfcn.h>
+#include <filesystem>
 #include <malloc.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 namespace cis_test
 {
@@ -49,6 +51,35 @@ size_t open_sockets()
 size_t running_threads()
 {
     return count_entries("/proc/self/task");
+}
+
+std::vector<std::string> thread_status(const std::string &text)
+{
+    std::vector<std::string> lines;
+
+    for (const auto &task :
+         std::filesystem::directory_iterator("/proc/self/task")) {
+        const std::string status = read_file(task.path() / "status");
+
+        if (contains(status, "Name:\tcuda_safe_")) {
+            for (const std::string &line : lines_with(status, text)) {
+                lines.push_back(line);
+            }
+        }
+    }
+
+    return lines;
+}
+
+bool threads_sleep()
+{
+    const std::vector<std::string> switches = thread_status("ctxt_switches");
+
+    usleep(100000);
+    return !switches.empty() &&
+           (thread_status("State:\tS").size() ==
+            thread_status("Name").size()) &&
+           (thread_status("ctxt_switches") == switches);
 }
 
 size_t memory_mappings()

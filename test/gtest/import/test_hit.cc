@@ -149,7 +149,8 @@ TEST_P(CacheHit, SendsNoMessageAndMakesNoSystemCall)
     const Memory kind     = GetParam();
     Stage stage(kind);
 
-    /* The periodic check could meet us at a lock, which is a system call. */
+    /* The plugin's threads could meet us at a lock, which is a system call: in
+     * the periodic check, or in a first turn that a busy machine delays. */
     stage.sim("STEPPED", "1").setting("CHECK_INTERVAL", "1000s");
     stage.play([=](Actor &me, const Remote &exporter) {
         const Offer offer = exporter.offer(kind, SIZE);
@@ -159,6 +160,7 @@ TEST_P(CacheHit, SendsNoMessageAndMakesNoSystemCall)
         ASSERT_EQ(std::vector<int>{SYS_getppid},
                   system_calls_of([] { syscall(SYS_getppid); }));
         EXPECT_TRUE(me.reads(offer));
+        ASSERT_TRUE(eventually(threads_sleep));
 
         const uint64_t messages =
             counter("messages_sent") + counter("messages_received");
@@ -182,6 +184,7 @@ TEST_P(CacheHit, SendsNoMessageAndMakesNoSystemCall)
         exporter.call([=](Actor &it) {
             void *address = it.buffer(offer).ptr();
 
+            ASSERT_TRUE(eventually(threads_sleep));
             EXPECT_EQ(std::vector<int>{},
                       without_sanitizer(system_calls_of([&] {
                           for (int i = 0; i < HITS; ++i) {
