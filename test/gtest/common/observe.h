@@ -10,6 +10,7 @@
 #include <map>
 #include <set>
 #include <ucs/config/types.h>
+#include <unistd.h>
 
 namespace cis_test
 {
@@ -102,7 +103,8 @@ size_t memory_mappings();
 size_t heap_in_use(); /* bytes, also under a sanitizer */
 
 /* The lines with this text from the status of each of the plugin's threads. */
-std::vector<std::string> thread_status(const std::string &text);
+std::vector<std::string> thread_status(const std::string &text,
+                                       pid_t pid = getpid());
 
 /* Whether the plugin has threads, and all of them sleep through 100 ms. */
 bool threads_sleep();

@@ -8,7 +8,6 @@
 #include <filesystem>
 #include <malloc.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 namespace cis_test
 {
@@ -53,12 +52,12 @@ size_t running_threads()
     return count_entries("/proc/self/task");
 }
 
-std::vector<std::string> thread_status(const std::string &text)
+std::vector<std::string> thread_status(const std::string &text, pid_t pid)
 {
+    const std::string tasks = "/proc/" + std::to_string(pid) + "/task";
     std::vector<std::string> lines;
 
-    for (const auto &task :
-         std::filesystem::directory_iterator("/proc/self/task")) {
+    for (const auto &task : std::filesystem::directory_iterator(tasks)) {
         const std::string status = read_file(task.path() / "status");
 
         if (contains(status, "Name:\tcuda_safe_")) {

@@ -12,7 +12,6 @@
 #include "program.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <fstream>
 
 using namespace cis_test;
@@ -81,13 +80,8 @@ bool Director::is_alive(int id) const
 /* One that is stopped inside the simulator could block the other processes. */
 bool Director::has_busy_thread(int id) const
 {
-    const std::string tasks =
-        "/proc/" + std::to_string(m_rank.pid(id)) + "/task";
-
-    for (const auto &task : std::filesystem::directory_iterator(tasks)) {
-        const std::string stat = read_file(task.path() / "stat");
-
-        if (contains(stat, "(cuda_safe_") && !contains(stat, ") S ")) {
+    for (const std::string &line : thread_status("State:", m_rank.pid(id))) {
+        if (!contains(line, "State:\tS")) {
             return true;
         }
     }
