@@ -14,6 +14,7 @@ dependencies:
   - automake
   - libtool
   - make
+  - ccache
   - binutils
   - gcc=15
   # glibc 2.28 lets the GPU bundle run on RHEL 8 and Ubuntu 20.04.

@@ -13,6 +13,10 @@ source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 CIS_WORK_DIR=$(realpath -m "${CIS_WORK_DIR:-$CIS_SOURCE_DIR/.work}")
 export CIS_WORK_DIR
 
+# Every build shares one compiler cache, whichever folder it is made in.
+export CCACHE_DIR=${CCACHE_DIR:-$CIS_WORK_DIR/ccache}
+export CCACHE_BASEDIR=$CIS_SOURCE_DIR CCACHE_NOHASHDIR=1
+
 # conda_install PREFIX SPEC...: does nothing if these were installed before.
 conda_install() {
     local prefix=$1 stamp=$1/.installed-specs verb=create conda
@@ -75,7 +79,7 @@ configure_build() {
     shift
     # Only the tests are C++, and optimising them takes longer than they run.
     local options=(--with-ucx="$CIS_UCX_PREFIX" --with-cuda="$CIS_TOOLS"
-        CC=gcc CXX=g++ CXXFLAGS="-O0 -g1" "$@")
+        CC="ccache gcc" CXX="ccache g++" CXXFLAGS="-O0 -g1" "$@")
     local stamp=$CIS_BUILD_DIR/options
 
     # Your own UCX may need a newer glibc than conda's compiler links against.
