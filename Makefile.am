@@ -39,8 +39,14 @@ endif
 distclean-local:
 	rm -rf test-logs
 
-EXTRA_DIST = LICENSE autogen.sh environment.yml pyproject.toml contrib docs test/abi \
-             test/bench test/clients test/frameworks test/kernel
+EXTRA_DIST = CHANGELOG.md CONTRIBUTING.md LICENSE autogen.sh environment.yml \
+             pyproject.toml contrib docs packaging/conda packaging/hatch_build.py \
+             test/abi test/bench test/clients test/count-at-exit.h \
+             test/frameworks test/kernel
+
+# rpmbuild -tb takes the spec from the tarball.
+dist-hook: packaging/rpm/ucx-cuda-ipc-safe.spec
+	cp packaging/rpm/ucx-cuda-ipc-safe.spec $(distdir)/packaging/rpm
 
 # It runs the tests that need no more than the build does.
 AM_DISTCHECK_CONFIGURE_FLAGS = --with-ucx=$(UCX_PREFIX) \

@@ -1,7 +1,8 @@
 dnl SPDX-License-Identifier: BSD-3-Clause
 dnl The module needs only UCX and CUDA's headers. GoogleTest and MPI add tests.
 AC_PREREQ([2.69])
-AC_INIT([cuda_ipc_safe], [0.1.0], [], [ucx-cuda-ipc-safe])
+m4_define([CIS_RELEASE], m4_normalize(m4_include([VERSION])))
+AC_INIT([cuda_ipc_safe], CIS_RELEASE, [], [ucx-cuda-ipc-safe])
 AC_CONFIG_SRCDIR([src/uct/cuda_ipc_safe/Makefile.am])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIR([m4])
@@ -31,6 +32,7 @@ CIS_CHECK_MPI
 AC_CONFIG_FILES([
     Makefile
     bench/Makefile
+    packaging/rpm/ucx-cuda-ipc-safe.spec
     src/tools/Makefile
     src/uct/cuda_ipc_safe/Makefile
     test/apps/Makefile

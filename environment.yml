@@ -32,6 +32,7 @@ dependencies:
   - clang=22.1  # ci
   - compiler-rt=22.1  # ci
   - shellcheck=0.11  # ci
+  - actionlint=1.7  # ci
   - ruff=0.16  # ci
   - mypy=1.20  # ci
   - gcovr  # ci

@@ -42,7 +42,7 @@ AS_IF([test -n "$SANITIZE"],
     [cis_instrument="-fsanitize=$SANITIZE -fno-sanitize-recover=all -fno-omit-frame-pointer"])
 AS_IF([test "x$enable_coverage" = xyes],
     [cis_instrument="$cis_instrument --coverage -fprofile-update=atomic"
-     cis_instrument="$cis_instrument -include \$(top_srcdir)/contrib/lib/count-at-exit.h"])
+     cis_instrument="$cis_instrument -include \$(top_srcdir)/test/count-at-exit.h"])
 AS_IF([test "x$enable_fuzzers" = xyes],
     [cis_instrument="$cis_instrument -fsanitize=fuzzer-no-link"])
 AM_CONDITIONAL([BUILD_FUZZERS], [test "x$enable_fuzzers" = xyes])

@@ -17,7 +17,7 @@ stage_lint() {
     contrib/lint
 }
 
-add_stage dist "make distcheck with Debian's own gcc and GoogleTest"
+add_release_stage dist "make distcheck with Debian's own gcc and GoogleTest"
 stage_dist() {
     local ucx=$CIS_WORK_DIR/ucx-alone
 
@@ -89,7 +89,7 @@ stage_tsan() {
     run_tests ^gtest/
 }
 
-add_stage coverage "the lines of src/ that the tests reach"
+add_release_stage coverage "the lines of src/ that the tests reach"
 # Only src/ is built again; the test programs are those of contrib/test.
 stage_coverage() {
     local tests minor

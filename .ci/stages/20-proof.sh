@@ -41,7 +41,7 @@ stage_libcuda() {
     done
 }
 
-add_stage hidden "the tests as on one GPU, on a simulator with hidden controls"
+add_release_stage hidden "the tests as on one GPU, on a simulator with hidden controls"
 stage_hidden() {
     use_environment test
     configure_test_build
@@ -50,7 +50,7 @@ stage_hidden() {
         run_tests '^(gtest/|contract/test_(contract|hooks):)'
 }
 
-add_stage bundle "the GPU bundle, unpacked elsewhere, on such a simulator"
+add_release_stage bundle "the GPU bundle, unpacked elsewhere, on such a simulator"
 stage_bundle() {
     local elsewhere
 

@@ -112,17 +112,17 @@ stage_matrix() {
     return "$status"
 }
 
-add_stage clients "contrib/test-clients: NIXL, ucxx, MPICH and Open MPI"
+add_stage clients ".ci/test-clients: NIXL, ucxx, MPICH and Open MPI"
 stage_clients() {
-    contrib/test-clients
+    .ci/test-clients
 }
 
-add_stage aarch64 "contrib/check-aarch64: a cross build, run under qemu"
+add_release_stage aarch64 ".ci/check-aarch64: a cross build, run under qemu"
 stage_aarch64() {
-    contrib/check-aarch64
+    .ci/check-aarch64
 }
 
-add_stage packages "contrib/check-packages: pip, conda, RPM, tarball and clone"
+add_release_stage packages ".ci/check-packages: pip, conda, RPM, tarball and clone"
 stage_packages() {
-    contrib/check-packages
+    .ci/check-packages
 }

@@ -16,6 +16,8 @@ export CIS_WORK_DIR
 # Every build shares one compiler cache, whichever folder it is made in.
 export CCACHE_DIR=${CCACHE_DIR:-$CIS_WORK_DIR/ccache}
 export CCACHE_BASEDIR=$CIS_SOURCE_DIR CCACHE_NOHASHDIR=1
+# Without this it leaves out the tests, which have a precompiled header.
+export CCACHE_SLOPPINESS=pch_defines,time_macros
 
 # conda_install PREFIX SPEC...: does nothing if these were installed before.
 conda_install() {

@@ -29,7 +29,7 @@ use_wheel() {
     local folder=$CIS_WORK_DIR/wheel tools=$CIS_WORK_DIR/wheel-tools sum
 
     need git git
-    sum=$(cd "$CIS_SOURCE_DIR" && list_working_tree src m4 ./*.{ac,am,toml,md} contrib/*.py |
+    sum=$(cd "$CIS_SOURCE_DIR" && list_working_tree src m4 ./*.{ac,am,toml,md} VERSION packaging |
         xargs -0 cat | sha256sum)
     if [[ ! -f $folder/sum || $(<"$folder/sum") != "$sum" ]]; then
         pip_install "$tools" auditwheel

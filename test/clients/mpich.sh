@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # SPDX-License-Identifier: BSD-3-Clause
 # MPICH goes over cuda_safe through ucx-cuda-safe. It needs a build of its own,
-# so contrib/test-clients runs it.
+# so .ci/test-clients runs it.
 set -euo pipefail
 # shellcheck source=test/clients/common.sh
 source "$(dirname "$0")/common.sh"

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # SPDX-License-Identifier: BSD-3-Clause
 # NIXL's wheel goes over cuda_safe with nothing but ucx-cuda-safe run.
-# contrib/test-clients runs it, with that wheel's python on PATH.
+# .ci/test-clients runs it, with that wheel's python on PATH.
 # shellcheck disable=SC2329 # test_case calls the function.
 set -euo pipefail
 # shellcheck source=test/clients/common.sh

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # SPDX-License-Identifier: BSD-3-Clause
 # ucxx goes over cuda_safe although it asks for cuda_ipc by name.
-# contrib/test-clients runs it, with its wheel's python on PATH.
+# .ci/test-clients runs it, with its wheel's python on PATH.
 set -euo pipefail
 # shellcheck source=test/clients/common.sh
 source "$(dirname "$0")/common.sh"

@@ -129,6 +129,6 @@ precompiled.h.gch:
 -include precompiled.d
 test_objects = $(test_cuda_safe_OBJECTS) $(test_compat_OBJECTS)
 $(test_objects): precompiled.h.gch
-$(test_objects): private AM_CXXFLAGS += -include precompiled.h
+$(test_objects): private AM_CXXFLAGS += -fpch-preprocess -include precompiled.h
 
 CLEANFILES = $(EXTRA_PROGRAMS) precompiled.d precompiled.h precompiled.h.gch

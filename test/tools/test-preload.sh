@@ -67,11 +67,6 @@ cp "$CIS_BUILD_DIR/test/tools/.libs/other_version.so" other/libucp.so.0
 test_case "another series" stays_out "$scratch/other/libuct.so.0" \
     "this process runs UCX 1.9.7, and it knows 1.16 to 1.23"
 
-serves_wheel() {
-    "$CIS_SOURCE_DIR/contrib/module-for-wheel" "$module_dir/libuct_cudaipcsafe.so.0" wheel copy &&
-        exits 0 cuda_ipc_safe env UCX_PLUGIN_PATH=copy "$late_load" "$renamed"
-}
-
 if command -v patchelf >/dev/null; then
     make_wheel
     renamed=$scratch/wheel/libuct-12ab.so.0.0.0
@@ -79,7 +74,6 @@ if command -v patchelf >/dev/null; then
     export UCX_MODULE_DIR=$scratch/wheel/ucx
     all=$plain plain=$("$late_load" "$renamed")
     libuct=$renamed test_case "a renamed UCX" adds_only_ours
-    ((minor < 22)) || test_case "module-for-wheel serves it" serves_wheel
     unset UCX_MODULE_DIR
     plain=$all
 else

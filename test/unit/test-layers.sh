@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # SPDX-License-Identifier: BSD-3-Clause
-# contrib/check-layers finds each kind of fault in a copy of the source.
+# .ci/check-layers finds each kind of fault in a copy of the source.
 set -euo pipefail
 
-if [[ ! -d $CIS_SOURCE_DIR/src/uct || ! -x $CIS_SOURCE_DIR/contrib/check-layers ]]; then
+if [[ ! -d $CIS_SOURCE_DIR/src/uct || ! -x $CIS_SOURCE_DIR/.ci/check-layers ]]; then
     echo "there is no source here"
     exit 77
 fi
@@ -17,7 +17,7 @@ finds() {
     rm -rf "$scratch/src"
     cp -r --no-preserve=mode "$CIS_SOURCE_DIR/src" "$scratch"
     printf '%b\n' "$3" >>"$scratch/src/uct/cuda_ipc_safe/$2"
-    if [[ $("$CIS_SOURCE_DIR/contrib/check-layers" "$scratch/src" 2>&1) == *"$1"* ]]; then
+    if [[ $("$CIS_SOURCE_DIR/.ci/check-layers" "$scratch/src" 2>&1) == *"$1"* ]]; then
         echo "ok $1"
     else
         echo "not ok $1"

@@ -16,8 +16,8 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-SOURCES = ("autogen.sh", "configure.ac", "Makefile.am")
-SOURCE_FOLDERS = ("m4", "src", "test", "bench")
+SOURCES = ("autogen.sh", "configure.ac", "Makefile.am", "VERSION")
+SOURCE_FOLDERS = ("m4", "src", "test", "bench", "packaging")
 
 
 def locate(package: str, folder: str) -> str:

@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: BSD-3-Clause
-# docs/install.md has the commands.
+# docs/install.md has the commands. Reading VERSION takes --experimental.
 package:
   name: ucx-cuda-ipc-safe
-  version: 0.1.0
+  version: ${{ load_from_file("../../VERSION") | trim }}
 
 source:
   path: ../..
