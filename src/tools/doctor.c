@@ -3,6 +3,7 @@
 #include "doctor.h"
 #include "child.h"
 #include "layout.h"
+#include "mpi_choices.h"
 #include "observe.h"
 #include "protocol.h"
 #include "table.h"
@@ -202,6 +203,7 @@ void cis_doctor_examine(char **command, unsigned seconds, bool verbose)
     run_probe("system", system, seconds, verbose);
     check_tls(seconds);
     check_namespaces();
+    cis_mpi_examine(*command);
 
     if (cis_table_failed()) {
         skip_missing(transfers);

@@ -22,6 +22,7 @@
 
 /* Absolute paths. */
 typedef struct {
+    char *command_dir;
     char *plugin_dir;
     char *module;
     char *preload;

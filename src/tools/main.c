@@ -24,8 +24,10 @@
 #define SEE_HELP "; see ucx-cuda-safe --help"
 
 static const char help[] =
-    "Usage: ucx-cuda-safe run [--keep-stock] [--require] [--] COMMAND...\n"
-    "       ucx-cuda-safe env [--keep-stock] [--require]\n"
+    "Usage: ucx-cuda-safe run [--no-mpi] [--keep-stock] [--require]\n"
+    "                         [--] COMMAND...\n"
+    "       ucx-cuda-safe env [--no-mpi] [--keep-stock] [--require]\n"
+    "                         [--modulefile]\n"
     "       ucx-cuda-safe doctor [--json] [--verbose] [--timeout=SECONDS]\n"
     "                            [-- COMMAND...]\n"
     "       ucx-cuda-safe status [--json] [PID]\n"
@@ -33,7 +35,7 @@ static const char help[] =
     "                             [--timeout=SECONDS] [-- COMMAND...]\n"
     "       ucx-cuda-safe tune [--quick] [--timeout=SECONDS] [-- COMMAND...]\n"
     "\n"
-    "Makes UCX, Open MPI and MPICH use the cuda_safe transport for CUDA IPC.\n"
+    "Makes UCX use the cuda_safe transport for CUDA IPC.\n"
     "\n"
     "  run     run COMMAND with the settings; around or under mpirun or srun\n"
     "  env     print them, for: eval \"$(ucx-cuda-safe env)\"\n"
@@ -45,6 +47,8 @@ static const char help[] =
     "  tune    time each way to copy, and print settings for a ucx.conf\n"
     "  status  print the counters of your running processes\n"
     "\n"
+    "  --no-mpi           set nothing for MPI; else Open MPI prefers UCX\n"
+    "  --modulefile       print a file for Lmod or Environment Modules\n"
     "  --keep-stock       leave stock cuda_ipc enabled beside cuda_safe\n"
     "  --require          end a process in which cuda_safe cannot work,\n"
     "                     instead of leaving it to stock\n"
@@ -61,6 +65,7 @@ static const char help[] =
 typedef struct {
     cis_wishes_t wishes;
     bool json;
+    bool modulefile;
     bool quick;
     bool no_fault;
     bool verbose;
@@ -136,6 +141,11 @@ static options_t parse_options(const char *verb, char **words)
             options.pid = parse_pid(word);
         } else if (wraps && strcmp(word, "--keep-stock") == 0) {
             options.wishes.keep_stock = true;
+        } else if (wraps && strcmp(word, "--no-mpi") == 0) {
+            options.wishes.no_mpi = true;
+        } else if (strcmp(verb, "env") == 0 &&
+                   strcmp(word, "--modulefile") == 0) {
+            options.modulefile = true;
         } else if (wraps && strcmp(word, "--require") == 0) {
             options.wishes.require = true;
         } else if (!wraps && !tune && strcmp(word, "--json") == 0) {
@@ -184,8 +194,12 @@ static int run(const options_t *options)
 
 static int env(const options_t *options)
 {
-    cis_settings_apply(&options->wishes, NULL);
-    cis_settings_print();
+    if (options->modulefile) {
+        cis_settings_print_modulefile(&options->wishes);
+    } else {
+        cis_settings_apply(&options->wishes, NULL);
+        cis_settings_print();
+    }
     return EXIT_SUCCESS;
 }
 

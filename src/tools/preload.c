@@ -14,12 +14,19 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <gnu/lib-names.h>
 #include <limits.h>
 #include <sys/syscall.h>
 
 /* UCX before 1.16 may pass a fifth argument. */
 typedef ucs_status_t fill_opts_t(void *values, void *table, void *third,
                                  void *fourth, void *fifth);
+
+#ifdef __aarch64__
+#define FIRST_GLIBC "GLIBC_2.17"
+#else
+#define FIRST_GLIBC "GLIBC_2.2.5"
+#endif
 
 #define EXPORTED __attribute__((visibility("default")))
 
@@ -75,13 +82,32 @@ static const void *find_libucs(const void *in_caller, const void *global)
     return (global != NULL && was_loaded_before(global, own)) ? global : own;
 }
 
+/* RTLD_NEXT counts from the library that calls libc's dlsym. GPU-sharing layers
+ * stand in for dlsym, and would make that library theirs, from which the next
+ * function may be our own. So this calls libc's, and not by a tail call. */
+static void *find_next(const char *name)
+{
+    /* From glibc 2.34 dlsym is in libc, and libdl need not be loaded. */
+    void *libdl = dlopen(LIBDL_SO, RTLD_LAZY | RTLD_NOLOAD), *found;
+    __typeof__(dlsym) *libc_dlsym;
+
+    if (libdl == NULL) {
+        libdl = dlopen(LIBC_SO, RTLD_LAZY | RTLD_NOLOAD);
+    }
+
+    libc_dlsym = dlvsym(libdl, "dlsym", FIRST_GLIBC);
+    found      = libc_dlsym(RTLD_NEXT, name);
+    dlclose(libdl);
+    return found;
+}
+
 /* A library preloaded after us may stand in for the global one as well. */
 static void *find_original(const void *in_caller, const char *name)
 {
-    const void *global = dlsym(RTLD_NEXT, CIS_LIBUCS_MARK);
+    const void *global = find_next(CIS_LIBUCS_MARK);
     const void *libucs = find_libucs(in_caller, global);
 
-    return (libucs == global) ? dlsym(RTLD_NEXT, name)
+    return (libucs == global) ? find_next(name)
                               : cis_loaded_symbol(libucs, name);
 }
 

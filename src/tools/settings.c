@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * The environment that makes UCX, Open MPI and MPICH use cuda_safe.
+ * The environment that makes UCX use cuda_safe, and Open MPI prefer UCX.
  *
  * One rule: a list that the user gave grows, a choice that the user made
  * stays, and only what is unset gets our value.
  */
 #include "settings.h"
 #include "layout.h"
+#include "mpi_choices.h"
 #include "tls.h"
 #include "util.h"
 
@@ -13,11 +14,11 @@
 
 #include <errno.h>
 #include <libgen.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
+
+#define FORWARDED "PMIX_MCA_pmdl_ompi_include_envars"
 
 /* The names that were set, between commas. */
 static char *changed;
@@ -114,147 +115,49 @@ static void choose_transports(const cis_wishes_t *wishes)
     free(tls);
 }
 
-/* Which of a setting's names the user set, or NULL. */
-static const char *name_in_use(const char *const *names)
-{
-    for (; *names != NULL; ++names) {
-        if (cis_getenv(*names) != NULL) {
-            return *names;
-        }
-    }
-    return NULL;
-}
-
-#define NAME_IN_USE(...) name_in_use((const char *const[]){__VA_ARGS__, NULL})
-
-static void select_ucx_component(const char *name, const char *ours)
-{
-    const char *given = cis_getenv(name);
-
-    if (given == NULL) {
-        set(name, ours);
-    } else if ((given[0] == '^') ==
-               cis_list_has(given + (given[0] == '^'), ",", "ucx")) {
-        cis_complain("%s=%s keeps Open MPI away from UCX, and so from "
-                     "cuda_safe",
-                     name, given);
-    }
-}
-
-static bool exists_in(const char *directory, const char *file)
-{
-    char *path = cis_format("%s/%s", directory, file);
-    bool found = access(path, F_OK) == 0;
-
-    free(path);
-    return found;
-}
-
-/* Whether the Open MPI beside `command`, or else the first on PATH, has CUDA
- * components. */
-static bool open_mpi_has_cuda(const char *command)
-{
-    const char *path = cis_getenv("PATH"), *directory;
-    char *list, *rest, resolved[PATH_MAX];
-    bool found = false;
-
-    if (command == NULL || strchr(command, '/') == NULL ||
-        realpath(command, resolved) == NULL) {
-        resolved[0] = '\0';
-    }
-    list = cis_format("%s:%s", (*resolved == '\0') ? "" : dirname(resolved),
-                      (path == NULL) ? "" : path);
-
-    for (rest = list; (directory = strsep(&rest, ":")) != NULL;) {
-        if (*directory != '\0' && exists_in(directory, "ompi_info")) {
-            found = exists_in(directory, "../lib/openmpi/mca_btl_smcuda.so");
-            break;
-        }
-    }
-
-    free(list);
-    return found;
-}
-
 /* mpirun gives remote ranks only the variables that match this list. Its
  * better-known mca_base_env_list would make every -x option an error. */
 static void forward_to_other_nodes(void)
 {
     static const char *const ours[] = {"LD_PRELOAD", "LD_LIBRARY_PATH",
                                        "ASAN_OPTIONS", CIS_RUN_VARIABLE};
-    const char *name                = "PMIX_MCA_pmdl_ompi_include_envars";
+    const char *given               = cis_getenv(FORWARDED);
 
-    extend(name, cis_getenv(name) ? cis_getenv(name) : "OMPI_*,OPAL_*", ",",
-           "UCX_*");
+    extend(FORWARDED, given ? given : "OMPI_*,OPAL_*", ",", "UCX_*");
     for (size_t i = 0; i < CIS_COUNT(ours); ++i) {
         if (cis_list_has(changed, ",", ours[i])) {
-            extend(name, cis_getenv(name), ",", ours[i]);
+            extend(FORWARDED, cis_getenv(FORWARDED), ",", ours[i]);
         }
     }
 }
 
-static void set_up_open_mpi(const char *command)
+/* Open MPI's UCX components outrank the others only if they see a transport and
+ * a device from these lists. An Open MPI without UCX ignores the lists. Naming
+ * GPU transports would split a job in which only some ranks have a GPU. */
+static void prefer_ucx(const char *command)
 {
-    const char *name =
-        NAME_IN_USE("OMPI_MCA_opal_common_ucx_tls", "OMPI_MCA_pml_ucx_tls",
-                    "OMPI_MCA_osc_ucx_tls");
-    const char *tls = (name == NULL) ? NULL : cis_getenv(name);
-
-    select_ucx_component("OMPI_MCA_pml", "ucx");
-    /* Only sm can make the windows of MPI_Win_allocate_shared everywhere. */
-    select_ucx_component("OMPI_MCA_osc", "ucx,sm");
-
-    /* Its UCX components stand down unless they see a transport and a device
-     * from fixed lists, which do not name ours. */
-    if (tls == NULL) {
+    cis_mpi_complain(command);
+    if (!cis_mpi_has_ucx_lists(command)) {
         set("OMPI_MCA_opal_common_ucx_tls", "any");
-    } else if (tls[0] != '^' && strcmp(tls, "any") != 0) {
-        extend(name, tls, ",", "cuda_safe");
-    }
-    if (!NAME_IN_USE("OMPI_MCA_opal_common_ucx_devices",
-                     "OMPI_MCA_pml_ucx_devices", "OMPI_MCA_osc_ucx_devices")) {
         set("OMPI_MCA_opal_common_ucx_devices", "any");
     }
-
-    /* conda-forge's build turns this off, and its collectives then crash on
-     * device buffers. A build without CUDA aborts if it is turned on. */
-    if (!NAME_IN_USE("OMPI_MCA_opal_cuda_support",
-                     "OMPI_MCA_mpi_cuda_support") &&
-        open_mpi_has_cuda(command)) {
-        set("OMPI_MCA_opal_cuda_support", "1");
-    }
-
-    forward_to_other_nodes();
 }
 
-static void set_up_mpich(void)
+static void apply(const cis_wishes_t *wishes)
 {
-    const char *name = NAME_IN_USE("MPIR_CVAR_CH4_NETMOD",
-                                   "MPIR_PARAM_CH4_NETMOD", "MPICH_CH4_NETMOD");
-    const char *netmod = (name == NULL) ? NULL : cis_getenv(name);
-
-    if (netmod == NULL) {
-        set("MPIR_CVAR_CH4_NETMOD", "ucx");
-    } else if (strcasecmp(netmod, "ucx") != 0) {
-        cis_complain("%s=%s keeps MPICH away from UCX, and so from cuda_safe",
-                     name, netmod);
-        return;
-    }
-
-    /* Or ranks on one node use MPICH's own shared memory. */
-    if (!NAME_IN_USE("MPIR_CVAR_NOLOCAL", "MPIR_CVAR_NO_LOCAL",
-                     "MPIR_PARAM_NOLOCAL", "MPIR_PARAM_NO_LOCAL",
-                     "MPICH_NOLOCAL", "MPICH_NO_LOCAL")) {
-        set("MPIR_CVAR_NOLOCAL", "1");
+    load_module();
+    choose_transports(wishes);
+    if (!wishes->no_mpi) {
+        forward_to_other_nodes();
     }
 }
 
 void cis_settings_apply(const cis_wishes_t *wishes, const char *command)
 {
-    load_module();
-    choose_transports(wishes);
-    set_up_open_mpi(command);
-    set_up_mpich();
+    apply(wishes);
+    if (!wishes->no_mpi) {
+        prefer_ucx(command);
+    }
 }
 
 void cis_settings_print(void)
@@ -272,6 +175,44 @@ void cis_settings_print(void)
             }
         }
         puts("'");
+    }
+    free(names);
+}
+
+static void print_tcl_line(const char *verb, const char *name,
+                           const char *value)
+{
+    printf("%s %s ", verb, name);
+    for (; *value != '\0'; ++value) {
+        printf("%s%c", strchr(" \"$;[\\]{}", *value) ? "\\" : "", *value);
+    }
+    putchar('\n');
+}
+
+/* A module file serves other users' jobs, so nothing of this environment goes
+ * into it, and it does not prefer UCX: a host-only job keeps its route. */
+void cis_settings_print_modulefile(const cis_wishes_t *wishes)
+{
+    char *names, *rest;
+    const char *name;
+
+    clearenv();
+    apply(wishes);
+    if (strpbrk(cis_layout()->preload, "\t\n\r") != NULL) {
+        cis_die(CIS_EXIT_BROKEN, "a module file cannot hold this path: install "
+                                 "in one without a tab or a line break");
+    }
+
+    puts("#%Module1.0\n"
+         "module-whatis \"Makes UCX use cuda_safe in place of cuda_ipc\"");
+    print_tcl_line("append-path", "PATH", cis_layout()->command_dir);
+    names = cis_format("%s", changed);
+    for (rest = names; (name = strsep(&rest, ",")) != NULL;) {
+        print_tcl_line((strcmp(name, CIS_RUN_VARIABLE) == 0) ? "setenv"
+                       : (strcmp(name, FORWARDED) == 0)
+                           ? "append-path --delim=,"
+                           : "append-path",
+                       name, cis_getenv(name));
     }
     free(names);
 }

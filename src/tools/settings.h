@@ -7,6 +7,7 @@
 
 typedef struct {
     bool keep_stock;
+    bool no_mpi;
     bool require; /* A process in which the module cannot work ends. */
 } cis_wishes_t;
 
@@ -16,5 +17,8 @@ void cis_settings_apply(const cis_wishes_t *wishes, const char *command);
 
 /* Prints the variables that were set as commands for a POSIX shell. */
 void cis_settings_print(void);
+
+/* In place of both: prints a module file in Tcl, and spoils the environment. */
+void cis_settings_print_modulefile(const cis_wishes_t *wishes);
 
 #endif

@@ -24,8 +24,6 @@ expect() {
 
 expect "one copy"
 
-cp "$module" "$scratch/second-copy.so"
-expect "two copies" LD_PRELOAD="${LD_PRELOAD:-} $scratch/second-copy.so"
-
-others=$(tr ': ' '\n' <<<"${LD_PRELOAD:-}" | sed /cuda_safe_preload/d | xargs)
-expect "preloaded by hand" -u UCX_PLUGIN_PATH LD_PRELOAD="$others $module"
+cp "$module" "$scratch"
+expect "a second copy on the plugin path" UCX_PLUGIN_PATH="${UCX_PLUGIN_PATH:-}:$scratch" \
+    UCX_WARN_UNUSED_ENV_VARS=n

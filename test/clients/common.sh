@@ -6,6 +6,8 @@
 source "$CIS_SOURCE_DIR/test/tools/common.sh"
 
 export UCX_TLS=self,posix,sysv,cuda
+# conda-forge's Open MPI has this off, and its collectives need it.
+export OMPI_MCA_opal_cuda_support=1
 # shellcheck disable=SC2034 # For the scripts.
 mpirun=(mpirun --allow-run-as-root --oversubscribe --bind-to none)
 # Smaller messages rightly go through the host.

@@ -1,10 +1,11 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """Two mpi4py ranks exchange buffers that have only __cuda_array_interface__.
 
-Usage: mpirun -n 2 python cuda_array.py BYTES
+Usage: mpirun -n 2 python cuda_array.py BYTES [--async]
 
 Each rank uploads BYTES, sends them, receives as many, and downloads and
-compares those. The caller checks the route.
+compares those. --async takes the buffers from the default pool. The caller
+checks the route.
 """
 
 import ctypes
@@ -27,7 +28,11 @@ class DeviceArray:
     def __init__(self, size: int) -> None:
         self.size = ctypes.c_size_t(size)
         self.address = ctypes.c_uint64()
-        call("cuMemAlloc_v2", ctypes.byref(self.address), self.size)
+        if "--async" in sys.argv:
+            call("cuMemAllocAsync", ctypes.byref(self.address), self.size, None)
+            call("cuCtxSynchronize")
+        else:
+            call("cuMemAlloc_v2", ctypes.byref(self.address), self.size)
         self.__cuda_array_interface__ = {
             "version": 3,
             "shape": (size,),

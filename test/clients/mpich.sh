@@ -11,6 +11,9 @@ source "$(dirname "$0")/common.sh"
 checks=(sendrecv persistent window)
 
 test_case "it is MPICH" exits 0 HYDRA mpiexec --version
+test_case "the doctor names the setting and its cost" exits 0 "mpi +warn.*NOLOCAL=1.*GPU 0" "$tool" doctor
+
+export MPIR_CVAR_NOLOCAL=1 MPIR_CVAR_CH4_NETMOD=ucx
 test_case "around mpiexec" isolated "$tool" run -- mpiexec -n 2 "${mpi_check[@]}" "${checks[@]}"
 test_case "under mpiexec" isolated mpiexec -n 2 "$tool" run -- "${mpi_check[@]}" "${checks[@]}"
 test_case "mpi4py" carries 6000002 "$tool" run -- mpiexec -n 2 \

@@ -42,4 +42,11 @@ test_case "one side only, over stock" moves 1 0 $((2 * size)) \
     "${mpirun[@]}" -n 1 "$tool" run --keep-stock -- "${client[@]}" : \
     -n 1 "${without_plugin[@]}" "${client[@]}"
 
+# UCP stages the default pool's memory on the GPU, through our put.
+on_a_small_gpu() {
+    CUDASIM_CAPACITY=100M CUDASIM_WORLD=$(mktemp -dp "$CUDASIM_WORLD") \
+        carries $((2 * size)) "$tool" run -- "${mpirun[@]}" -n 2 "${client[@]}" --async
+}
+[[ $CIS_DRIVER != sim ]] || test_case "staging fits a nearly full GPU" on_a_small_gpu
+
 end_script

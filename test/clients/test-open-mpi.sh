@@ -39,10 +39,10 @@ exec env -i PATH='$PATH' HOME='$HOME' sh -c "\$*"
 EOF
 chmod +x agent
 test_case "another node gets the settings, and -x still works" exits 0 \
-    "self,posix,sysv,cuda.*$(realpath "$shim").replace.ucx.mine" \
+    "self,posix,sysv,cuda.*$(realpath "$shim").replace.any.mine" \
     timeout 200 "${network[@]}" env MINE=mine \
     "$tool" run -- "${mpirun[@]}" --prtemca plm_ssh_agent "$scratch/agent" \
     --host elsewhere -x MINE \
-    printenv UCX_TLS LD_PRELOAD CUDA_SAFE_RUN OMPI_MCA_pml MINE
+    printenv UCX_TLS LD_PRELOAD CUDA_SAFE_RUN OMPI_MCA_opal_common_ucx_tls MINE
 
 end_script

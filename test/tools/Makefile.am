@@ -10,9 +10,12 @@ late_load_LDADD   = -ldl
 
 preloadable = -module -avoid-version -rpath /nowhere
 
-noinst_LTLIBRARIES       = broken_stock.la other_version.la short_send.la
+noinst_LTLIBRARIES       = broken_stock.la other_dlsym.la other_version.la \
+                           short_send.la
 broken_stock_la_LDFLAGS  = $(preloadable)
 broken_stock_la_LIBADD   = -ldl
+other_dlsym_la_LDFLAGS   = $(preloadable)
+other_dlsym_la_LIBADD    = -ldl
 other_version_la_LDFLAGS = $(preloadable)
 short_send_la_LDFLAGS    = $(preloadable)
 short_send_la_LIBADD     = -ldl

@@ -45,8 +45,8 @@ test_case "a wrong setting" finds 1 module FAIL "CACHE_MAX_SIZE.*lots" "correct 
     UCX_CUDA_IPC_SAFE_CACHE_MAX_SIZE=lots
 test_case "a value out of range" finds 1 module FAIL "BATCH_MAX must be" "correct it" \
     UCX_CUDA_IPC_SAFE_BATCH_MAX=0
-test_case "stock's settings" finds 0 stock warn "ignores UCX_CUDA_IPC_CACHE=n" UCX_CUDA_IPC_SAFE_ \
-    UCX_CUDA_IPC_CACHE=n UCX_CUDA_IPC_LAT=3us
+test_case "stock's settings" finds 0 stock warn "ignores UCX_CUDA_IPC_MAX_POLL=8" UCX_CUDA_IPC_SAFE_ \
+    UCX_CUDA_IPC_CACHE=n UCX_CUDA_IPC_MAX_POLL=8
 mkdir site
 echo UCX_TLS=^cuda >site/ucx.conf
 test_case "UCX_TLS in ucx.conf" finds 1 UCX_TLS FAIL .cuda "take cuda out" -u UCX_TLS UCX_CONFIG_DIR=site
@@ -90,7 +90,7 @@ json_is_right() {
 import json
 found = json.load(open("found.json"))
 checks = {check["name"]: check for check in found["checks"]}
-assert found["ok"] is False and len(checks) == 13
+assert found["ok"] is False and len(checks) == 14
 assert checks["UCX_TLS"]["detail"] == '^cuda,"\\\t\xff' and checks["UCX_TLS"]["fix"]
 assert [checks[name]["status"] for name in ("module", "UCX_TLS", "pool")] == ["ok", "fail", "skip"]
 EOF

@@ -54,11 +54,19 @@ copy_build "$scratch/second"
 LD_PRELOAD=$LD_PRELOAD:$scratch/second/${shim#"$CIS_BUILD_DIR"/} \
     test_case "two copies" adds_only_ours
 
+stand_in=$CIS_BUILD_DIR/test/tools/.libs/other_dlsym.so
+for order in "before:$stand_in:$shim" "after:$shim:$stand_in"; do
+    test_case "a stand-in for dlsym ${order%%:*} us" exits 0 "cuda_safe/cuda" \
+        env LD_PRELOAD="$LD_PRELOAD:${order#*:}" ucx_info -p -u t
+done
+LD_PRELOAD=$LD_PRELOAD:$stand_in test_case "the same with a late, private load" adds_only_ours
+
 # stays_out LIBUCT REASON: one line, and then UCX's own modules as ever.
 stays_out() {
     prints "cuda_ipc_safe is disabled: $2"$'\n'"$plain" preloaded "$late_load" "$1"
 }
 
+laid_out="but is laid out otherwise, as snapshots between releases are; use a release"
 mkdir other
 ln -s "$libdir"/{libuc[mst].so.0,ucx} other
 test_case "a UCX of unknown version" stays_out "$scratch/other/libuct.so.0" \
@@ -66,6 +74,12 @@ test_case "a UCX of unknown version" stays_out "$scratch/other/libuct.so.0" \
 cp "$CIS_BUILD_DIR/test/tools/.libs/other_version.so" other/libucp.so.0
 test_case "another series" stays_out "$scratch/other/libuct.so.0" \
     "this process runs UCX 1.9.7, and it knows 1.16 to 1.23"
+for ((claimed = minor + 1; claimed <= 23; ++claimed)); do
+    CIS_CLAIMED_MINOR=$claimed test_case "a snapshot that calls itself 1.$claimed" stays_out \
+        "$scratch/other/libuct.so.0" "this UCX calls itself 1.$claimed, $laid_out"
+done
+((minor == 16)) || CIS_CLAIMED_MINOR=16 test_case "one that is newer than its number" stays_out \
+    "$scratch/other/libuct.so.0" "this UCX calls itself 1.16, $laid_out"
 
 if command -v patchelf >/dev/null; then
     make_wheel

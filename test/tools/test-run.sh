@@ -59,34 +59,40 @@ test_case "a plugin path in ucx.conf is not hidden" leaves_unset UCX_PLUGIN_PATH
 test_case "NIXL's deep binding" sets UCX_MODULES cuda,cudaipcsafe UCX_MODULES=cuda \
     NIXL_UCX_DEEPBIND=1
 
-away="away from UCX, and so from cuda_safe"
-test_case "pml" sets OMPI_MCA_pml ucx
+away="keeps Open MPI away from UCX, and so from cuda_safe"
+mpi_variables() {
+    env "${@:2}" "$tool" run ${1:+"$1"} env | grep -E '^(OMPI|PMIX|MPI)' | cut -d= -f1 | sort | xargs
+}
+unset OMPI_MCA_mpi_yield_when_idle
+forwarding=PMIX_MCA_pmdl_ompi_include_envars
+test_case "UCX is preferred, and nothing is forced" prints \
+    "OMPI_MCA_opal_common_ucx_devices OMPI_MCA_opal_common_ucx_tls $forwarding" mpi_variables ""
+test_case "--no-mpi" prints OMPI_MCA_pml mpi_variables --no-mpi OMPI_MCA_pml=ob1
 test_case "pml, a list" sets OMPI_MCA_pml ucx,ob1 OMPI_MCA_pml=ucx,ob1
 test_case "pml, another denied" sets OMPI_MCA_pml ^ob1 OMPI_MCA_pml=^ob1
-test_case "pml, another chosen" keeps_and_says OMPI_MCA_pml ob1 "keeps Open MPI $away"
-test_case "osc, denied" keeps_and_says OMPI_MCA_osc ^rdma,ucx "keeps Open MPI $away"
-test_case "Open MPI's transports" sets OMPI_MCA_pml_ucx_tls rc_mlx5,cuda_safe \
-    OMPI_MCA_pml_ucx_tls=rc_mlx5
+test_case "pml, another chosen" keeps_and_says OMPI_MCA_pml ob1 "$away"
+test_case "osc, denied" keeps_and_says OMPI_MCA_osc ^rdma,ucx "$away"
 test_case "a synonym is respected" leaves_unset OMPI_MCA_opal_common_ucx_devices \
     OMPI_MCA_pml_ucx_devices=mlx5_0
-test_case "netmod" sets MPIR_CVAR_CH4_NETMOD ucx
-test_case "netmod, another chosen" keeps_and_says MPICH_CH4_NETMOD ofi "keeps MPICH $away"
-test_case "nolocal" leaves_unset MPIR_CVAR_NOLOCAL MPICH_NO_LOCAL=0
 
-mkdir -p {cpu,gpu}/{bin,lib/openmpi}
-touch {cpu,gpu}/bin/ompi_info gpu/lib/openmpi/mca_btl_smcuda.so
-cp "$(type -P printenv)" gpu/bin
-test_case "an Open MPI with CUDA" sets OMPI_MCA_opal_cuda_support 1 PATH="gpu/bin:$PATH"
-test_case "an Open MPI without" leaves_unset OMPI_MCA_opal_cuda_support PATH=cpu/bin:gpu/bin
-test_case "an Open MPI named by path" prints 1 env PATH=cpu/bin \
-    "$tool" run gpu/bin/printenv OMPI_MCA_opal_cuda_support
+mkdir -p site/{bin,etc} user/.openmpi
+touch site/bin/ompi_info
+printf '# pml = ucx\r\n pml\t=  ob1 \r\npml_ucx_tls=rc_mlx5' |
+    tee site/etc/openmpi-mca-params.conf user/.openmpi/mca-params.conf >named.conf
+for place in PATH="$scratch/site/bin:$PATH" HOME="$scratch/user" OPAL_SYSCONFDIR=site/etc \
+    OMPI_MCA_mca_base_param_files=missing,named.conf; do
+    test_case "a parameter file by ${place%%=*}" leaves_unset OMPI_MCA_opal_common_ucx_tls "$place"
+done
+cp "$(type -P true)" site/bin/mpirun
+test_case "a file that keeps UCX out" prints \
+    "ucx-cuda-safe: pml=ob1 in $scratch/site/etc/openmpi-mca-params.conf $away" "$tool" run site/bin/mpirun
 
 awkward=("" " a  b " '*' '$HOME' "it's" '"' $'x\ny' -- --help $'\xff')
 test_case "arguments" prints "$(printf '[%s]' "${awkward[@]}")" \
     "$tool" run -- printf '[%s]' "${awkward[@]}"
 test_case "exit status" exits 42 '^$' "$tool" run sh -c 'exit 42'
 test_case "input" prints hello sh -c 'echo hello | "$0" run cat' "$tool"
-test_case "closed descriptors" prints ucx sh -c '"$0" run printenv OMPI_MCA_pml <&- 2>&-' "$tool"
+test_case "closed descriptors" prints replace sh -c '"$0" run printenv CUDA_SAFE_RUN <&- 2>&-' "$tool"
 
 # A launcher hands its ranks descriptors, and signals them by process id.
 same_as_direct() {
@@ -111,7 +117,7 @@ test_case "signals" receives_signal
 same_environment() {
     local show='env -u _ -u SHLVL | sort'
 
-    export OMPI_MCA_pml_ucx_tls=$'it\'s $(false) `x`\n\\'
+    export ASAN_OPTIONS=$'it\'s $(false) `x`\n\\'
     prints "$("$tool" run sh -c "$show")" sh -c 'eval "$("$0" env)" && '"$show" "$tool"
 }
 test_case "env gives what run gives" same_environment
@@ -125,7 +131,7 @@ copy_build "$scratch/moved"
 ln -s moved/src/tools/ucx-cuda-safe link
 test_case "moved, through a link" exits 0 "LD_PRELOAD='[^']*$scratch/moved/src/" ./link env
 rm moved/src/tools/ucx-cuda-safe-probe
-test_case "without its probe" prints ucx ./link run printenv OMPI_MCA_pml
+test_case "without its probe" prints replace ./link run printenv CUDA_SAFE_RUN
 mv moved "a b"
 test_case "a space in its path" exits 0 "Transport: cuda_safe" "a b/src/tools/ucx-cuda-safe" run ucx_info -d
 mv "a b" a:b
@@ -144,7 +150,7 @@ for seconds in "" 0 -1 1s 99999999999999999999; do
     test_case "--timeout=$seconds" exits 2 "not '$seconds'" "$tool" doctor --timeout="$seconds"
 done
 test_case "a missing command" exits 127 "cannot run './missing'" "$tool" run ./missing
-test_case "not a program" exits 126 "Permission denied" "$tool" run cpu/bin/ompi_info
+test_case "not a program" exits 126 "Permission denied" "$tool" run site/bin/ompi_info
 test_case "a full disk" exits 125 "cannot write" sh -c '"$0" env >/dev/full' "$tool"
 
 manual_is_complete() {

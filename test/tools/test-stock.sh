@@ -99,6 +99,9 @@ test_case "no GPU, but required" exits 125 "required, but disabled: there is no 
 takes() {
     exits 0 $'\n'"UCX_CUDA_IPC_SAFE_$1=$2"$'\n' env "${@:3}" "$tool" run ucx_info -c
 }
+test_case "stock's cache" takes CACHE n UCX_CUDA_IPC_CACHE=n
+test_case "stock's limit on bytes" takes CACHE_MAX_SIZE 1G UCX_CUDA_IPC_CACHE_MAX_SIZE=1g
+test_case "stock's limit on regions" takes CACHE_MAX_REGIONS 7 UCX_CUDA_IPC_CACHE_MAX_REGIONS=7
 test_case "stock's MNNVL" takes ENABLE_MNNVL n UCX_CUDA_IPC_ENABLE_MNNVL=n
 test_case "stock's get" takes ENABLE_GET_ZCOPY off UCX_CUDA_IPC_ENABLE_GET_ZCOPY=off
 test_case "stock's bandwidth" takes BW '500.00MBps' UCX_CUDA_IPC_BW=500MBps
@@ -107,6 +110,8 @@ test_case "stock's overhead" takes OVERHEAD 3.30us UCX_CUDA_IPC_OVERHEAD=3.3us
 test_case "ours outranks stock's" takes OVERHEAD 7.00us UCX_CUDA_IPC_OVERHEAD=3.3us \
     "$(in_conf UCX_CUDA_IPC_SAFE_OVERHEAD=7us)"
 test_case "stock's other settings earn no warning" has cuda_safe UCX_CUDA_IPC_MAX_STREAMS=4
+test_case "a choice of staging in ucx.conf stands" exits 0 "FRAG_ALLOC_COUNT=host:8,cuda:9" \
+    env "$(in_conf UCX_RNDV_FRAG_ALLOC_COUNT=host:8,cuda:9)" "$tool" run ucx_info -c
 
 if ! command -v patchelf >/dev/null; then
     echo "skip two copies of UCX: patchelf is missing"

@@ -9,6 +9,7 @@
 #include <glob.h>
 #include <libgen.h>
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 enum {
@@ -44,7 +45,7 @@ static void open_ucx(const char *directory)
         }
     } else if (dlopen("libucp.so.0", AS_IF_LINKED) == NULL &&
                open_first(directory,
-                          "../{libucp.so.0,python3*/*-packages/"
+                          "../{libucp.so.0,{python3*/*-packages,..}/"
                           "{nixl*.libs/libucp-*,libucx/lib/libucp.so.0}}",
                           AS_IF_LINKED) == NULL) {
         cis_die(EXIT_FAILURE,
@@ -60,9 +61,8 @@ int main(int argc, char **argv)
     const char *directory;
     void *body;
 
-    if (realpath("/proc/self/exe", self) == NULL) {
-        cis_die(EXIT_FAILURE, "cannot find itself: is /proc mounted?");
-    }
+    /* Not the real path: uv may have linked this file from its cache. */
+    snprintf(self, sizeof(self), "%s", argv[0]);
     directory = dirname(self);
 
     open_ucx(directory);

@@ -286,9 +286,7 @@ static void check_channel(void)
 static void check_stock_settings(void)
 {
     static const char *const names[] = {
-        "CUDA_IPC_CACHE",          "CUDA_IPC_CACHE_MAX_REGIONS",
-        "CUDA_IPC_CACHE_MAX_SIZE", "CUDA_IPC_MAX_EVENTS",
-        "CUDA_IPC_MAX_POLL",       "CUDA_IPC_MAX_STREAMS"};
+        "CUDA_IPC_MAX_EVENTS", "CUDA_IPC_MAX_POLL", "CUDA_IPC_MAX_STREAMS"};
     char *ignored = NULL;
 
     for (size_t i = 0; i < CIS_COUNT(names); ++i) {
@@ -306,7 +304,7 @@ static void check_stock_settings(void)
         cis_probe_row("stock", CIS_OK, "", "none of its settings is ignored");
     } else {
         cis_probe_row("stock", CIS_WARN,
-                      "they tune stock's cache and queues; ours begin with "
+                      "they tune stock's queues; ours begin with "
                       "UCX_CUDA_IPC_SAFE_",
                       "cuda_safe ignores %s", ignored);
     }

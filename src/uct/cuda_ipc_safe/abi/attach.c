@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * The module's ways in, and the gate behind them. All series share one soname,
- * and a wrong layout may appear to work, so only the version number can tell.
+ * and a wrong layout may appear to work, so the version number and the exports
+ * must tell.
  *
  * Nothing here calls the dynamic linker under the lock, because constructors
  * run under that linker's lock and may come here.
@@ -34,6 +35,25 @@ _Static_assert(sizeof(all_series) / sizeof(all_series[0]) ==
                    CIS_UCX_NEWEST - CIS_UCX_OLDEST + 1,
                "one for each");
 
+/* UCX's master takes a series' number months before it has that series'
+ * layouts. Each series is therefore also known by an export that came with its
+ * layouts, and by the lack of one that came with the next. */
+static const struct {
+    const char *has, *lacks;
+} marks[] = {
+    /* 1.16 */ {"uct_query_components", "ucs_config_doc_nop"},
+    /* 1.17 */ {"ucs_config_doc_nop", "uct_rkey_unpack_v2"},
+    /* 1.18 */ {"uct_iface_fill_info_str_buf", "uct_rkey_unpack_v2"},
+    /* 1.19 */ {"uct_rkey_unpack_v2", "uct_iface_base_query_v2"},
+    /* 1.20 */ {"uct_iface_base_query_v2", "uct_md_mem_elem_pack"},
+    /* 1.21 */ {"uct_md_mem_elem_pack", "uct_iface_base_query_v2"},
+    /* 1.22 */ {"uct_ep_put_sgl_zcopy", "uct_ep_get_sgl_zcopy"},
+    /* 1.23 */ {"uct_ep_get_sgl_zcopy", NULL}};
+
+_Static_assert(sizeof(marks) / sizeof(marks[0]) ==
+                   CIS_UCX_NEWEST - CIS_UCX_OLDEST + 1,
+               "one for each");
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 /* The CIS_LIBUCS_MARK of the one UCX that this copy of the module serves. It is
@@ -48,6 +68,14 @@ static void pin(const void *address)
     if (dladdr(address, &library)) {
         dlopen(library.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
     }
+}
+
+static bool bears_marks(const void *in_libuct, unsigned minor)
+{
+    const char *lacks = marks[minor - CIS_UCX_OLDEST].lacks;
+
+    return cis_loaded_symbol(in_libuct, marks[minor - CIS_UCX_OLDEST].has) &&
+           (lacks == NULL || !cis_loaded_symbol(in_libuct, lacks));
 }
 
 /* The tables for that UCX, or NULL after saying why there are none. */
@@ -73,6 +101,11 @@ static const cis_abi_series_t *examine(const void *in_libucs,
         snprintf(why, sizeof(why),
                  "this process runs UCX %u.%u.%u, and it knows 1.%d to 1.%d",
                  major, minor, patch, CIS_UCX_OLDEST, CIS_UCX_NEWEST);
+    } else if (!bears_marks(in_libuct, minor)) {
+        snprintf(why, sizeof(why),
+                 "this UCX calls itself 1.%u, but is laid out otherwise, as "
+                 "snapshots between releases are; use a release",
+                 minor);
     } else if (missing != NULL) {
         snprintf(why, sizeof(why), "this build of UCX 1.%u lacks %s", minor,
                  missing);
@@ -178,28 +211,7 @@ ucs_status_t ucs_module_global_init(void)
     return UCS_OK;
 }
 
-/* Stops at a second UCX, and then leaves NULL. */
-static bool note_ucx(const void *address, void *arg)
-{
-    const void **only = arg, *mark;
-
-    if (cis_loaded_symbol(address, "uct_query_components") == NULL) {
-        return false;
-    }
-
-    mark  = cis_loaded_symbol(address, CIS_LIBUCS_MARK);
-    *only = (*only == NULL || *only == mark) ? mark : NULL;
-    return *only == NULL;
-}
-
 void cis_abi_register(const cis_abi_transport_t *transport)
 {
-    const void *only = NULL;
-
-    /* Whoever opens or preloads the module by hand calls no entry point. */
     cis_abi_transport = transport;
-    cis_loaded_each(note_ucx, &only);
-    if (only != NULL) {
-        cuda_ipc_safe_attach(only);
-    }
 }

@@ -21,8 +21,11 @@ typedef struct {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-/* Under the lock. The others tune a cache and queues that we do not have. */
+/* Under the lock. The others tune queues that we do not have. */
 static shared_setting_t shared_settings[] = {
+    {.ours = "CACHE", .stocks = "CUDA_IPC_CACHE"},
+    {.ours = "CACHE_MAX_REGIONS", .stocks = "CUDA_IPC_CACHE_MAX_REGIONS"},
+    {.ours = "CACHE_MAX_SIZE", .stocks = "CUDA_IPC_CACHE_MAX_SIZE"},
     {.ours = "ENABLE_MNNVL", .stocks = "CUDA_IPC_ENABLE_MNNVL"},
     {.ours = "ENABLE_GET_ZCOPY", .stocks = "CUDA_IPC_ENABLE_GET_ZCOPY"},
     {.ours = "BW", .stocks = "CUDA_IPC_BW"},

@@ -114,7 +114,11 @@ void cis_tls_watch(void)
                 ucp_release           = entry->parser.release;
                 entry->parser.release = release_list;
                 entry->parser.read    = read_list;
-                return;
+            } else if (strcmp(entry->name, "RNDV_FRAG_ALLOC_COUNT") == 0 &&
+                       strcmp(entry->dfl_value, "host:128,cuda:128") == 0) {
+                /* UCP's staging pool would take 512 MiB of the GPU at once,
+                 * and a transfer hangs if that fails. It still grows. */
+                entry->dfl_value = "host:128,cuda:4";
             }
         }
     }
