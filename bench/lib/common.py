@@ -93,33 +93,23 @@ def run(command: Sequence[str], env: Dict[str, str]) -> str:
     return result.stdout
 
 
-def run_records(
-    command: Sequence[str], env: Dict[str, str], totals: Optional[Record] = None
-) -> List[Record]:
-    """Returns the command's answers, and shows UCX's messages.
-
-    The counters that its processes report are summed into totals.
-    """
+def run_records(command: Sequence[str], env: Dict[str, str]) -> List[Record]:
+    """Returns the command's answers, and shows UCX's messages."""
     records = []
     joined = ["sh", "-c", 'exec "$@" 3>&1', "sh", *command]
     for line in run(joined, env).splitlines():
         if "\t" in line and re.match(r"\w+=", line):
             fields = (field.partition("=") for field in line.split("\t"))
             records.append({name: value for name, _, value in fields})
-        elif totals is not None and line.startswith("cuda_safe["):
-            for name, value in re.findall(r"(\w+)=(\d+)", line):
-                totals[name] = totals.get(name, 0) + int(value)
         else:
             print(line)
     return records
 
 
-def run_figures(
-    command: Sequence[str], env: Dict[str, str], totals: Optional[Record] = None
-) -> List[Record]:
+def run_figures(command: Sequence[str], env: Dict[str, str]) -> List[Record]:
     return [
         {name: float(value) for name, value in record.items()}
-        for record in run_records(command, env, totals)
+        for record in run_records(command, env)
     ]
 
 

@@ -87,10 +87,10 @@ def perftest_workloads(quick: bool) -> Iterator[Workload]:
     for test in ("tag_lat", "tag_bw", "ucp_put_bw", "ucp_get"):
         for size in [SMALL] if quick else [8, SMALL, LARGE]:
             count = 20 if quick else 500 if size == LARGE else 10000
-            options = f"-t {test} -s {size} -n {count} -w {count // 10}"
+            options = {"s": size, "n": count, "w": count // 10}
             if test != "tag_lat":
-                options += f" -O {WINDOW}"
-            yield Workload("perftest", test, size, options)
+                options["O"] = WINDOW
+            yield Workload("perftest", test, size, argument(test, **options))
 
 
 def all_workloads(quick: bool) -> Iterator[Workload]:

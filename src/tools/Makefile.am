@@ -17,6 +17,7 @@ ucx_cuda_safe_SOURCES = \
 	mpi_choices.c mpi_choices.h observe.c observe.h protocol.h settings.c \
 	settings.h status.c status.h table.c table.h tls.c tls.h util.c util.h \
 	$(compare_sources)
+ucx_cuda_safe_LDADD   = -lm
 dist_man_MANS         = ucx-cuda-safe.1
 
 private_PROGRAMS            = ucx-cuda-safe-probe

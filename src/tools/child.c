@@ -85,7 +85,13 @@ static char *wait_for(pid_t pid, unsigned seconds)
 cis_child_t cis_child_run(const char *argument, char *const *settings,
                           unsigned seconds)
 {
-    const char *probe = cis_layout()->probe;
+    return cis_child_run_program(cis_layout()->probe, argument, settings,
+                                 seconds);
+}
+
+cis_child_t cis_child_run_program(const char *probe, const char *argument,
+                                  char *const *settings, unsigned seconds)
+{
     int answer = open_scratch(), output = open_scratch();
     pid_t pid = fork();
     cis_child_t child;

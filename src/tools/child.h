@@ -15,6 +15,10 @@ typedef struct {
 cis_child_t cis_child_run(const char *argument, char *const *settings,
                           unsigned seconds);
 
+/* The same for another program that answers as the probe does. */
+cis_child_t cis_child_run_program(const char *probe, const char *argument,
+                                  char *const *settings, unsigned seconds);
+
 void cis_child_free(cis_child_t *child);
 
 #endif

@@ -32,7 +32,8 @@ static const char help[] =
     "                            [-- COMMAND...]\n"
     "       ucx-cuda-safe status [--json] [PID]\n"
     "       ucx-cuda-safe compare [--quick] [--json] [--no-fault]\n"
-    "                             [--timeout=SECONDS] [-- COMMAND...]\n"
+    "                             [--plot=FILE.svg] [--timeout=SECONDS]\n"
+    "                             [-- COMMAND...]\n"
     "       ucx-cuda-safe tune [--quick] [--timeout=SECONDS] [-- COMMAND...]\n"
     "\n"
     "Makes UCX use the cuda_safe transport for CUDA IPC.\n"
@@ -54,6 +55,7 @@ static const char help[] =
     "                     instead of leaving it to stock\n"
     "  --quick            compare or tune with fewer and shorter turns\n"
     "  --no-fault         compare without stock's read of freed memory\n"
+    "  --plot=FILE.svg    also draw the comparison\n"
     "  --json             print the findings as JSON\n"
     "  --verbose          also show what UCX printed, on stderr\n"
     "  --timeout=SECONDS  give up on UCX or the driver after this long (120;\n"
@@ -68,6 +70,7 @@ typedef struct {
     bool modulefile;
     bool quick;
     bool no_fault;
+    const char *plot;
     bool verbose;
     unsigned timeout;
     pid_t pid;
@@ -154,6 +157,10 @@ static options_t parse_options(const char *verb, char **words)
             options.quick = true;
         } else if (compare && !tune && strcmp(word, "--no-fault") == 0) {
             options.no_fault = true;
+        } else if (compare && !tune && strncmp(word, "--plot=", 7) == 0) {
+            options.plot = word + 7;
+        } else if (compare && !tune && strcmp(word, "--plot") == 0) {
+            options.plot = (*words != NULL) ? *words++ : "";
         } else if (doctor && strcmp(word, "--verbose") == 0) {
             options.verbose = true;
         } else if ((doctor || compare) &&
@@ -240,7 +247,7 @@ static int compare(const options_t *options)
 {
     prepare_to_measure(options);
     return cis_compare(options->quick, options->json, !options->no_fault,
-                       options->timeout);
+                       options->plot, options->timeout);
 }
 
 static int tune(const options_t *options)

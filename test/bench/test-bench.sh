@@ -23,7 +23,7 @@ bench() {
 prints() {
     local output
 
-    output=$("${@:2}") && echo "$output" && [[ $output == *"$1"* ]]
+    output=$("${@:2}" 2>&1) && echo "$output" && [[ $output == *"$1"* ]]
 }
 
 writes_every_group() {
@@ -32,12 +32,15 @@ writes_every_group() {
 import json, sys, xml.dom.minidom
 
 found = json.load(open(sys.argv[1] + "/timed.json"))
-assert not found["targets"] and not found["failures"]
-assert {w["group"] for w in found["workloads"]} == {
+assert found["ok"] and not found["targets"]
+assert {row["name"].split()[0] for row in found["speed"]} == {
     "latency", "bandwidth", "scattered", "threads", "first-touch", "cached",
     "perftest"}
-assert all("kernel" in w["ratios"] for w in found["workloads"] if w["group"] == "scattered")
-xml.dom.minidom.parse(sys.argv[1] + "/timed.svg")
+assert all(row["undecided"] for row in found["speed"])  # It had one turn.
+assert all(row["kernel"]["median"] for row in found["speed"] if "scattered" in row["name"])
+plot = xml.dom.minidom.parse(sys.argv[1] + "/timed.svg").toxml()
+assert all(row["name"] in plot for row in found["speed"])
+assert "tag: microseconds per operation" in plot
 END
 }
 
@@ -67,7 +70,7 @@ if [[ $CIS_DRIVER == sim ]]; then
         fails_with "wrong route" bench timed "perftest tag_bw"
     test_case "but only then" bench timed "perftest tag_bw"
     CUDASIM_BAD_JIT=1 test_case "copies do not pass for the kernel" \
-        prints "copies did the kernel's work" bench timed "scattered get"
+        prints "copies stood in for the kernel" bench timed "scattered get"
 fi
 
 if [[ $CIS_DRIVER != sim ]]; then

@@ -3,15 +3,13 @@
 
 import contextlib
 import io
-import tempfile
 import unittest
-from pathlib import Path
-from typing import Dict, List, Tuple
+from typing import Dict, Tuple
 
 import callgrind
 import timed
-from common import BARE, KERNEL, MET, MISSED, NOT_MEASURED, SAFE, STOCK, Options
-from results import Result, judge
+from common import BARE, KERNEL, MET, MISSED, NOT_MEASURED, SAFE, STOCK
+from targets import UNDECIDED, Seconds, judge
 from workloads import all_workloads
 
 PROFILE = """\
@@ -67,33 +65,32 @@ fn=malloc'cuEventQuery'put'measured_rounds'main
 """
 
 
-def verdicts(results: List[Result]) -> Dict[str, str]:
-    return {found["target"]: found["verdict"] for found in judge(results)}
+def verdicts(by_name: Dict[str, Seconds]) -> Dict[str, str]:
+    return {found["target"]: found["verdict"] for found in judge(by_name)}
 
 
 class Targets(unittest.TestCase):
     def setUp(self) -> None:
-        self.results = {w.name: Result(w) for w in all_workloads(quick=False)}
-        for result in self.results.values():
-            result.samples = {
-                SAFE: [1, 1, 50],
-                STOCK: [10],
-                BARE: [1],
-                KERNEL: [1],
+        self.seconds: Dict[str, Seconds] = {
+            w.name: {
+                SAFE: [1, 1],
+                STOCK: [10, 11],
+                BARE: [1, 1],
+                KERNEL: [1, 1],
             }
+            for w in all_workloads(quick=False)
+        }
 
-    def missed(self, name: str, transport: str, seconds: float) -> List[str]:
+    def unmet(self, name: str, column: str, *turns: float) -> Dict[str, str]:
         self.setUp()
-        self.results[name].samples[transport] = [seconds]
-        found = verdicts(list(self.results.values()))
-        return [target for target in found if found[target] == MISSED]
+        self.seconds[name][column] = list(turns)
+        return {t: v for t, v in verdicts(self.seconds).items() if v != MET}
 
-    def test_medians_at_the_limit_meet_all(self) -> None:
-        found = verdicts(list(self.results.values()))
-        self.assertEqual(list(found.values()), [MET] * 5)
+    def test_turns_at_the_limit_meet_all(self) -> None:
+        self.assertEqual(list(verdicts(self.seconds).values()), [MET] * 5)
 
     def test_one_slow_workload_misses_its_target(self) -> None:
-        for name, transport, seconds, target in [
+        for name, column, seconds, target in [
             ("bandwidth tag 64 KiB", STOCK, 4.9, "message rate up to 64 KiB"),
             (
                 "scattered get 45 KiB, 100,000 pieces",
@@ -102,53 +99,56 @@ class Targets(unittest.TestCase):
                 "scattered pieces",
             ),
             ("latency put 8 B", STOCK, 0.99, "latency"),
-            ("bandwidth get 16 MiB", BARE, 0.97, "bandwidth from 16 MiB"),
+            ("bandwidth get 16 MiB", BARE, 0.98, "bandwidth from 16 MiB"),
             ("perftest ucp_get 8 B", STOCK, 0.96, "every workload"),
         ]:
-            self.assertEqual(self.missed(name, transport, seconds), [target])
+            found = self.unmet(name, column, seconds, seconds)
+            self.assertEqual(found, {target: MISSED})
 
     def test_other_sizes_are_not_held_to_them(self) -> None:
-        self.assertEqual(self.missed("bandwidth put 256 KiB", STOCK, 1), [])
-        self.assertEqual(self.missed("bandwidth put 4 MiB", BARE, 0.5), [])
+        self.assertEqual(self.unmet("bandwidth put 256 KiB", STOCK, 1, 1), {})
+        self.assertEqual(self.unmet("bandwidth put 4 MiB", BARE, 0.5, 0.5), {})
+
+    def test_turns_on_both_sides_of_a_target_decide_nothing(self) -> None:
+        for turns in [(0.99, 2, 2), (0.98, 0.98, 2)]:
+            found = self.unmet("latency put 8 B", STOCK, *turns)
+            self.assertEqual(found, {"latency": UNDECIDED})
+
+    def test_one_turn_decides_nothing(self) -> None:
+        found = self.unmet("perftest ucp_get 8 B", STOCK, 0.5)
+        self.assertEqual(found, {"every workload": UNDECIDED})
 
     def report(self, simulated: bool, cards: int = 2) -> Tuple[bool, str]:
-        machine = dict.fromkeys(
-            ["card", "other_card", "link", "driver", "ucx"], "x"
-        )
-        results = list(self.results.values())
+        found = {
+            "machine": {"simulated": simulated, "cards": cards},
+            "quick": False,
+            "speed": [
+                {"name": name, **{c: {"seconds": row[c]} for c in row}}
+                for name, row in self.seconds.items()
+            ],
+        }
         printed = io.StringIO()
-        with tempfile.TemporaryDirectory() as name, contextlib.redirect_stdout(
-            printed
-        ):
-            options = Options("", False, True, None, Path(name))
-            passed = timed.report(
-                options,
-                {**machine, "simulated": simulated, "cards": cards},
-                results,
-                [],
-            )
-            return passed, printed.getvalue() + Path(
-                name, "timed.svg"
-            ).read_text()
+        with contextlib.redirect_stdout(printed):
+            return timed.judge(found), printed.getvalue()
 
     def test_only_two_gpus_get_a_verdict(self) -> None:
         self.assertTrue(self.report(simulated=False)[0])
-        self.missed("latency put 8 B", STOCK, 0.5)
+        self.unmet("latency put 8 B", STOCK, 0.5, 0.5)
         passed, output = self.report(simulated=False)
         self.assertFalse(passed)
         self.assertIn(MISSED, output)
 
         passed, output = self.report(simulated=False, cards=1)
         self.assertTrue(passed)
-        self.assertIn("not NVLink", output)
+        self.assertIn("for two cards", output)
 
         passed, output = self.report(simulated=True)
         self.assertTrue(passed)
         self.assertNotIn(MISSED, output)
-        self.assertIn("mean nothing", output)
+        self.assertIn("simulated", output)
 
     def test_nothing_measured_is_not_a_pass(self) -> None:
-        self.assertEqual(set(verdicts([]).values()), {NOT_MEASURED})
+        self.assertEqual(set(verdicts({}).values()), {NOT_MEASURED})
 
 
 class Profile(unittest.TestCase):

@@ -61,8 +61,8 @@ double cis_counted(const cis_child_t *child, const char *counter)
     return sum;
 }
 
-cis_child_t cis_ask(const char *transport, char *job, char *const *more,
-                    unsigned seconds)
+cis_child_t cis_ask_program(const char *program, const char *transport,
+                            char *job, char *const *more, unsigned seconds)
 {
     char *request = cis_format("measure %s", job);
     char *tls     = cis_format("UCX_TLS=self,sm,cuda_copy,%s", transport);
@@ -85,11 +85,18 @@ cis_child_t cis_ask(const char *transport, char *job, char *const *more,
         }
     }
 
-    child = cis_child_run(request, settings, seconds);
+    child = program ? cis_child_run_program(program, request, settings, seconds)
+                    : cis_child_run(request, settings, seconds);
     free(tls);
     free(request);
     free(job);
     return child;
+}
+
+cis_child_t cis_ask(const char *transport, char *job, char *const *more,
+                    unsigned seconds)
+{
+    return cis_ask_program(NULL, transport, job, more, seconds);
 }
 
 cis_machine_t cis_ask_machine(const char *verb, unsigned seconds)

@@ -14,6 +14,10 @@
 cis_child_t cis_ask(const char *transport, char *job, char *const *more,
                     unsigned seconds);
 
+/* The same, with `program` in the measuring program's place unless NULL. */
+cis_child_t cis_ask_program(const char *program, const char *transport,
+                            char *job, char *const *more, unsigned seconds);
+
 /* Ends the command if there is no answer. */
 cis_machine_t cis_ask_machine(const char *verb, unsigned seconds);
 

@@ -6,8 +6,8 @@
 #include "../util.h"
 #include "ask.h"
 #include "choose.h"
-#include "print.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #define MOVER(name, batch, engine, kernel)                                     \
@@ -62,8 +62,7 @@ static void time_mover(cis_mover_t mover, bool quick, unsigned seconds)
         double operations  = cis_number(line, "operations");
 
         if (operations > 0) {
-            times->seconds[times->count++] =
-                cis_number(line, "seconds") / operations;
+            cis_times_add(times, cis_number(line, "seconds") / operations);
             line = cis_next_line(line);
         } else {
             failures[mover] = cis_explain(&child, line);
@@ -93,13 +92,12 @@ static void print_times(cis_tune_times_t *medians)
         printf("\n# %s %3u of %7zu B ", cis_tune_rows[row].op,
                cis_tune_rows[row].window, cis_tune_rows[row].size);
         for (int mover = 0; mover < CIS_MOVERS; ++mover) {
-            double spread;
-
             if (failures[mover] != NULL) {
                 printf(" %12s", "failed");
                 continue;
             }
-            medians->of[mover][row] = cis_median(&samples[mover][row], &spread);
+            medians->of[mover][row] =
+                cis_summarise(&samples[mover][row]).median;
             printf(" %12.3f", medians->of[mover][row] * 1e6);
         }
     }
@@ -151,6 +149,7 @@ int cis_tune(bool quick, unsigned seconds)
     const unsigned steps     = (quick ? 1 : 3) * CIS_MOVERS;
     cis_tune_times_t medians = {0};
     cis_choice_t choice;
+    char *heading;
 
     /* The order turns, so that none always finds the GPU cold or hot. */
     for (unsigned i = 0; i < steps; ++i) {
@@ -165,8 +164,9 @@ int cis_tune(bool quick, unsigned seconds)
         }
     }
 
-    fputs("# ", stdout);
-    cis_machine_print(&machine, stdout);
+    heading = cis_describe(&machine);
+    printf("# %s\n", heading);
+    free(heading);
     print_times(&medians);
 
     doubt = cis_caveat(&machine) ? cis_caveat(&machine) : doubt;

@@ -91,8 +91,15 @@ static void answer(cis_bare_t *bare)
     work_t work            = {.buffer = area->own.bases[0]};
     closer_t closer        = {.mapping = bare->mapped.bases[0]};
     CUmodule module;
+    CUresult loaded = cis_gpu.ModuleLoadData(&module, CIS_SPIN_PTX);
 
-    CIS_CUDA(ModuleLoadData(&module, CIS_SPIN_PTX));
+    /* The transport needs no compiler in the driver; only this question does.
+     */
+    if (loaded != CUDA_SUCCESS) {
+        cis_answer("note=the driver cannot load a kernel (%s)",
+                   cis_gpu_error(loaded));
+        return;
+    }
     CIS_CUDA(ModuleGetFunction(&work.spin, module, "spin"));
     CIS_CUDA(MemAllocHost((void **)&work.stop, sizeof(*work.stop)));
     *work.stop = 0;

@@ -329,13 +329,18 @@ void cis_lane_post(cis_lane_t *lane, size_t round)
     }
 }
 
-void cis_lane_run_round(cis_lane_t *lane, size_t round)
+void cis_lane_wait(cis_lane_t *lane)
 {
-    cis_lane_post(lane, round);
     if (lane->area->workload->op == CIS_OP_PUT) {
         /* A put's own completion only says that its source may be reused. */
         flush(lane);
     } else {
         wait_for_all(lane);
     }
+}
+
+void cis_lane_run_round(cis_lane_t *lane, size_t round)
+{
+    cis_lane_post(lane, round);
+    cis_lane_wait(lane);
 }

@@ -57,7 +57,10 @@ ucs_status_t cis_lane_try_piece(cis_lane_t *lane, size_t piece, double seconds);
 /* Posts this rank's part of a round; it has ended when none is outstanding. */
 void cis_lane_post(cis_lane_t *lane, size_t round);
 
-/* Posts a round and waits until its data has arrived. */
+/* Waits until the data of the posted round has arrived. */
+void cis_lane_wait(cis_lane_t *lane);
+
+/* Posts a round and waits. */
 void cis_lane_run_round(cis_lane_t *lane, size_t round);
 
 #endif

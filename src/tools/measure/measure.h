@@ -13,8 +13,9 @@
  *   closing                    a close behind a kernel, and the other threads
  *   idle                       keeps the driver awake until it is killed
  *
- * Each answer is a line on CIS_PROBE_FD, of NAME=value between tabs. After a
- * failure, the last line is error=why.
+ * Each answer is a line on CIS_PROBE_FD, of NAME=value between tabs. A question
+ * that this machine cannot answer gets note=why. After a failure, the last line
+ * is error=why.
  */
 #ifndef CIS_MEASURE_H
 #define CIS_MEASURE_H

@@ -40,15 +40,35 @@ static bool rank_takes_part(const run_t *run)
            (run->context != NULL && cis_workload_is_tag(&run->workload));
 }
 
+/* The thread spins, since a sleep would add the time that it takes to wake. */
+static void overlap_round(thread_t *thread, size_t round)
+{
+    const double computing = (double)thread->run->workload.compute * 1e-3;
+    const double posting   = cis_seconds();
+    double now, end;
+
+    cis_lane_post(&thread->lane, round);
+    end = cis_seconds() + computing;
+    do {
+        now = cis_seconds();
+    } while (now < end);
+
+    /* Moving the start leaves all but the wait out of the time. */
+    thread->start += now - posting;
+    cis_lane_wait(&thread->lane);
+}
+
 static void run_rounds(thread_t *thread)
 {
     const run_t *run = thread->run;
 
     for (size_t i = 0; i < run->rounds; ++i) {
-        if (run->context != NULL) {
-            cis_lane_run_round(&thread->lane, run->first_round + i);
-        } else {
+        if (run->context == NULL) {
             cis_bare_run_round(&thread->bare, run->first_round + i);
+        } else if (run->workload.compute > 0 && cis_pair_rank == 0) {
+            overlap_round(thread, run->first_round + i);
+        } else {
+            cis_lane_run_round(&thread->lane, run->first_round + i);
         }
     }
 }
@@ -212,7 +232,9 @@ static void time_workload(const char *text, bool bare, unsigned seed)
 
     if (cis_pair_rank == 0) {
         cis_answer("operations=%zu\tseconds=%.9f",
-                   workload->threads * rounds * workload->window, seconds);
+                   workload->threads * rounds *
+                       (workload->compute ? 1 : workload->window),
+                   seconds);
     }
 }
 

@@ -39,6 +39,7 @@ static size_t *find_field(cis_workload_t *workload, const char *name)
                   {"empty_polls", &workload->empty_polls},
                   {"list", &workload->list},
                   {"turns", &workload->turns},
+                  {"compute", &workload->compute},
                   {"rounds", &workload->rounds},
                   {"milliseconds", &workload->milliseconds}};
 

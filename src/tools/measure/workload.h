@@ -31,9 +31,12 @@ typedef struct {
     size_t fresh;       /* Not 0: only the first round is warm-up */
     size_t empty_polls; /* Progress calls per round before any copy ends */
     size_t list;        /* Not 0: host_work puts a round as one list */
-    size_t turns;  /* Not 0: host_work sends a round per turn, and copies end
-                      every so many */
-    size_t rounds; /* At least */
+    size_t turns;   /* Not 0: host_work sends a round per turn, and copies end
+                       every so many */
+    size_t compute; /* Not 0: for so many milliseconds after posting, rank 0
+                       calls nothing. Only the wait after that is timed, and a
+                       round counts as one operation */
+    size_t rounds;  /* At least */
     size_t milliseconds; /* At least, judging by the warm-up */
 } cis_workload_t;
 
