@@ -32,6 +32,6 @@ test_hooks_LDFLAGS = $(AM_LDFLAGS) $(UCX_LDFLAGS) -Wl,--no-as-needed
 test_hooks_LDADD   = $(LDADD) -lucs -lucm
 
 test_simulator_SOURCES = sim_clients.cc sim_controls.cc sim_misuse.cc \
-                         sim_world.cc
+                         sim_variants.cc sim_world.cc
 
 EXTRA_DIST = real-libcuda.sh recordings recordings.py test-recordings.sh

@@ -86,6 +86,24 @@ CUcontext create_context()
     return ctx;
 }
 
+CUgreenCtx use_green_context()
+{
+    CUdevResourceDesc description;
+    CUdevResource resource = {};
+    CUgreenCtx green;
+    CUcontext ctx;
+
+    CU(CALL_OR_SKIP(cuDeviceGetDevResource, 12040)(0, &resource,
+                                                   CU_DEV_RESOURCE_TYPE_SM));
+    CU(CALL_OR_SKIP(cuDevResourceGenerateDesc, 12040)(&description, &resource,
+                                                      1));
+    CU(CALL_OR_SKIP(cuGreenCtxCreate, 12040)(&green, description, 0,
+                                             CU_GREEN_CTX_DEFAULT_STREAM));
+    CU(CALL_OR_SKIP(cuCtxFromGreenCtx, 12040)(&ctx, green));
+    CU(cuCtxSetCurrent(ctx));
+    return green;
+}
+
 unsigned long long context_id(CUcontext ctx)
 {
     unsigned long long id;

@@ -48,6 +48,7 @@ void *entry_point_or_skip(const char *name, int version);
 /* Initialises the driver and makes a primary context current. */
 CUcontext use_device(int ordinal = 0);
 CUcontext create_context();
+CUgreenCtx use_green_context(); /* Skips if the driver has none */
 unsigned long long context_id(CUcontext ctx = nullptr);
 bool primary_is_active();
 

@@ -41,7 +41,7 @@ module_is_quiet() {
 }
 
 test_case "each symbol is the one that we mean" passes test_contract 'Loading.*-*Forked*:*Signature'
-test_case "UCM's hooks fire" passes test_hooks Hooks.FireWithoutADevice
+test_case "UCM's hooks fire" passes test_hooks 'Hooks.*WithoutADevice'
 test_case "the module finds all its calls" module_resolves_all
 test_case "the module stays quiet" module_is_quiet
 end_script

@@ -110,7 +110,6 @@ TEST(SimWorld, OpenObeysTheTopology)
     expect_open("NO_PEERS", "2-3,0-1", CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
     expect_open("NO_PEERS", "all", CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
     expect_open("PEER_LIMIT", "0", CUDA_ERROR_TOO_MANY_PEERS);
-    expect_open("PID_NS", "7", CUDA_ERROR_INVALID_CONTEXT);
     expect_open("NODE", "1", CUDA_ERROR_INVALID_VALUE);
 }
 

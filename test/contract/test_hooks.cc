@@ -94,6 +94,69 @@ TEST(Hooks, FireWithoutADevice)
     });
 }
 
+/* UCX installs no header for this, which UCM's own hooks are made with. */
+extern "C" ucs_status_t ucm_bistro_patch(void *function, void *hook,
+                                         const char *symbol, void **original,
+                                         void **restore_point);
+
+using Unseen = CUresult (*)(uintptr_t, uintptr_t);
+
+static Unseen passed_to;
+static unsigned caught;
+
+static void patch(const char *symbol)
+{
+    const Unseen hook = [](uintptr_t first, uintptr_t second) {
+        caught++;
+        return passed_to(first, second);
+    };
+
+    ASSERT_EQ(UCS_OK,
+              ucm_bistro_patch(dlsym(RTLD_DEFAULT, symbol),
+                               reinterpret_cast<void *>(hook), symbol,
+                               reinterpret_cast<void **>(&passed_to), nullptr));
+}
+
+TEST(Hooks, CanBeSetOnWhatUcmMissesWithoutADevice)
+{
+    const std::vector<const char *> symbols = {"cuCtxDestroy",
+                                               "cuCtxDestroy_v2",
+                                               "cuDevicePrimaryCtxRelease",
+                                               "cuDevicePrimaryCtxRelease_v2",
+                                               "cuDevicePrimaryCtxReset",
+                                               "cuDevicePrimaryCtxReset_v2",
+                                               "cuGreenCtxDestroy",
+                                               "cuMemFreeAsync_ptsz"};
+
+    for (const char *patched : symbols) {
+        run_alone([&] {
+            patch(patched);
+            for (const char *symbol : symbols) {
+                auto call =
+                    reinterpret_cast<Unseen>(dlsym(RTLD_DEFAULT, symbol));
+
+                caught = 0;
+                EXPECT_CU(ERROR_NOT_INITIALIZED, call(0, 0)) << symbol;
+                EXPECT_EQ(symbol == patched, caught == 1)
+                    << symbol << " with a hook on " << patched;
+            }
+        });
+    }
+}
+
+TEST(Hooks, CatchTheSimulatedRuntimesReset)
+{
+    run_alone([] {
+        sim();
+        patch("cuDevicePrimaryCtxReset_v2");
+        use_device();
+        EXPECT_EQ(0, reinterpret_cast<int (*)()>(
+                         dlsym(RTLD_DEFAULT, "cudaDeviceReset"))());
+        EXPECT_EQ(1U, caught);
+        EXPECT_FALSE(primary_is_active());
+    });
+}
+
 TEST(Hooks, MissAFreeInThePerThreadStream)
 {
     run_alone([] {

@@ -35,7 +35,7 @@ TEST(Ipc, BothSidesSeeEachOthersWrites)
          }});
 }
 
-TEST(Ipc, HandleNamesOneLifeOfOneAllocation)
+TEST(Ipc, HandleOfAnInteriorPointerAndOfASuccessor)
 {
     run_alone([] {
         use_device();
@@ -45,7 +45,8 @@ TEST(Ipc, HandleNamesOneLifeOfOneAllocation)
         observe("an interior pointer gives the base's handle",
                 yes_no(same(handle, ipc_handle(address + 4096))));
         CU(cuMemFree(address));
-        EXPECT_FALSE(same(handle, ipc_handle(allocate(CHUNK))));
+        observe_detail("a successor has an identical handle",
+                       yes_no(same(handle, ipc_handle(allocate(CHUNK)))));
     });
 }
 

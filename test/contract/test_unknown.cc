@@ -367,18 +367,9 @@ TEST(UnknownContext, GreenContext)
 {
     run_alone([] {
         CUcontext primary = use_device(), ctx;
-        CUdevResourceDesc description;
-        CUdevResource resource = {};
-        CUgreenCtx green;
+        CUgreenCtx green  = use_green_context();
 
-        CU(CALL_OR_SKIP(cuDeviceGetDevResource,
-                        12040)(0, &resource, CU_DEV_RESOURCE_TYPE_SM));
-        CU(CALL_OR_SKIP(cuDevResourceGenerateDesc, 12040)(&description,
-                                                          &resource, 1));
-        CU(CALL_OR_SKIP(cuGreenCtxCreate, 12040)(&green, description, 0,
-                                                 CU_GREEN_CTX_DEFAULT_STREAM));
-        CU(CALL_OR_SKIP(cuCtxFromGreenCtx, 12040)(&ctx, green));
-        CU(cuCtxSetCurrent(ctx));
+        CU(cuCtxGetCurrent(&ctx));
         const CUdeviceptr address = allocate(CHUNK);
         const uint64_t owner = attribute(CU_POINTER_ATTRIBUTE_CONTEXT, address);
 

@@ -8,14 +8,14 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#define ARENA_MAX_SIZE ((size_t)256 << 30)
+#define LEAST_DEFAULT_SPACE ((size_t)128 << 30)
 
 /* Real processes often get equal device addresses, so these do too. The place
  * is one that the sanitizers allow. */
 #define ARENA_HINT ((void *)0x7e9000000000)
 
 static sim_range_t arena;
-static uint64_t taken[2][ARENA_MAX_SIZE / 2 / SIM_GRANULE / 64];
+static uint64_t *taken[2]; /* A bit for each granule of each half */
 
 void *sim_raw_map(void *hint, size_t size, int prot, int flags, int fd)
 {
@@ -30,10 +30,19 @@ void sim_raw_unmap(void *address, size_t size)
     syscall(SYS_munmap, address, size);
 }
 
+static size_t wanted_granules(void)
+{
+    size_t space = 8 * sim.settings.capacity;
+
+    space = (space < LEAST_DEFAULT_SPACE) ? LEAST_DEFAULT_SPACE : space;
+    return (sim.settings.address_space ?: space) / SIM_GRANULE;
+}
+
 void sim_address_init(void)
 {
     /* Valgrind has less address space to give. */
-    for (size_t size = ARENA_MAX_SIZE; size >= (1 << 30); size /= 2) {
+    for (size_t granules = wanted_granules(); granules > 0; granules /= 2) {
+        size_t size = 2 * granules * SIM_GRANULE;
         void *start =
             sim_raw_map(ARENA_HINT, size + SIM_GRANULE, PROT_NONE,
                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
@@ -41,6 +50,8 @@ void sim_address_init(void)
         if (start != NULL) {
             arena.base = sim_round_up((uintptr_t)start, SIM_GRANULE);
             arena.size = size;
+            taken[0]   = sim_calloc((granules / 64) + 1, sizeof(uint64_t));
+            taken[1]   = sim_calloc((granules / 64) + 1, sizeof(uint64_t));
             return;
         }
     }

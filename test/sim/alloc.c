@@ -191,13 +191,14 @@ CUresult sim_block_export(sim_region_t *region, void *bytes, size_t size)
 {
     if (region->export == NULL) {
         region->export = sim_object_create(&(sim_object_t){
-            .kind    = SIM_OBJECT_EXPORT,
-            .device  = region->device,
-            .size    = region->range.size,
-            .parent  = sim_object_ref(region->block->object),
-            .offset  = region->range.base - region->block->base,
-            .address = region->range.base,
-            .pool_id = region->pool ? region->pool->object->id : 0});
+            .kind       = SIM_OBJECT_EXPORT,
+            .device     = region->device,
+            .size       = region->range.size,
+            .parent     = sim_object_ref(region->block->object),
+            .offset     = region->range.base - region->block->base,
+            .address    = region->range.base,
+            .pool_id    = region->pool ? region->pool->object->id : 0,
+            .by_address = sim.settings.same_handle && !region->pool});
     }
 
     if (region->export == NULL) {

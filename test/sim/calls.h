@@ -8,11 +8,17 @@
 
 /* The library exports the ABIs of CUDA 11 to 13 whichever header built it. */
 #undef cuCtxCreate
+#undef cuCtxDestroy
 #undef cuDeviceGetUuid
+#undef cuDevicePrimaryCtxRelease
+#undef cuDevicePrimaryCtxReset
 #undef cuGetProcAddress
 #undef cuMemcpyBatchAsync
 #define cuCtxCreate cuCtxCreate_v2
 
+CUresult cuCtxDestroy(CUcontext ctx);
+CUresult cuDevicePrimaryCtxRelease(CUdevice dev);
+CUresult cuDevicePrimaryCtxReset(CUdevice dev);
 CUresult cuGetProcAddress(const char *symbol, void **pfn, int cudaVersion,
                           cuuint64_t flags);
 
@@ -59,11 +65,11 @@ enum {
     X(cuDeviceGetUuid, 9020, SIM_IMMUNE)                                       \
     X(cuDeviceTotalMem, 3020, SIM_IMMUNE)                                      \
     X(cuDevicePrimaryCtxGetState, 7000, SIM_IMMUNE)                            \
-    X(cuDevicePrimaryCtxRelease, 11000, SIM_IMMUNE)                            \
-    X(cuDevicePrimaryCtxReset, 11000, SIM_IMMUNE)                              \
+    X(cuDevicePrimaryCtxRelease, 7000, SIM_IMMUNE)                             \
+    X(cuDevicePrimaryCtxReset, 7000, SIM_IMMUNE)                               \
     X(cuDevicePrimaryCtxRetain, 7000, SIM_IMMUNE)                              \
     X(cuCtxCreate, 3020, 0)                                                    \
-    X(cuCtxDestroy, 4000, SIM_IMMUNE)                                          \
+    X(cuCtxDestroy, 2000, SIM_IMMUNE)                                          \
     X(cuCtxGetApiVersion, 3020, SIM_IMMUNE)                                    \
     X(cuCtxGetCurrent, 4000, SIM_IMMUNE)                                       \
     X(cuCtxGetDevice, 2000, SIM_IMMUNE)                                        \

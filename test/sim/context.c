@@ -6,6 +6,14 @@
 
 #define STACK_DEPTH 64
 
+SIM_HOOKABLE(cuCtxDestroy, ctx_destroy);
+SIM_HOOKABLE(cuCtxDestroy_v2, ctx_destroy);
+SIM_HOOKABLE(cuDevicePrimaryCtxRelease, primary_release);
+SIM_HOOKABLE(cuDevicePrimaryCtxRelease_v2, primary_release);
+SIM_HOOKABLE(cuDevicePrimaryCtxReset, primary_reset);
+SIM_HOOKABLE(cuDevicePrimaryCtxReset_v2, primary_reset);
+SIM_HOOKABLE(cuGreenCtxDestroy, green_destroy);
+
 static sim_context_t primaries[SIM_MAX_DEVICES];
 static sim_context_t users[256];
 
@@ -23,6 +31,7 @@ static void activate(sim_context_t *ctx, CUdevice ordinal, unsigned flags)
     ctx->id     = ++last_id;
     ctx->device = sim_device_from_ordinal(ordinal);
     ctx->flags  = flags;
+    ctx->parent = NULL;
     sim.counters[CUDASIM_CONTEXTS]++;
     sim.counters[CUDASIM_CONTEXTS_CREATED]++;
 }
@@ -61,6 +70,11 @@ static CUresult check_handle(const sim_call_t *call, CUcontext handle)
     return CUDA_ERROR_INVALID_CONTEXT;
 }
 
+sim_context_t *sim_context_owner(sim_context_t *ctx)
+{
+    return (ctx->parent && sim.settings.green_shares) ? ctx->parent : ctx;
+}
+
 CUresult sim_context_current(sim_context_t **ctx_p)
 {
     const struct frame *top;
@@ -70,7 +84,7 @@ CUresult sim_context_current(sim_context_t **ctx_p)
     }
 
     top = &stack[depth - 1];
-    if ((top->ctx->id == 0) ||
+    if ((top->ctx->id == 0) || (sim_context_owner(top->ctx)->id == 0) ||
         (!top->ctx->primary && (top->ctx->id != top->id))) {
         return CUDA_ERROR_CONTEXT_IS_DESTROYED;
     }
@@ -112,10 +126,9 @@ static CUresult push(sim_context_t *ctx)
     return CUDA_SUCCESS;
 }
 
-CUresult cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev)
+static CUresult retain(const sim_call_t *call, CUcontext *pctx, CUdevice dev)
 {
-    SIM_CALL(cuDevicePrimaryCtxRetain);
-    CUresult status = sim_device_check(&call, dev);
+    CUresult status = sim_device_check(call, dev);
 
     if (status != CUDA_SUCCESS) {
         return status;
@@ -136,29 +149,36 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev)
     return CUDA_SUCCESS;
 }
 
-CUresult cuDevicePrimaryCtxRelease(CUdevice dev)
+CUresult cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev)
 {
-    SIM_CALL(cuDevicePrimaryCtxRelease);
-    CUresult status = sim_device_check(&call, dev);
+    SIM_CALL(cuDevicePrimaryCtxRetain);
+    return retain(&call, pctx, dev);
+}
 
-    if (status != CUDA_SUCCESS) {
-        return status;
-    }
-
-    if (primaries[dev].retains == 0) {
+static CUresult release(sim_context_t *primary)
+{
+    if (primary->retains == 0) {
         sim_misuse("cuDevicePrimaryCtxRelease without a retain");
         return CUDA_ERROR_INVALID_CONTEXT;
     }
 
     sim.counters[CUDASIM_PRIMARY_REFS]--;
-    if (--primaries[dev].retains == 0) {
-        deactivate(&primaries[dev]);
+    if (--primary->retains == 0) {
+        deactivate(primary);
     }
 
     return CUDA_SUCCESS;
 }
 
-CUresult cuDevicePrimaryCtxReset(CUdevice dev)
+static CUresult primary_release(CUdevice dev)
+{
+    SIM_CALL(cuDevicePrimaryCtxRelease);
+    CUresult status = sim_device_check(&call, dev);
+
+    return status ? status : release(&primaries[dev]);
+}
+
+static CUresult primary_reset(CUdevice dev)
 {
     SIM_CALL(cuDevicePrimaryCtxReset);
     CUresult status = sim_device_check(&call, dev);
@@ -237,17 +257,17 @@ static CUresult destroy(const sim_call_t *call, CUcontext ctx)
     }
 
     deactivate(ctx);
-    return CUDA_SUCCESS;
+    return ctx->parent ? release(ctx->parent) : CUDA_SUCCESS;
 }
 
-CUresult cuCtxDestroy(CUcontext ctx)
+static CUresult ctx_destroy(CUcontext ctx)
 {
     SIM_CALL(cuCtxDestroy);
     return destroy(&call, ctx);
 }
 
-/* As the harsher guess, a green context is a user context under another type,
- * with an id and memory of its own. It has the whole device. */
+/* A green context is a user context that retains the primary one. It has an
+ * id and streams of its own, and the whole device. */
 CUresult cuDeviceGetDevResource(CUdevice device, CUdevResource *resource,
                                 CUdevResourceType type)
 {
@@ -272,11 +292,25 @@ CUresult cuGreenCtxCreate(CUgreenCtx *phCtx, CUdevResourceDesc desc,
                           CUdevice dev, unsigned flags)
 {
     SIM_CALL(cuGreenCtxCreate);
+    CUcontext primary, ctx;
+    CUresult status = retain(&call, &primary, dev);
 
-    return create(&call, (CUcontext *)phCtx, 0, dev);
+    if (status != CUDA_SUCCESS) {
+        return status;
+    }
+
+    status = create(&call, &ctx, 0, dev);
+    if (status != CUDA_SUCCESS) {
+        release(primary);
+        return status;
+    }
+
+    ctx->parent = primary;
+    *phCtx      = (CUgreenCtx)ctx;
+    return CUDA_SUCCESS;
 }
 
-CUresult cuGreenCtxDestroy(CUgreenCtx hCtx)
+static CUresult green_destroy(CUgreenCtx hCtx)
 {
     SIM_CALL(cuGreenCtxDestroy);
     return destroy(&call, (CUcontext)hCtx);

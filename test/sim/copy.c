@@ -4,7 +4,8 @@
 #include "memory.h"
 #include "queue.h"
 
-/* Another device can copy own memory too, through the device that has it. */
+/* Another device can copy this process's own chunks too, through the device
+ * that has them. NVIDIA's tests demand that it cannot for a pool. */
 static bool may_access(const sim_region_t *region, int device, bool write)
 {
     uint32_t allowed;
@@ -14,8 +15,8 @@ static bool may_access(const sim_region_t *region, int device, bool write)
     }
 
     allowed = write ? region->access->write : region->access->read;
-    return (allowed & (1U << device)) ||
-           (!region->imported && (allowed & (1U << region->device)));
+    return (allowed & (1U << device)) || (!region->imported && !region->pool &&
+                                          (allowed & (1U << region->device)));
 }
 
 static CUresult refuse(const sim_call_t *call, CUdeviceptr address,
@@ -29,6 +30,23 @@ static CUresult refuse(const sim_call_t *call, CUdeviceptr address,
 static void note_route(sim_op_t *op, cudasim_counter_t route)
 {
     op->route = (route < op->route) ? route : op->route;
+}
+
+static void note_link(sim_op_t *op, const sim_region_t *region, int device,
+                      bool write)
+{
+    int owner = region->export ? region->export->device : region->device;
+
+    if ((owner == device) || region->on_host ||
+        (region->kind >= SIM_REGION_MANAGED)) {
+        return;
+    }
+
+    if (write) {
+        op->write_dropped |= (sim.settings.drop_writes[device] >> owner) & 1;
+    } else {
+        op->read_dropped |= (sim.settings.drop_reads[device] >> owner) & 1;
+    }
 }
 
 static CUresult check_end(const sim_call_t *call, int device, sim_op_t *op,
@@ -55,6 +73,7 @@ static CUresult check_end(const sim_call_t *call, int device, sim_op_t *op,
             return refuse(call, address, "to which the device has no access");
         }
 
+        note_link(op, region, device, write);
         if (region->imported) {
             note_route(op, CUDASIM_BYTES_IMPORTED);
         } else if (region->kind == SIM_REGION_PINNED) {
@@ -140,6 +159,8 @@ CUresult sim_copy_run(const sim_op_t *op)
         src_ok =
             (op->kind == SIM_OP_FILL) || resolve(op->src + done, &size, &src);
         stale |= !dst_ok || !src_ok;
+        dst_ok &= !op->write_dropped;
+        src_ok &= !op->read_dropped;
         if (dst_ok && src_ok && op->by_kernel) {
             sim_run_module_kernel(dst, src, size);
         } else if (dst_ok && src_ok && (src != NULL)) {

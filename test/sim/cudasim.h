@@ -30,8 +30,19 @@
  *   CAPABILITY 90     compute capability, as 10 * major + minor
  *   NODE*      0      simulated node, 0 to 7. Each has its own devices. UCX's
  *                     own idea of the host does not change
- *   PID_NS*    0      not 0: stands in for the real PID namespace
+ *   PID*       0      not 0: stands in for the process's PID number. A plain
+ *                     handle opens across PID namespaces, but gives error 201
+ *                     if its exporter has the importer's number
+ *   ADDRESS_SPACE*    bytes of addresses for a process's allocations and
+ *                     reservations; plain and pool imports get as much again.
+ *                     By default 8 times CAPACITY, and at least 128G
+ *   INTEGRATED 0      not 0: devices say that they are integrated, and
+ *                     cuMemGetInfo() reports at most this many bytes free
+ *   SHARED_PCI* 0     1: devices 0 and 1 have one PCI address, as have 2 and 3
  *   NO_PEERS          device pairs without peer access, "0-1,2-3" or "all"
+ *   DROP_READS        pairs as above: one's copies read CUDASIM_POISON from
+ *                     the other's memory, and report success
+ *   DROP_WRITES       pairs as above: one's writes to the other's memory vanish
  *   PEER_LIMIT 8      peer devices per device, over the whole node
  *   NVLINKS    18     links that NVML reports
  *   CLUSTER    0      multi-node fabric of this node; 0 is none
@@ -39,12 +50,26 @@
  *   IMEX       0      1: this process may create and import fabric handles
  *   DENY_LEGACY 0     1: IS_LEGACY_CUDA_IPC_CAPABLE is false although IPC
  *                     works, as in some real drivers
+ *   DENY_MAPPING 0    1: no address has the MAPPING_* attributes: they read as
+ *                     0, and cuPointerGetAttribute() fails
+ *   DENY_RANGE 0      1: the same for the RANGE_* attributes
+ *   SAME_HANDLE 0     1, in the exporter: a plain handle names only a process
+ *                     and an address. A successor gets an identical one, which
+ *                     opens the old mapping while that is open, and otherwise
+ *                     the latest export there
+ *   POOL_FIRST 0      1: a pool's pointers cannot be exported until it has been
+ *   GREEN_SHARES* 1   what is allocated or opened in a green context belongs to
+ *                     the primary one, and outlives it; 0: it is its own
+ *   WHOLE_PARAMS 0    1: a launch of the module's kernel with only some of its
+ *                     parameter bytes gives CUDA_ERROR_INVALID_VALUE
  *   STALE      poison a copy through a mapping whose exporter freed it or died:
  *                     "poison" reads CUDASIM_POISON, drops writes and reports
  *                     success; "fault" raises a sticky error
  *   CLOSE_BLOCKS 0    1: while a close, unmap or set-access waits for a kernel,
  *                     every call of the other threads waits too, except those
  *                     on devices and on the context stack
+ *   LOAD_BLOCKS 1     the same while a module load waits for a kernel
+ *   UNMAP_WAITS 1     0: cuMemUnmap() does not wait for kernels
  *   MPS        0      1: devices say that they are under MPS
  *   BAD_JIT    0      1: the module's kernel runs, and copies nothing
  *   STEPPED    0      1: nothing runs in the background; see step()
@@ -52,7 +77,8 @@
  *                     event; 0 is never
  *   CALLER            count, fail and block only calls made from a shared
  *                     object (or program) whose file name contains this.
- *                     UCM's hooks are looked through
+ *                     UCM's hooks are looked through, but a call that another
+ *                     object's hook passes on counts as that object's
  *   FAIL              "CALLS:NTH:PERIOD:ERROR" adds a rule, as fail() does;
  *                     ERROR is a number; rules are separated by ';'
  *   MISUSE     log    "log": print it and fail contrib/sim; "abort": also dump
@@ -63,6 +89,10 @@
  *
  * With CUDASIM_HIDE set in the environment, cudasim_find() answers NULL, so
  * tests take the paths that they take on a GPU. kernels.h has kernels for them.
+ *
+ * ucm_bistro_patch() can hook the calls that allocate or free, and those that
+ * end a context. Each version of those is a function of its own, as is
+ * cuMemFreeAsync_ptsz(). cudaDeviceReset() calls cuDevicePrimaryCtxReset_v2().
  *
  * CALLS are named without a version suffix ("cuIpcOpenMemHandle",
  * "nvmlDeviceGetGpuFabricInfoV"). Where a control takes `calls`, that is a list
@@ -201,7 +231,8 @@ typedef struct cudasim {
      * cuIpcCloseMemHandle(), cuMemUnmap(), cuMemSetAccess(), cuMemFreeHost(),
      * cuModuleLoadData(), cuCtxSynchronize() and, except for pool memory,
      * cuMemFree() block, whoever calls them. Copies go on, but see
-     * CLOSE_BLOCKS. A launch of "spin" has the same effect. */
+     * CLOSE_BLOCKS, LOAD_BLOCKS and UNMAP_WAITS. A launch of "spin" has the
+     * same effect. */
     void (*kernel_begin)(void);
     void (*kernel_end)(void);
 

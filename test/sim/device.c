@@ -34,7 +34,8 @@ static void format_uuid(unsigned device, char *text)
 
 static unsigned pci_bus_of(unsigned device)
 {
-    return SIM_FIRST_PCI_BUS + device;
+    return SIM_FIRST_PCI_BUS +
+           (sim.settings.shared_pci ? (device / 2) : device);
 }
 
 /* An index, or the start of a UUID. */
@@ -285,6 +286,8 @@ static int attribute_of(int device, CUdevice_attribute attribute)
         return (int)sim.settings.capability / 10;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
         return (int)sim.settings.capability % 10;
+    case CU_DEVICE_ATTRIBUTE_INTEGRATED:
+        return sim.settings.integrated != 0;
     case CU_DEVICE_ATTRIBUTE_MPS_ENABLED:
         return (int)sim.settings.mps;
     case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:
@@ -356,6 +359,7 @@ bool cudasim_nvml_enter(const char *name, const void *return_address,
     for (unsigned device = 0; device < identity->device_count; device++) {
         identity->used[device] =
             (sim.phase == SIM_RUNNING) ? sim_world_used((int)device) : 0;
+        identity->pci_buses[device] = (unsigned char)pci_bus_of(device);
         format_uuid(device, identity->uuids[device]);
     }
 

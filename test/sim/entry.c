@@ -17,7 +17,8 @@ sim_t sim = {.lock    = PTHREAD_MUTEX_INITIALIZER,
 static uint64_t made[SIM_ID_LAST];
 static unsigned waiting[SIM_ID_LAST];
 static bool blocked[SIM_ID_LAST];
-static unsigned closing; /* Calls with SIM_CLOSES that wait for a kernel */
+/* Calls that wait for a kernel, and may hold up the other threads meanwhile. */
+static unsigned closing, loading;
 
 void sim_lock(void)
 {
@@ -52,16 +53,23 @@ CUresult sim_wait(const sim_call_t *call)
 CUresult sim_wait_for_kernel(const sim_call_t *call)
 {
     bool closes     = (call_info[call->id].flags & SIM_CLOSES) == SIM_CLOSES;
+    bool loads      = (call->id == SIM_ID_cuModuleLoadData);
     CUresult status = sim.sticky;
+
+    if ((call->id == SIM_ID_cuMemUnmap) && !sim.settings.unmap_waits) {
+        return status;
+    }
 
     while ((status == CUDA_SUCCESS) && (sim.kernel_running || sim.spins) &&
            (sim.phase == SIM_RUNNING)) {
         closing += closes;
+        loading += loads;
         status = sim_wait(call);
         closing -= closes;
+        loading -= loads;
     }
 
-    if (closes) {
+    if (closes || loads) {
         sim_wake();
     }
 
@@ -83,6 +91,12 @@ static CUresult check_phase(sim_call_id_t id)
     }
 }
 
+static bool is_held_up(void)
+{
+    return (sim.settings.close_blocks && (closing > 0)) ||
+           (sim.settings.load_blocks && (loading > 0));
+}
+
 static CUresult admit(sim_call_t *call)
 {
     unsigned flags = call_info[call->id].flags;
@@ -97,8 +111,8 @@ static CUresult admit(sim_call_t *call)
         return CUDA_ERROR_NOT_PERMITTED;
     }
 
-    while (sim.settings.close_blocks && (closing > 0) &&
-           !(flags & SIM_IMMUNE) && (sim.phase == SIM_RUNNING)) {
+    while (is_held_up() && !(flags & SIM_IMMUNE) &&
+           (sim.phase == SIM_RUNNING)) {
         sim_wait(call);
     }
 

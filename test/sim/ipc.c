@@ -92,13 +92,20 @@ static CUresult check_reachable(const sim_context_t *ctx,
         return CUDA_ERROR_INVALID_VALUE;
     }
 
-    if (sim_object_is_ours(export) || !sim_object_shares_pid_ns(export)) {
+    /* The driver takes any process with our PID number for this one. */
+    if (sim_object_has_our_pid(export)) {
         return CUDA_ERROR_INVALID_CONTEXT;
     }
 
     return sim_device_reaches(ctx->device, export->device)
                ? CUDA_SUCCESS
                : CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
+}
+
+static bool has_handle_of(const mapping_t *mapping, const sim_object_t *export)
+{
+    return (mapping->region.export == export) ||
+           (export->by_address && (mapping->origin.base == export->address));
 }
 
 /* Consumes the reference to the export. */
@@ -112,8 +119,8 @@ static CUresult open_export(link_t *link, sim_object_t *export,
 
     if (found != NULL) {
         mapping = (mapping_t *)(found - offsetof(mapping_t, origin));
-        status = (mapping->region.export == export) ? CUDA_SUCCESS
-                                                    : CUDA_ERROR_ALREADY_MAPPED;
+        status  = has_handle_of(mapping, export) ? CUDA_SUCCESS
+                                                 : CUDA_ERROR_ALREADY_MAPPED;
         sim_object_put(export);
         if (status != CUDA_SUCCESS) {
             return status;
@@ -165,7 +172,7 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr *pdptr, CUipcMemHandle handle,
 
     status = check_reachable(call.ctx, export);
     if (status == CUDA_SUCCESS) {
-        status = get_link(call.ctx, export, &link);
+        status = get_link(sim_context_owner(call.ctx), export, &link);
     }
 
     if (status != CUDA_SUCCESS) {
@@ -191,7 +198,7 @@ CUresult cuIpcCloseMemHandle(CUdeviceptr dptr)
         return CUDA_ERROR_INVALID_VALUE;
     }
 
-    if (region->ctx != call.ctx) {
+    if (region->ctx != sim_context_owner(call.ctx)) {
         return CUDA_ERROR_INVALID_CONTEXT;
     }
 

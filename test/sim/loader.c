@@ -18,9 +18,13 @@ static const entry_t entries[] = {
     SIM_DRIVER_CALLS(SIM_ENTRY) /* then the later ABIs: */
     {"cuCtxCreate", 11040, NULL},
     {"cuCtxCreate", 12050, (function_t)cuCtxCreate_v4},
+    {"cuCtxDestroy", 4000, (function_t)cuCtxDestroy_v2},
     {"cuCtxGetDevice", 13000, (function_t)cuCtxGetDevice_v2},
     {"cuCtxSynchronize", 13000, (function_t)cuCtxSynchronize_v2},
     {"cuDeviceGetUuid", 11040, (function_t)cuDeviceGetUuid_v2},
+    {"cuDevicePrimaryCtxRelease", 11000,
+     (function_t)cuDevicePrimaryCtxRelease_v2},
+    {"cuDevicePrimaryCtxReset", 11000, (function_t)cuDevicePrimaryCtxReset_v2},
     {"cuGetProcAddress", 12000, (function_t)cuGetProcAddress_v2},
     {"cuMemcpyBatchAsync", 13000, (function_t)cuMemcpyBatchAsync_v2}};
 

@@ -16,7 +16,7 @@ static sim_region_t *new_region(sim_context_t *ctx, sim_region_kind_t kind)
     sim_region_t *region = sim_calloc(1, sizeof(*region));
 
     region->kind   = kind;
-    region->ctx    = ctx;
+    region->ctx    = sim_context_owner(ctx);
     region->device = ctx->device;
     return region;
 }
@@ -229,6 +229,9 @@ CUresult cuMemGetInfo(size_t *free, size_t *total)
 
         *total = sim.settings.capacity;
         *free  = (used < *total) ? (*total - used) : 0;
+        if (sim.settings.integrated && (*free > sim.settings.integrated)) {
+            *free = sim.settings.integrated;
+        }
     }
 
     return call.status;

@@ -31,6 +31,7 @@ typedef struct {
     int device;
     unsigned handle_types;
     bool is_default, imported;
+    bool exported;
     bool destroyed; /* It lasts while it has allocations */
     sim_access_t access;
     sim_object_t *object; /* NULL unless it is shareable */

@@ -40,6 +40,7 @@ CUresult sim_launch_module_kernel(const sim_call_t *call, sim_stream_t *stream,
     CUdeviceptr dsts[CIS_LAUNCH_PIECES], srcs[CIS_LAUNCH_PIECES];
     size_t sizes[CIS_LAUNCH_PIECES];
     const cis_launch_t *launch;
+    size_t size;
 
     if ((extra == NULL) || (extra[0] != CU_LAUNCH_PARAM_BUFFER_POINTER) ||
         (extra[2] != CU_LAUNCH_PARAM_BUFFER_SIZE) ||
@@ -48,8 +49,13 @@ CUresult sim_launch_module_kernel(const sim_call_t *call, sim_stream_t *stream,
     }
 
     launch = extra[1];
-    if ((threads != CIS_BLOCK_THREADS) ||
-        !is_well_formed(launch, *(const size_t *)extra[3])) {
+    size   = *(const size_t *)extra[3];
+    if ((size > sizeof(*launch)) ||
+        (sim.settings.whole_params && (size < sizeof(*launch)))) {
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+
+    if ((threads != CIS_BLOCK_THREADS) || !is_well_formed(launch, size)) {
         sim_misuse("the copy kernel was launched with a wrong block or table");
         return CUDA_ERROR_INVALID_VALUE;
     }

@@ -139,11 +139,20 @@ int nvmlDeviceGetHandleByPciBusId_v2(const char *bus_id, device_t *device)
 {
     const char *colon = strchr(bus_id, ':');
     sim_identity_t node;
+    int status = enter("nvmlDeviceGetHandleByPciBusId", CALLER, &node);
 
-    *device =
-        colon ? (strtoul(colon + 1, NULL, 16) - SIM_FIRST_PCI_BUS + 1) : 0;
-    return enter_device("nvmlDeviceGetHandleByPciBusId", CALLER, *device,
-                        &node);
+    if (status != NVML_SUCCESS) {
+        return status;
+    }
+
+    for (unsigned index = 0; colon && (index < node.device_count); index++) {
+        if (node.pci_buses[index] == strtoul(colon + 1, NULL, 16)) {
+            *device = (device_t)index + 1;
+            return NVML_SUCCESS;
+        }
+    }
+
+    return NVML_ERROR_INVALID_ARGUMENT;
 }
 
 int nvmlDeviceGetP2PStatus(device_t device, device_t other, int kind,
@@ -222,7 +231,7 @@ int nvmlDeviceGetPciInfo_v3(device_t device, pci_info_t *pci)
     int status = enter_device("nvmlDeviceGetPciInfo", CALLER, device, &node);
 
     if (status == NVML_SUCCESS) {
-        describe_pci((unsigned char)(SIM_FIRST_PCI_BUS + device - 1), pci);
+        describe_pci(node.pci_buses[device - 1], pci);
     }
 
     return status;

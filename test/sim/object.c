@@ -183,7 +183,7 @@ static sim_object_t *insert(const sim_object_t *fields)
     *object         = *fields;
     object->owner   = world.self;
     object->node    = sim.settings.node;
-    object->pid_ns  = world.pid_ns;
+    object->pid     = world.pid;
     object->cluster = sim.settings.cluster;
     object->clique  = sim.settings.clique;
     object->id      = ++world.table->last_id;
@@ -262,11 +262,32 @@ sim_object_t *sim_object_open_fd(int fd, sim_object_kind_t kind)
 /* The reference over and over, so that damage to any byte shows. */
 void sim_object_encode(const sim_object_t *object, void *bytes, size_t size)
 {
-    sim_ref_t ref = sim_object_ref(object);
+    sim_ref_t ref = object->by_address
+                        ? (sim_ref_t){object->owner.id, object->address}
+                        : sim_object_ref(object);
 
     for (size_t i = 0; i < size; i += sizeof(ref)) {
         memcpy((char *)bytes + i, &ref, sizeof(ref));
     }
+}
+
+/* The latest export that a process has made at an address. */
+static sim_ref_t find_by_address(uint64_t owner, uint64_t address)
+{
+    sim_ref_t latest = {0};
+
+    sim_world_lock();
+    for (uint64_t slot = 0; slot < world.table->object_end; slot++) {
+        const sim_object_t *object = &world.table->objects[slot];
+
+        if ((object->id > latest.id) && object->by_address &&
+            (object->owner.id == owner) && (object->address == address)) {
+            latest = sim_object_ref(object);
+        }
+    }
+
+    sim_world_unlock();
+    return latest;
 }
 
 sim_object_t *sim_object_decode(const void *bytes, size_t size,
@@ -279,7 +300,12 @@ sim_object_t *sim_object_decode(const void *bytes, size_t size,
         return NULL;
     }
 
+    /* No device address is as low as a slot's number. */
     memcpy(&ref, bytes, sizeof(ref));
+    if (ref.slot >= MAX_OBJECTS) {
+        ref = find_by_address(ref.id, ref.slot);
+    }
+
     return sim_object_open(ref, kind);
 }
 
@@ -334,9 +360,9 @@ bool sim_object_is_ours(const sim_object_t *object)
     return object->owner.id == world.self.id;
 }
 
-bool sim_object_shares_pid_ns(const sim_object_t *object)
+bool sim_object_has_our_pid(const sim_object_t *object)
 {
-    return object->pid_ns == world.pid_ns;
+    return object->pid == world.pid;
 }
 
 bool sim_object_owner_lives(const sim_object_t *object)

@@ -98,6 +98,20 @@ static uint64_t value_of(const sim_region_t *region, CUdeviceptr address,
     }
 }
 
+static bool is_denied(CUpointer_attribute attribute)
+{
+    switch (attribute) {
+    case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR:
+    case CU_POINTER_ATTRIBUTE_MAPPING_SIZE:
+        return sim.settings.deny_mapping;
+    case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+    case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
+        return sim.settings.deny_range;
+    default:
+        return false;
+    }
+}
+
 /* Returns false, with the null value, if the address has no such attribute. */
 static bool look_up(const sim_region_t *region, CUdeviceptr address,
                     CUpointer_attribute attribute, uint64_t *value_p)
@@ -105,6 +119,10 @@ static bool look_up(const sim_region_t *region, CUdeviceptr address,
     const sim_range_t *range;
 
     *value_p = 0;
+    if (is_denied(attribute)) {
+        return false;
+    }
+
     if ((attribute == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR) ||
         (attribute == CU_POINTER_ATTRIBUTE_RANGE_SIZE)) {
         range = range_at(region, address);

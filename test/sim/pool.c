@@ -9,6 +9,7 @@
 SIM_HOOKABLE(cuMemAllocAsync, mem_alloc_async);
 SIM_HOOKABLE(cuMemAllocFromPoolAsync, mem_alloc_from_pool_async);
 SIM_HOOKABLE(cuMemFreeAsync, mem_free_async);
+SIM_HOOKABLE(cuMemFreeAsync_ptsz, mem_free_async);
 
 static sim_pool_t *default_pools[SIM_MAX_DEVICES];
 
@@ -210,6 +211,11 @@ static CUresult allocate(const sim_call_t *call, sim_pool_t *pool,
         return CUDA_ERROR_NOT_PERMITTED;
     }
 
+    if (size == 0) {
+        *address_p = 0;
+        return CUDA_SUCCESS;
+    }
+
     region = new_region(pool);
     status = sim_block_alloc(region, size);
     if (status != CUDA_SUCCESS) {
@@ -279,9 +285,11 @@ CUresult cuMemPoolExportToShareableHandle(void *handle_out, CUmemoryPool pool,
         return status;
     }
 
-    return ((flags != 0) || self->imported)
-               ? CUDA_ERROR_INVALID_VALUE
-               : sim_share_export(self->object, handleType, handle_out);
+    status = ((flags != 0) || self->imported)
+                 ? CUDA_ERROR_INVALID_VALUE
+                 : sim_share_export(self->object, handleType, handle_out);
+    self->exported |= (status == CUDA_SUCCESS);
+    return status;
 }
 
 /* Each import of a pool gives the same handle and, as the harsher guess, no
@@ -339,7 +347,8 @@ CUresult cuMemPoolExportPointer(CUmemPoolPtrExportData *shareData_out,
     }
 
     if ((region == NULL) || (region->pool == NULL) || region->imported ||
-        (region->pool->object == NULL) || (region->range.base != ptr)) {
+        (region->pool->object == NULL) || (region->range.base != ptr) ||
+        (sim.settings.pool_first && !region->pool->exported)) {
         return CUDA_ERROR_INVALID_VALUE;
     }
 
@@ -399,4 +408,3 @@ CUresult cuMemPoolImportPointer(CUdeviceptr *ptr_out, CUmemoryPool pool,
 
 SIM_ALIAS(cuMemAllocAsync_ptsz, mem_alloc_async);
 SIM_ALIAS(cuMemAllocFromPoolAsync_ptsz, mem_alloc_from_pool_async);
-SIM_ALIAS(cuMemFreeAsync_ptsz, mem_free_async);

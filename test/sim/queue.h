@@ -29,7 +29,8 @@ typedef struct {
     bool synchronous;        /* Posted without a stream, so never held */
     bool doomed;             /* Its memory has gone; it will fault */
     bool by_kernel;          /* The module's, which needs a free SM */
-    uint64_t order;          /* Among all streams */
+    bool read_dropped, write_dropped; /* By a broken link */
+    uint64_t order;                   /* Among all streams */
     CUdeviceptr dst, src;
     size_t size;
     sim_mark_t mark;

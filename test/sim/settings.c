@@ -14,7 +14,7 @@ static const struct {
     {"CAPACITY", &sim.settings.capacity, 16ULL << 30, 1ULL << 40},
     {"VERSION", &sim.settings.version, 13000, 13999},
     {"NODE", &sim.settings.node, 0, SIM_MAX_NODES - 1},
-    {"PID_NS", &sim.settings.pid_ns, 0, UINT32_MAX},
+    {"PID", &sim.settings.pid, 0, UINT32_MAX},
     {"PEER_LIMIT", &sim.settings.peer_limit, 8, SIM_MAX_DEVICES},
     {"NVLINKS", &sim.settings.nvlinks, 18, 18},
     {"CLUSTER", &sim.settings.cluster, 0, UINT32_MAX},
@@ -25,6 +25,17 @@ static const struct {
     {"CLOSE_BLOCKS", &sim.settings.close_blocks, 0, 1},
     {"MPS", &sim.settings.mps, 0, 1},
     {"BAD_JIT", &sim.settings.bad_jit, 0, 1},
+    {"SAME_HANDLE", &sim.settings.same_handle, 0, 1},
+    {"UNMAP_WAITS", &sim.settings.unmap_waits, 1, 1},
+    {"LOAD_BLOCKS", &sim.settings.load_blocks, 1, 1},
+    {"POOL_FIRST", &sim.settings.pool_first, 0, 1},
+    {"GREEN_SHARES", &sim.settings.green_shares, 1, 1},
+    {"DENY_MAPPING", &sim.settings.deny_mapping, 0, 1},
+    {"DENY_RANGE", &sim.settings.deny_range, 0, 1},
+    {"WHOLE_PARAMS", &sim.settings.whole_params, 0, 1},
+    {"INTEGRATED", &sim.settings.integrated, 0, 1ULL << 40},
+    {"SHARED_PCI", &sim.settings.shared_pci, 0, 1},
+    {"ADDRESS_SPACE", &sim.settings.address_space, 0, 16ULL << 40},
     {"STEPPED", &sim.settings.stepped, 0, 1},
     {"QUERIES", &sim.settings.queries, 2, UINT32_MAX},
     {"REPORT", &sim.settings.report, 0, 1},
@@ -55,24 +66,38 @@ static bool scan(const char **text_p, char end, uint64_t max, uint64_t *value_p)
     return true;
 }
 
-static bool set_no_peers(const char *text)
+static bool scan_pairs(const char *text, sim_pairs_t pairs)
 {
     bool all = !strcmp(text, "all");
     uint64_t a, b;
 
-    memset(sim.settings.no_peers, all ? 0xff : 0,
-           sizeof(sim.settings.no_peers));
+    memset(pairs, all ? 0xff : 0, sizeof(sim_pairs_t));
     while (!all && *text) {
         if (!scan(&text, '-', SIM_MAX_DEVICES - 1, &a) ||
             !scan(&text, ',', SIM_MAX_DEVICES - 1, &b)) {
             return false;
         }
 
-        sim.settings.no_peers[a] |= 1U << b;
-        sim.settings.no_peers[b] |= 1U << a;
+        pairs[a] |= 1U << b;
+        pairs[b] |= 1U << a;
     }
 
     return true;
+}
+
+static bool set_no_peers(const char *text)
+{
+    return scan_pairs(text, sim.settings.no_peers);
+}
+
+static bool set_drop_reads(const char *text)
+{
+    return scan_pairs(text, sim.settings.drop_reads);
+}
+
+static bool set_drop_writes(const char *text)
+{
+    return scan_pairs(text, sim.settings.drop_writes);
 }
 
 static bool set_fail(const char *text)
@@ -133,6 +158,8 @@ static const struct {
     const char *name;
     bool (*set)(const char *text);
 } texts[] = {{"NO_PEERS", set_no_peers},
+             {"DROP_READS", set_drop_reads},
+             {"DROP_WRITES", set_drop_writes},
              {"FAIL", set_fail},
              {"STALE", set_stale},
              {"MISUSE", set_misuse},

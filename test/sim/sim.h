@@ -35,12 +35,18 @@ typedef enum {
     SIM_MISUSE_EXPECT
 } sim_misuse_mode_t;
 
+/* A mask of devices for each device. */
+typedef uint32_t sim_pairs_t[SIM_MAX_DEVICES];
+
 /* Documented in cudasim.h. */
 typedef struct {
-    uint64_t devices, capacity, version, node, pid_ns, peer_limit, nvlinks;
+    uint64_t devices, capacity, version, node, pid, peer_limit, nvlinks;
     uint64_t cluster, clique, imex, stepped, queries, report, deny_legacy;
     uint64_t close_blocks, capability, mps, bad_jit;
-    uint32_t no_peers[SIM_MAX_DEVICES]; /* A mask of devices for each device */
+    uint64_t same_handle, unmap_waits, load_blocks, pool_first, green_shares;
+    uint64_t deny_mapping, deny_range, whole_params, integrated, shared_pci;
+    uint64_t address_space;
+    sim_pairs_t no_peers, drop_reads, drop_writes;
     bool stale_faults;
     sim_misuse_mode_t misuse;
 } sim_settings_t;
@@ -72,6 +78,7 @@ typedef struct CUctx_st {
     unsigned flags;
     unsigned retains; /* Primary contexts only */
     bool primary;
+    struct CUctx_st *parent;     /* The primary that a green context retains */
     sim_stream_t *legacy_stream; /* Made on first use */
 } sim_context_t;
 
@@ -218,6 +225,9 @@ void sim_shutdown(void);
 /* ---- context.c ---- */
 
 CUresult sim_context_current(sim_context_t **ctx_p);
+
+/* The context that owns what is allocated or opened in `ctx`. */
+sim_context_t *sim_context_owner(sim_context_t *ctx);
 
 /* NULL stands for the current context. */
 CUresult sim_context_get(const sim_call_t *call, CUcontext handle,

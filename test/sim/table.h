@@ -30,7 +30,7 @@ typedef struct {
     sim_table_t *table;
     int dir_fd;
     sim_ref_t self;
-    uint64_t pid_ns;
+    uint64_t pid;
 } sim_world_t;
 
 extern sim_world_t world;

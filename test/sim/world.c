@@ -141,7 +141,6 @@ static void take_process_slot(void)
 CUresult sim_world_join(void)
 {
     const char *path = getenv("CUDASIM_WORLD");
-    struct stat ns;
     int fd;
 
     if (path == NULL) {
@@ -164,10 +163,7 @@ CUresult sim_world_join(void)
     }
 
     close(fd);
-    world.pid_ns = sim.settings.pid_ns;
-    if ((world.pid_ns == 0) && (stat("/proc/self/ns/pid", &ns) == 0)) {
-        world.pid_ns = ns.st_ino;
-    }
+    world.pid = sim.settings.pid ? sim.settings.pid : (uint64_t)getpid();
 
     sim_world_lock();
     take_process_slot();

@@ -39,11 +39,12 @@ typedef struct {
     uint64_t offset;  /* Export: where in the block it lies */
     uint64_t address; /* Export: its address in the owner */
     uint64_t pool_id; /* Export: 0 for plain memory */
+    bool by_address;  /* Export: its handle names only its owner and address */
 
     /* Filled in by the world */
     _Atomic uint64_t id; /* 0: the slot is free. Stored last */
     sim_ref_t owner;     /* The creating process */
-    uint64_t node, pid_ns, cluster, clique;
+    uint64_t node, pid, cluster, clique;
     atomic_bool revoked; /* Export: freed by its owner. Read without the lock */
     bool had_fd;
     uint64_t holders[SIM_MAX_PROCESSES / 64];
@@ -87,7 +88,7 @@ int sim_object_export_fd(sim_object_t *object);
 
 void sim_object_resize(sim_object_t *object, uint64_t size);
 bool sim_object_is_ours(const sim_object_t *object);
-bool sim_object_shares_pid_ns(const sim_object_t *object);
+bool sim_object_has_our_pid(const sim_object_t *object);
 bool sim_object_owner_lives(const sim_object_t *object);
 
 /* Marks an export as freed, and says whether a live process still holds it. */

@@ -91,14 +91,14 @@ TEST(Container, CarriesUcpTrafficDirectly)
     stage.run(2, [](Rank &r) { Traffic(r, {Memory::VMM_FD}).all(); });
 }
 
-/* vLLM pull request 55906. The simulator refuses plain handles from another
- * PID namespace, as the driver is reported to. */
+/* vLLM pull request 55906. The driver refuses the plain handles of a process
+ * that has the importer's PID number in another namespace. */
 TEST(Container, WhosePlainHandlesAreRefusedHarmsNoOtherPeer)
 {
     Stage stage;
 
-    stage.sim("PID_NS", "0");
-    stage.rank(2).namespaces(CLONE_NEWPID);
+    stage.rank(0).sim("PID", "1");
+    stage.rank(2).sim("PID", "1").namespaces(CLONE_NEWPID);
     stage.play([](Actor &me, const Remote &outside, const Remote &inside) {
         LogCapture log;
 

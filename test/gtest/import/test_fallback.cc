@@ -108,7 +108,8 @@ TEST(Fallback, ARefusedPeerSparesAnotherOnTheSameGpu)
     for (const bool refused_first : {true, false}) {
         Stage stage;
 
-        stage.rank(2).sim("PID_NS", "77");
+        stage.rank(0).sim("PID", "77");
+        stage.rank(2).sim("PID", "77");
         stage.play([&](Actor &me, const Remote &good, const Remote &refused) {
             EXPECT_TRUE(refused_first || me.reads(good.offer()));
             EXPECT_PRED2(
