@@ -10,6 +10,8 @@
 #include "tls.h"
 #include "util.h"
 
+#include "abi/run.h"
+
 #include <errno.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -108,7 +110,18 @@ static void check_tls(unsigned seconds)
 {
     static char *const quick[] = {"UCX_MEM_EVENTS=no", NULL};
     const char *tls            = cis_getenv("UCX_TLS");
+    const char *programs       = cis_getenv(CIS_EXCLUSION_VARIABLE);
     cis_child_t child          = {0};
+
+    if (programs != NULL) {
+        char *detail = cis_format("%s, set by the program", programs);
+
+        cis_table_add("UCX_TLS", CIS_FAIL, detail,
+                      (*programs == '^') ? CIS_DENIAL_REMEDY
+                                         : CIS_OMISSION_REMEDY);
+        free(detail);
+        return;
+    }
 
     if (tls == NULL) {
         child = cis_child_run("UCX_TLS", quick, seconds);
@@ -180,7 +193,7 @@ static bool check_command(char **command, unsigned seconds, bool verbose)
     char *failure = cis_observe(command, seconds, verbose);
 
     if (failure == NULL) {
-        cis_table_add("command", CIS_OK, "stopped at its first use of UCX", "");
+        cis_table_add("command", CIS_OK, "stopped as it started UCX", "");
         return true;
     }
 

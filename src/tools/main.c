@@ -50,7 +50,7 @@ static const char help[] =
     "\n"
     "  --no-mpi           set nothing for MPI; else Open MPI prefers UCX\n"
     "  --modulefile       print a file for Lmod or Environment Modules\n"
-    "  --keep-stock       leave stock cuda_ipc enabled beside cuda_safe\n"
+    "  --keep-stock       stock cuda_ipc steps aside for no peer\n"
     "  --require          end a process in which cuda_safe cannot work,\n"
     "                     instead of leaving it to stock\n"
     "  --quick            compare or tune with fewer and shorter turns\n"

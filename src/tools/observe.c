@@ -5,6 +5,8 @@
 #include "protocol.h"
 #include "util.h"
 
+#include "abi/run.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>

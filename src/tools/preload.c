@@ -6,7 +6,6 @@
  * stands in for two functions of libucs, and always passes the call on.
  */
 #include "layout.h"
-#include "protocol.h"
 
 #include "abi/layout.h"
 #include "abi/loaded.h"
@@ -39,6 +38,8 @@ typedef struct {
     const void *bases[2];
     bool is_first;
 } order_t;
+
+static atomic_bool has_modules;
 
 static const void *base_of(const void *address)
 {
@@ -175,18 +176,12 @@ static _Noreturn void report_to_doctor(const char *file, const void *in_libucs)
 static void bring_module(const void *in_caller)
 {
     static _Atomic(cis_attach_t *) attach;
-    const void *in_libucs = find_original(in_caller, CIS_LIBUCS_MARK);
-    const char *report    = secure_getenv(CIS_REPORT_VARIABLE);
-
-    if (report != NULL) {
-        report_to_doctor(report, in_libucs);
-    }
 
     if (attach == NULL) {
         attach = open_module();
     }
     if (attach != NULL) {
-        attach(in_libucs);
+        attach(find_original(in_caller, CIS_LIBUCS_MARK));
     }
 }
 
@@ -197,12 +192,16 @@ void ucs_load_modules(const char *framework, const char *modules,
 {
     __typeof__(ucs_load_modules) *original =
         find_original(init_once, "ucs_load_modules");
+    const bool for_uct = strcmp(framework, "uct") == 0;
 
-    if (strcmp(framework, "uct") == 0) {
+    if (for_uct) {
         bring_module(init_once);
     }
     if (original != NULL) {
         original(framework, modules, init_once, flags);
+    }
+    if (for_uct) {
+        has_modules = true;
     }
 }
 
@@ -220,17 +219,27 @@ static bool has_symbol(const void *address, void *arg)
     return search->found != NULL;
 }
 
+static bool lies_in(const void *address, const char *library)
+{
+    Dl_info owner;
+
+    return dladdr(address, &owner) &&
+           strncmp(basename(owner.dli_fname), library, strlen(library)) == 0;
+}
+
 /* UCP reads its settings before it asks for modules, and the module must see
- * it read the list of transports. */
+ * it read the list of transports. A domain's settings are read only when the
+ * program has had its say about that list, so the doctor stops it there. */
 ucs_status_t fill_opts(void *values, void *table, void *third, void *fourth,
                        void *fifth)
 {
-    search_t original = {.name = "ucs_config_parser_fill_opts"};
-    Dl_info owner;
+    const char *report = secure_getenv(CIS_REPORT_VARIABLE);
+    search_t original  = {.name = "ucs_config_parser_fill_opts"};
 
-    if (dladdr(table, &owner) &&
-        strncmp(basename(owner.dli_fname), "libucp", strlen("libucp")) == 0) {
+    if (lies_in(table, "libucp")) {
         bring_module(table);
+    } else if (report != NULL && has_modules && lies_in(table, "libuct")) {
+        report_to_doctor(report, find_original(table, CIS_LIBUCS_MARK));
     }
 
     /* The caller, unless it made a tail call; then the table's owner. One that

@@ -19,9 +19,6 @@
 /* The path of the libucp that the probe is to use. */
 #define CIS_UCP_VARIABLE "CIS_PROBE_UCP"
 
-/* A file in which the preload library reports a UCX; see observe.c. */
-#define CIS_REPORT_VARIABLE "CIS_DOCTOR_REPORT"
-
 #define CIS_SYSTEM_CHECKS                                                      \
     "ucx", "driver", "gpus", "module", "hooks", "channel", "stock"
 #define CIS_TRANSFER_CHECKS "plain", "vmm", "pool", "managed"

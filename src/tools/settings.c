@@ -94,9 +94,10 @@ static void choose_transports(const cis_wishes_t *wishes)
     const char *obstacle = cis_tls_obstacle(given);
     /* Given to us, "^cuda_ipc" is about stock. From the program it means that
      * there is to be no IPC. */
-    const bool beside = wishes->keep_stock || cis_tls_denies_stock(given);
-    char *tls         = cis_tls_complete(given, beside || needs_plugin_path());
-    char *mode = cis_format("%s%s", beside ? CIS_RUN_BESIDE : CIS_RUN_REPLACE,
+    const bool beside = cis_tls_denies_stock(given);
+    char *tls         = cis_tls_complete(given, needs_plugin_path());
+    char *mode = cis_format("%s%s%s", beside ? CIS_RUN_BESIDE : CIS_RUN_REPLACE,
+                            wishes->keep_stock ? "," CIS_RUN_KEEP_STOCK : "",
                             wishes->require ? "," CIS_RUN_REQUIRE : "");
 
     if (obstacle != NULL) {

@@ -65,8 +65,9 @@ char *cis_tls_complete(const char *tls, bool by_name)
 
     if (!cis_list_has(list, ",", "cuda")) {
         add(&list, "cuda_copy");
-        add(&list, by_name ? "cuda_safe" : "cuda_ipc");
-    } else if (by_name) {
+        add(&list, "cuda_ipc");
+    }
+    if (by_name) {
         add(&list, "cuda_safe");
     }
     free(copy);

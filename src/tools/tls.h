@@ -14,8 +14,8 @@ const char *cis_tls_obstacle(const char *tls);
 bool cis_tls_denies_stock(const char *tls);
 
 /* An allow list with what CUDA IPC needs, which the caller frees; NULL for any
- * other value. Applying it twice changes nothing more. `by_name` puts cuda_safe
- * itself in the list, and not stock for it to replace. */
+ * other value. Applying it twice changes nothing more. `by_name` adds cuda_safe
+ * itself, for a module that loads too late to do so. */
 char *cis_tls_complete(const char *tls, bool by_name);
 
 #endif

@@ -30,7 +30,7 @@ a narrow field|s/uint64_t max_alloc;/uint32_t max_alloc;/|uct_md_attr_v2_t.max_a
 another type|s/double recv_overhead;/uint64_t recv_overhead;/|recv_overhead: UCX has another type
 a wrong callback|s/uint64_t remote, void/void/|rkey_ptr: UCX has another type
 a wrong constant|s/UCS_BIT(11)/UCS_BIT(12)/|UCT_MD_FLAG_INVALIDATE_RMA: value 4096
-too little room|s/opaque\[111\]/opaque[100]/|uct_base_iface_t: size 1200
+too little room|s/opaque\[110\]/opaque[99]/|uct_base_iface_t: size 1200
 a wrong prototype|s/, uct_tl_t \*tl)/)/|uct_tl_register: UCX has another signature
 a new symbol|s/END_C_DECLS$/extern int uct_new(void);\n&/|uct_new: UCX does not export
 a new structure|s/END_C_DECLS$/struct uct_new_type { int a; };\n&/|uct_new_type: UCX has no such type

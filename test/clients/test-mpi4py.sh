@@ -35,12 +35,13 @@ moves() {
 
 test_case "mpi4py" moves 2 $((2 * size)) $((2 * size)) \
     "$tool" run -- "${mpirun[@]}" -n 2 "${client[@]}"
-test_case "one side only, through the host" moves 1 0 0 \
-    "${mpirun[@]}" -n 1 "$tool" run -- "${client[@]}" : \
+with_stock_peer() {
+    exits 0 "not used with a peer that lacks it" moves 1 0 $((2 * size)) "$@"
+}
+test_case "one side only" with_stock_peer "${mpirun[@]}" -n 1 "$tool" run -- "${client[@]}" : \
     -n 1 "${without_plugin[@]}" "${client[@]}"
-test_case "one side only, over stock" moves 1 0 $((2 * size)) \
-    "${mpirun[@]}" -n 1 "$tool" run --keep-stock -- "${client[@]}" : \
-    -n 1 "${without_plugin[@]}" "${client[@]}"
+test_case "a launcher replaces LD_PRELOAD" with_stock_peer "$tool" run --require -- "${mpirun[@]}" \
+    -n 1 "${client[@]}" : -n 1 env LD_PRELOAD="$LD_PRELOAD" "${client[@]}"
 
 # UCP stages the default pool's memory on the GPU, through our put.
 on_a_small_gpu() {

@@ -111,7 +111,7 @@ if command -v patchelf >/dev/null; then
     make_wheel
     test_case "a command's own UCX" exits 0 "ucx +ok $any/wheel/libucp-12ab.*plain +ok" \
         env UCX_MODULE_DIR="$scratch/wheel/ucx" "$tool" doctor -- \
-        "$CIS_BUILD_DIR/test/tools/late_load" "$scratch"/wheel/libuct-*
+        python3 -B "$CIS_SOURCE_DIR/test/tools/transports.py" "$scratch"/wheel/libucp-* -
 else
     echo "skip a command's own UCX: patchelf is missing"
 fi

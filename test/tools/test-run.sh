@@ -44,11 +44,7 @@ done
 test_case "required, but turned off" exits 125 "turns off cuda," \
     env UCX_TLS=^cuda "$tool" run --require true
 
-option=--keep-stock
-test_case "keep stock, unset" leaves_unset UCX_TLS
-test_case "keep stock, alias" sets UCX_TLS sm,cuda,cuda_safe UCX_TLS=sm,cuda
-test_case "keep stock, named" sets UCX_TLS cuda_ipc,cuda_copy,cuda_safe UCX_TLS=cuda_ipc
-option=
+option=--keep-stock test_case "keep stock" sets CUDA_SAFE_RUN replace,keep-stock
 
 loaded=$(realpath "$shim")
 test_case "the module is loaded" sets LD_PRELOAD "$loaded" LD_PRELOAD=

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # SPDX-License-Identifier: BSD-3-Clause
-# Under ucx-cuda-safe run, cuda_safe serves wherever stock would have, and stock
-# carries on wherever cuda_safe cannot.
+# Under ucx-cuda-safe run, cuda_safe is there wherever stock is, and stock carries
+# on wherever cuda_safe cannot.
 # shellcheck disable=SC2016 # Inner shells expand what is in single quotes.
 # shellcheck disable=SC2329 # test_case calls the functions.
 set -euo pipefail
@@ -13,7 +13,7 @@ if ! command -v python3 >/dev/null; then
     exit 77
 fi
 
-libucp=$libdir/libucp.so.0
+libucp=$libdir/libucp.so.0 both="cuda_ipc cuda_safe"
 transports=(python3 -B "$CIS_SOURCE_DIR/test/tools/transports.py")
 
 # has EXPECTED [SETTING...]: the IPC transports of a context with UCX's settings.
@@ -30,40 +30,57 @@ in_conf() {
     echo "HOME=$folder"
 }
 
-test_case "no list" has cuda_safe
-for list in sm,self,cuda sm,self,cuda_copy,cuda_ipc sm,self,cuda_copy,cuda_safe ^tcp ^cuda_ipc; do
-    test_case "UCX_TLS=$list" has cuda_safe UCX_TLS="$list"
-    test_case "$list in ucx.conf" has cuda_safe "$(in_conf "UCX_TLS=$list")"
+test_case "no list" has "$both"
+for list in sm,self,cuda sm,self,cuda_copy,cuda_ipc sm,self,cuda_copy,cuda_safe ^tcp; do
+    test_case "UCX_TLS=$list" has "$both" UCX_TLS="$list"
+    test_case "$list in ucx.conf" has "$both" "$(in_conf "UCX_TLS=$list")"
 done
+test_case "UCX_TLS=^cuda_ipc" has cuda_safe UCX_TLS=^cuda_ipc
+test_case "^cuda_ipc in ucx.conf" has cuda_safe "$(in_conf UCX_TLS=^cuda_ipc)"
 for list in sm,self sm,self,cuda_ipc; do
     test_case "$list in ucx.conf gains cuda_copy" exits 0 "cuda_copy/cuda" \
         env "$(in_conf "UCX_TLS=$list")" "$tool" run ucx_info -p -u t
-    test_case "$list in ucx.conf" has cuda_safe "$(in_conf "UCX_TLS=$list")"
+    test_case "$list in ucx.conf" has "$both" "$(in_conf "UCX_TLS=$list")"
 done
 off="disabled: the UCX_TLS of a ucx.conf turns it off"
 test_case "^cuda in ucx.conf" has "cuda_ipc_safe is $off"$'\nnone' "$(in_conf UCX_TLS=^cuda)"
 test_case "^cuda_safe in ucx.conf, but required" exits 125 "$off" \
     env "$(in_conf UCX_TLS=^cuda_safe)" "$tool" run --require "${transports[@]}" "$libucp" -
-option=--keep-stock test_case "stock is kept" has "cuda_ipc cuda_safe"
+option=--keep-stock test_case "stock is kept" has "$both"
 
 lists=() expected=()
 while read -r list transport; do
     lists+=("TLS=$list") expected+=("$transport")
 done <<'END'
-self,tcp,cuda                 cuda_safe
+self,tcp,cuda                 cuda_ipc cuda_safe
 ^cuda_safe                    cuda_ipc
-self,tcp,cuda_copy,\cuda_ipc  cuda_safe
-^cuda_ipc                     none
-all                           cuda_safe
+self,tcp,cuda_copy,\cuda_ipc  cuda_ipc cuda_safe
+all                           cuda_ipc cuda_safe
 ^cuda                         none
 ^cuda_copy,cuda_ipc           none
-self,tcp,cuda_copy            none
+self,tcp                      none
 self,tcp,cuda_copy,cuda_safe  cuda_safe
 END
 test_case "the program's own lists" prints "$(printf '%s\n' "${expected[@]}")" \
     "$tool" run "${transports[@]}" "$libucp" "${lists[@]}"
-test_case "the program sets UCX_TLS=^cuda_ipc" prints none \
-    "$tool" run env UCX_TLS=^cuda_ipc "${transports[@]}" "$libucp" -
+
+# excludes LIST REMEDY COMMAND...: a program that leaves IPC out gets one line,
+# and fails --require and the doctor.
+excludes() {
+    local line="disabled: the program sets TLS=${1/^/.}; $2"
+
+    exits 0 "^cuda_ipc_safe is $line"$'[^\n]*\nnone$' "$tool" run "${@:3}" &&
+        exits 125 "required, but $line" "$tool" run --require "${@:3}" &&
+        exits 1 "UCX_TLS +FAIL +${1/^/.}, set by the program. +fix: $2" "$tool" doctor -- "${@:3}"
+}
+test_case "the program denies cuda_ipc" excludes ^cuda_ipc "export UCX_TLS=.cuda_ipc" \
+    "${transports[@]}" "$libucp" TLS=^cuda_ipc
+test_case "the same, by its environment" excludes ^cuda_ipc "export UCX_TLS=.cuda_ipc" \
+    env UCX_TLS=^cuda_ipc "${transports[@]}" "$libucp" -
+test_case "the remedy works" prints cuda_safe \
+    env UCX_TLS=^cuda_ipc "$tool" run --require "${transports[@]}" "$libucp" TLS=^cuda_ipc
+test_case "the program leaves cuda_ipc out" excludes tcp,cuda_copy "add cuda_ipc" \
+    "${transports[@]}" "$libucp" TLS=tcp,cuda_copy
 test_case "without the wrapper, names mean what they say" prints $'cuda_ipc\ncuda_safe\nnone' \
     env LD_PRELOAD="$LD_PRELOAD:$shim" "${transports[@]}" "$libucp" \
     TLS=tcp,cuda TLS=^cuda_ipc TLS=^cuda
@@ -89,7 +106,7 @@ tool=copy/src/tools/ucx-cuda-safe test_case "a damaged module" carries_on "$dama
 # Excluding cuda is not enough: an InfiniBand module would bring it along.
 test_case "a UCX without CUDA is left without" exits 125 "has loaded no CUDA support" \
     env UCX_MODULES=cudaipcsafe "$tool" run --require "${transports[@]}" "$libucp" -
-option=--require test_case "required, and there" has cuda_safe
+option=--require test_case "required, and there" has "$both"
 test_case "no GPU is no news" exits 0 "^none$" env CUDA_VISIBLE_DEVICES=-1 UCX_LOG_FILE=log \
     "$tool" run "${transports[@]}" "$libucp" -
 test_case "no GPU, but required" exits 125 "required, but disabled: there is no GPU" \
@@ -109,7 +126,7 @@ test_case "stock's latency, from ucx.conf" takes LATENCY 2.50us "$(in_conf UCX_C
 test_case "stock's overhead" takes OVERHEAD 3.30us UCX_CUDA_IPC_OVERHEAD=3.3us
 test_case "ours outranks stock's" takes OVERHEAD 7.00us UCX_CUDA_IPC_OVERHEAD=3.3us \
     "$(in_conf UCX_CUDA_IPC_SAFE_OVERHEAD=7us)"
-test_case "stock's other settings earn no warning" has cuda_safe UCX_CUDA_IPC_MAX_STREAMS=4
+test_case "stock's other settings earn no warning" has "$both" UCX_CUDA_IPC_MAX_STREAMS=4
 test_case "a choice of staging in ucx.conf stands" exits 0 "FRAG_ALLOC_COUNT=host:8,cuda:9" \
     env "$(in_conf UCX_RNDV_FRAG_ALLOC_COUNT=host:8,cuda:9)" "$tool" run ucx_info -c
 
@@ -121,11 +138,11 @@ fi
 make_wheel
 export UCX_MODULE_DIR=$scratch/wheel/ucx
 renamed=$scratch/wheel/libucp-12ab.so.0.0.0
-test_case "two copies of UCX" prints $'cuda_safe\ncuda_safe\ncuda_ipc' \
+test_case "two copies of UCX" prints "$both"$'\n'"$both"$'\ncuda_ipc' \
     "$tool" run "${transports[@]}" "$libucp" - "$renamed" TLS=tcp,cuda TLS=^cuda_safe
-test_case "a renamed UCX in the global scope" prints cuda_safe \
+test_case "a renamed UCX in the global scope" prints "$both" \
     "$tool" run "${transports[@]}" --global "$renamed" TLS=tcp,cuda
-test_case "a private UCX, when another becomes global" prints $'cuda_safe\ncuda_safe' \
+test_case "a private UCX, when another becomes global" prints "$both"$'\n'"$both" \
     "$tool" run "${transports[@]}" "$renamed" - --global "$libucp" --back TLS=tcp,cuda
 # Its own modules then bind to the global one, with or without us.
 test_case "the same before its first use" exits 0 $'one or more of: [^\n]*tcp\nnone$' \

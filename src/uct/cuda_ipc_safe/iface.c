@@ -2,6 +2,7 @@
  * The interface.
  */
 #include "iface.h"
+#include "abi/stock.h"
 #include "base/wire.h"
 #include "copy/drain.h"
 #include "copy/flush.h"
@@ -173,6 +174,7 @@ static void iface_close(uct_iface_h tl_iface)
         return;
     }
 
+    cis_stock_pair_end(&iface->stock_pair);
     cis_md_leave(&iface->md_user);
     ucs_list_for_each_safe (ep, next, &iface->queue.eps, queue.link) {
         cis_ep_destroy(&ep->super);
@@ -257,9 +259,10 @@ ucs_status_t cis_iface_open(uct_md_h tl_md, uct_worker_h worker,
     cis_iface_queue_init(&iface->queue, &config->copy, cis_ep_failed);
     iface->queue.never_refuses_get = CIS_ABI_REFUSED_GET_ABORTS;
     cis_ctx_note_current();
-    iface->device_ep_flag = CIS_ABI_IFACE_FLAG_DEVICE_EP;
-    iface->fabric         = md->fabric;
-    iface->traits         = config->traits;
+    iface->device_ep_flag =
+        cis_stock_is_kept() ? 0 : cis_abi_series->device_ep_flag;
+    iface->fabric = md->fabric;
+    iface->traits = config->traits;
     if (UCS_CONFIG_DBL_IS_AUTO(iface->traits.bandwidth)) {
         iface->traits.bandwidth = cis_device_bandwidth();
     }
@@ -276,6 +279,10 @@ ucs_status_t cis_iface_open(uct_md_h tl_md, uct_worker_h worker,
     ucs_list_add_tail(&md->ifaces, &iface->md_user.link);
     cis_unlock();
 
+    cis_stock_pair_begin(&iface->stock_pair, worker,
+                         (cis_reach_t){.version = CIS_WIRE_VERSION,
+                                       .process = cis_process.id.word[0],
+                                       .fabric  = iface->fabric});
     *iface_p = (uct_iface_h)iface;
     return UCS_OK;
 }

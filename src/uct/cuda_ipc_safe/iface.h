@@ -4,6 +4,7 @@
 #ifndef CIS_IFACE_H
 #define CIS_IFACE_H
 
+#include "abi/stock_iface.h"
 #include "md.h"
 #include "settings.h"
 
@@ -16,6 +17,7 @@ typedef struct {
     uint64_t fabric;
     uint64_t device_ep_flag;
     cis_md_user_t md_user;
+    cis_stock_pair_t stock_pair;
 } cis_iface_t;
 
 /* The callbacks of abi/abi.h. */

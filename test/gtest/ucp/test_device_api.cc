@@ -278,7 +278,7 @@ TEST(DeviceListCompat, ADeadOneIsNotInTheWayWithoutAChannel)
     put_through_lists(job, Memory::VMM_FABRIC, true, 1);
 }
 
-TEST(DeviceApiBesideStockCompat, IsLeftToStock)
+TEST(DeviceApiBesideStockCompat, IsLeftToAStockThatIsKept)
 {
     SKIP_ON_STOCK();
     Job job;
@@ -286,7 +286,17 @@ TEST(DeviceApiBesideStockCompat, IsLeftToStock)
     job.env("UCX_TLS", "self,posix,sysv,cuda_copy,cuda_ipc,cuda_safe");
     /* On 1.22's branch, stock empties its cache after the driver's exit. */
     job.allow_log("cuda_ctx.c");
+    job.env("CUDA_SAFE_RUN", "replace,keep-stock");
     put_through_lists(job, Memory::PLAIN, false);
+}
+
+TEST(DeviceApiBesideStockCompat, IsOursUnlessStockIsKept)
+{
+    SKIP_ON_STOCK();
+    Job job;
+
+    job.env("UCX_TLS", "self,posix,sysv,cuda_copy,cuda_ipc,cuda_safe");
+    put_through_lists(job, Memory::PLAIN, true);
 }
 
 #endif

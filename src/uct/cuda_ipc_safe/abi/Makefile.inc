@@ -15,6 +15,8 @@ libuct_cudaipcsafe_la_SOURCES += \
 	abi/imports.c abi/imports.h \
 	abi/md.c abi/md.h \
 	abi/stock.c abi/stock.h \
+	abi/stock_iface.c abi/stock_iface.h \
+	abi/stock_md.c abi/stock_md.h \
 	abi/tls.c abi/tls.h
 
 # The optimiser of a whole program would not see what assembly defines.

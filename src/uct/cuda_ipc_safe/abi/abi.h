@@ -20,10 +20,6 @@ BEGIN_C_DECLS
 #define CIS_ABI_MD_FLAGS_DEVICE_IPC   (cis_abi_series->md_flags)
 #define CIS_ABI_IFACE_FLAG_INTER_NODE (cis_abi_series->inter_node_flag)
 
-/* For an iface that opens now: the flag that offers UCP's device API, or 0. */
-#define CIS_ABI_IFACE_FLAG_DEVICE_EP                                           \
-    (cis_abi_series->serves_device_api() ? cis_abi_series->device_ep_flag : 0)
-
 /* Whether UCP ends the process when ep_get_zcopy returns an error. */
 #define CIS_ABI_REFUSED_GET_ABORTS (cis_abi_series->refused_get_aborts)
 

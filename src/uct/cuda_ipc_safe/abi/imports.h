@@ -72,6 +72,7 @@
     X(uct_component_query)                                                     \
     X(uct_component_register)                                                  \
     X(uct_iface_handle_ep_err)                                                 \
+    X(uct_md_query)                                                            \
     X(uct_md_query_single_md_resource)                                         \
     X(uct_single_device_resource)                                              \
     X(uct_tl_register)

@@ -379,7 +379,8 @@ typedef struct {
  * there on. This one has room for the pointer that statistics add. */
 typedef struct {
     uct_iface_t super;
-    uint64_t opaque[111];
+    uct_iface_internal_ops_t *internal_ops;
+    uint64_t opaque[110];
 } uct_base_iface_t;
 
 struct uct_iface_config {

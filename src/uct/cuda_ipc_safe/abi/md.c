@@ -2,7 +2,6 @@
  * Adapts the calls made on a memory domain. */
 #include "md.h"
 #include "adapter.h"
-#include "device_lane.h"
 #include "stock.h"
 #include "tls.h"
 
@@ -18,7 +17,6 @@ ucs_status_t cis_abi_md_open(uct_component_h component, const char *name,
 
     (*md_p)->ops       = cis_abi_series->md_ops;
     (*md_p)->component = component;
-    cis_device_lane_watch_stock();
     cis_tls_rewrite();
     cis_stock_step_aside_for(*md_p);
     return UCS_OK;

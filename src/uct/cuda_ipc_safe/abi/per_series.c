@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * The adapters for the series CIS_UCX_MINOR. */
 #include "adapter.h"
-#include "device_lane.h"
 #include "md.h"
 #include "series.h"
+#include "stock_iface.h"
 
 #include <ucs/sys/preprocessor.h>
 
@@ -164,13 +164,10 @@ static ucs_status_t estimate_perf(uct_iface_h iface, uct_perf_attr_t *attr)
     return UCS_OK;
 }
 
-static int is_reachable(uct_iface_h iface,
-                        const uct_iface_is_reachable_params_t *params)
+static cis_abi_address_t
+address_in(const uct_iface_is_reachable_params_t *params)
 {
-    char *info = REACHABLE_PARAM(params, INFO_STRING, info_string, NULL);
-    size_t info_size =
-        REACHABLE_PARAM(params, INFO_STRING_LENGTH, info_string_length, 0);
-    cis_abi_address_t address = {
+    return (cis_abi_address_t){
         .device = REACHABLE_PARAM(params, DEVICE_ADDR, device_addr, NULL),
         .iface  = REACHABLE_PARAM(params, IFACE_ADDR, iface_addr, NULL),
 #if CIS_UCX_SINCE(18)
@@ -188,6 +185,15 @@ static int is_reachable(uct_iface_h iface,
             (params->field_mask & UCT_IFACE_IS_REACHABLE_FIELD_SCOPE) &&
             params->scope == UCT_IFACE_REACHABILITY_SCOPE_DEVICE,
     };
+}
+
+static int is_reachable(uct_iface_h iface,
+                        const uct_iface_is_reachable_params_t *params)
+{
+    char *info = REACHABLE_PARAM(params, INFO_STRING, info_string, NULL);
+    size_t info_size =
+        REACHABLE_PARAM(params, INFO_STRING_LENGTH, info_string_length, 0);
+    const cis_abi_address_t address = address_in(params);
     const char *why = cis_abi_transport->why_unreachable(iface, &address);
 
     if (info != NULL) {
@@ -195,6 +201,30 @@ static int is_reachable(uct_iface_h iface,
     }
 
     return why == NULL;
+}
+
+static const uct_iface_internal_ops_t *stock_ops;
+
+static int stock_is_reachable(uct_iface_h stock,
+                              const uct_iface_is_reachable_params_t *params)
+{
+    const cis_abi_address_t address = address_in(params);
+
+    return stock_ops->iface_is_reachable_v2(stock, params) &&
+           !cis_stock_iface_steps_aside(stock, &address);
+}
+
+static void filter_reachable(uct_iface_h stock)
+{
+    static uct_iface_internal_ops_t filtered;
+    uct_base_iface_t *base = ucs_derived_of(stock, uct_base_iface_t);
+
+    if (stock_ops == NULL) {
+        stock_ops                      = base->internal_ops;
+        filtered                       = *stock_ops;
+        filtered.iface_is_reachable_v2 = stock_is_reachable;
+    }
+    base->internal_ops = &filtered;
 }
 
 static int is_connected(uct_ep_h ep, const uct_ep_is_connected_params_t *params)
@@ -369,11 +399,12 @@ const cis_abi_series_t UCS_PP_TOKENPASTE(cis_abi_series_, CIS_UCX_MINOR) = {
 #endif
     .lanes_name_gpu     = CIS_UCX_SINCE(20) && !CIS_UCX_SINCE(22),
     .fill_iface_attr    = fill_iface_attr,
-    .serves_device_api  = cis_device_lane_is_ours,
     .refused_get_aborts = !CIS_UCX_SINCE(19),
     .fill_component     = fill_component,
     .md_ops             = &md_ops,
+    .md_ops_size        = sizeof(md_ops),
     .internal_ops       = &internal_ops,
+    .filter_reachable   = filter_reachable,
     .convert_settings   = convert_settings,
     .setting_size       = sizeof(cis_own_ucs_config_field_t),
 };

@@ -17,11 +17,25 @@
 #define CIS_MODULE_NAME "cudaipcsafe"
 
 /* `ucx-cuda-safe run` sets it to one of the first two words, and may add the
- * third. A name in UCX_ would earn a warning where the module stays out. */
-#define CIS_RUN_VARIABLE "CUDA_SAFE_RUN"
-#define CIS_RUN_REPLACE  "replace"
-#define CIS_RUN_BESIDE   "beside"
-#define CIS_RUN_REQUIRE  "require"
+ * others. The second says that stock's name in UCX_TLS is stock's alone. A name
+ * in UCX_ would earn a warning where the module stays out. */
+#define CIS_RUN_VARIABLE   "CUDA_SAFE_RUN"
+#define CIS_RUN_REPLACE    "replace"
+#define CIS_RUN_BESIDE     "beside"
+#define CIS_RUN_KEEP_STOCK "keep-stock"
+#define CIS_RUN_REQUIRE    "require"
+
+/* Under `doctor -- COMMAND`, the first names a file for the preload library's
+ * report, and the module sets the second to a list of transports from the
+ * program that leaves IPC out. */
+#define CIS_REPORT_VARIABLE    "CIS_DOCTOR_REPORT"
+#define CIS_EXCLUSION_VARIABLE "CIS_DOCTOR_EXCLUSION"
+
+/* What such a program's user can do. */
+#define CIS_DENIAL_REMEDY                                                      \
+    "export UCX_TLS=^cuda_ipc before ucx-cuda-safe, which then excludes "      \
+    "stock alone"
+#define CIS_OMISSION_REMEDY "add cuda_ipc to that list"
 
 /* Adds the transport to the UCX whose libucs holds the address, or says why
  * not. Any thread may call it, any number of times. */

@@ -16,13 +16,17 @@ typedef struct {
     uint64_t inter_node_flag;
     uint64_t device_ep_flag;
     void (*fill_iface_attr)(uct_iface_attr_t *attr);
-    bool (*serves_device_api)(void);
     /* UCP takes a device lane only if its device is the GPU, as stock's is. */
     bool lanes_name_gpu;
     bool refused_get_aborts;
     void (*fill_component)(struct uct_component *component);
     uct_md_ops_t *md_ops;
+    size_t md_ops_size;
     void *internal_ops;
+
+    /* Makes an iface of stock's ask cis_stock_iface_steps_aside. One thread at
+     * a time. */
+    void (*filter_reachable)(uct_iface_h stock);
 
     /* A table of settings as this series lays it out, or NULL. It lives for
      * good. An entry begins alike in all, up to its parser's release. */

@@ -4,9 +4,8 @@
 #include "adapter.h"
 #include "run.h"
 #include "setting.h"
-#include "tls.h"
-
-#include <ucs/debug/log_def.h>
+#include "stock_iface.h"
+#include "stock_md.h"
 
 #include <pthread.h>
 
@@ -33,8 +32,8 @@ static shared_setting_t shared_settings[] = {
     {.ours = "OVERHEAD", .stocks = "CUDA_IPC_OVERHEAD"},
 };
 
-/* Stock's transport as it was; written once, under the lock. */
-static uct_tl_t stock_tl;
+/* Written once, under the lock, before the hook that calls it is in place. */
+static __typeof__(((uct_component_h)NULL)->md_open) stock_open;
 
 static _Thread_local uct_md_h just_opened;
 
@@ -81,42 +80,39 @@ void cis_stock_adopt_settings(ucs_config_field_t *table)
     }
 }
 
-static ucs_status_t query_stock_devices(uct_md_h md,
-                                        uct_tl_device_resource_t **devices_p,
-                                        unsigned *count_p)
+static ucs_status_t open_stock(uct_component_h component, const char *name,
+                               const uct_md_config_t *config, uct_md_h *md_p)
 {
-    if (just_opened == NULL) {
-        return stock_tl.query_devices(md, devices_p, count_p);
-    }
+    ucs_status_t status = stock_open(component, name, config, md_p);
 
-    /* No iface will read its settings, and UCX would call them unused. */
-    cis_setting_free_all(&stock_tl.config,
-                         cis_setting_read_all(&stock_tl.config));
-    ucs_debug("cuda_safe: stock " STOCK " steps aside");
+    if (status == UCS_OK && just_opened != NULL) {
+        cis_stock_md_guard(*md_p);
+    }
     just_opened = NULL;
-    *devices_p  = NULL;
-    *count_p    = 0;
-    return UCS_OK;
+    return status;
+}
+
+bool cis_stock_is_kept(void)
+{
+    return cis_run_asks(CIS_RUN_KEEP_STOCK);
 }
 
 void cis_stock_step_aside_for(uct_md_h md)
 {
     uct_component_h stock = cis_abi_find_component(STOCK);
-    uct_tl_t *tl;
 
     just_opened = NULL;
-    if (md == NULL || !cis_tls_replaces_stock() || stock == NULL ||
+    if (md == NULL || cis_stock_is_kept() || stock == NULL ||
         ucs_list_is_empty(&stock->tl_list)) {
         return;
     }
 
     just_opened = md;
-    tl          = ucs_list_head(&stock->tl_list, uct_tl_t, list);
+    cis_stock_iface_watch(stock);
     pthread_mutex_lock(&lock);
-    if (stock_tl.query_devices == NULL) {
-        stock_tl = *tl;
-        __atomic_store_n(&tl->query_devices, query_stock_devices,
-                         __ATOMIC_RELEASE);
+    if (stock_open == NULL) {
+        stock_open = stock->md_open;
+        __atomic_store_n(&stock->md_open, open_stock, __ATOMIC_RELEASE);
     }
     pthread_mutex_unlock(&lock);
 }

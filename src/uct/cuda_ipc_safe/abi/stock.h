@@ -1,20 +1,26 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * Takes the place of stock cuda_ipc: its settings always, and under
- * `ucx-cuda-safe run` its work. Any thread may call these.
+ * Takes the place of stock cuda_ipc: its settings, and its work with each peer
+ * that we can serve. Any thread may call these.
  *
  * UCP opens one domain after the other, ours before stock's, and at once closes
  * each that it has no use for. So if ours is still open when the same thread
- * asks for stock's devices, that context has cuda_safe, and stock offers none.
- * In every other case stock is what it always was.
+ * opens stock's, that context has both. In every other case stock is what it
+ * always was.
  */
 #ifndef CIS_ABI_STOCK_H
 #define CIS_ABI_STOCK_H
 
 #include "layout.h"
 
+#include <stdbool.h>
+
 /* Makes those of stock's settings that describe the site the defaults of a
  * table from convert_settings. */
 void cis_stock_adopt_settings(ucs_config_field_t *table);
+
+/* Under `run --keep-stock` stock never steps aside, and has UCP's device API.
+ */
+bool cis_stock_is_kept(void);
 
 /* This thread has just opened the domain; NULL if it begins a new round. */
 void cis_stock_step_aside_for(uct_md_h md);

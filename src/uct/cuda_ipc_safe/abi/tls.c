@@ -27,6 +27,55 @@ static void (*ucp_release)(void *list, const void *arg);
 static bool site_denies_stock;
 static char *site_list, *completed_site_list;
 
+/* We cannot work without cuda_copy. */
+static bool denies_cuda(const char *names)
+{
+    return cis_setting_lists(names, "cuda") ||
+           cis_setting_lists(names, "cuda_copy");
+}
+
+/* A program that denies stock wants no IPC. Whoever does so from outside the
+ * program means stock alone. */
+static bool denies_ipc(const char *names)
+{
+    return cis_setting_lists(names, "cuda_ipc") &&
+           cis_run_asks(CIS_RUN_REPLACE) && !site_denies_stock;
+}
+
+static bool allowance_covers_us(const char *names)
+{
+    return getenv(CIS_RUN_VARIABLE) != NULL &&
+           (cis_setting_lists(names, "cuda") ||
+            cis_setting_lists(names, "cuda_ipc"));
+}
+
+/* For a list that uses GPU memory and leaves IPC out without naming us. */
+static const char *remedy_for(const char *text)
+{
+    if (getenv(CIS_RUN_VARIABLE) == NULL ||
+        cis_setting_lists(text + (text[0] == '^'), "cuda_safe")) {
+        return NULL;
+    }
+
+    if (text[0] == '^') {
+        return (denies_ipc(text + 1) && !denies_cuda(text + 1))
+                   ? CIS_DENIAL_REMEDY
+                   : NULL;
+    }
+
+    return (cis_setting_lists(text, "cuda_copy") && !allowance_covers_us(text))
+               ? CIS_OMISSION_REMEDY
+               : NULL;
+}
+
+/* The doctor ends the program before a domain opens. The last list counts. */
+static void tell_doctor(const char *text)
+{
+    if (secure_getenv(CIS_REPORT_VARIABLE) != NULL) {
+        setenv(CIS_EXCLUSION_VARIABLE, remedy_for(text) ? text : "", 1);
+    }
+}
+
 static int read_list(const char *text, void *list, const void *arg)
 {
     watched_t *watched;
@@ -39,6 +88,7 @@ static int read_list(const char *text, void *list, const void *arg)
         return 0;
     }
 
+    tell_doctor(text);
     watched = malloc(sizeof(*watched));
     if (watched != NULL) {
         *watched = (watched_t){.list     = list,
@@ -84,9 +134,8 @@ static void adopt_site_list(void)
         }
     } else if (!cis_setting_lists(list, "all") &&
                !cis_setting_lists(list, "cuda") &&
-               asprintf(&completed_site_list, "%s,cuda_copy,%s", list,
-                        cis_run_asks(CIS_RUN_REPLACE) ? "cuda_ipc"
-                                                      : "cuda_safe") < 0) {
+               asprintf(&completed_site_list, "%s,cuda_copy,cuda_ipc", list) <
+                   0) {
         completed_site_list = NULL;
     }
 }
@@ -124,68 +173,30 @@ void cis_tls_watch(void)
     }
 }
 
-/* Whoever denies stock from outside the program has removed it already. */
-bool cis_tls_replaces_stock(void)
+static bool covers_us(const char *text)
 {
-    return cis_run_asks(CIS_RUN_REPLACE) && !site_denies_stock;
-}
-
-/* We cannot work without cuda_copy, and a program that denies stock wants no
- * IPC. */
-static bool denial_covers_us(const char *names)
-{
-    return cis_setting_lists(names, "cuda") ||
-           cis_setting_lists(names, "cuda_copy") ||
-           (cis_setting_lists(names, "cuda_ipc") && cis_tls_replaces_stock());
-}
-
-static bool allowance_covers_us(const char *names)
-{
-    return getenv(CIS_RUN_VARIABLE) != NULL &&
-           (cis_setting_lists(names, "cuda") ||
-            cis_setting_lists(names, "cuda_ipc"));
-}
-
-/* The new text, which the caller frees, or NULL. Every name keeps its place. */
-static char *with_our_name(const ucs_config_allow_list_t *list,
-                           const char *text)
-{
-    const bool denies = list->mode == UCS_CONFIG_ALLOW_LIST_NEGATE;
-    const char *ours  = cis_abi_transport->transport_name;
-    char *result      = NULL;
-    size_t length;
-    FILE *stream;
-
-    if (list->mode == UCS_CONFIG_ALLOW_LIST_ALLOW_ALL ||
-        !(denies ? denial_covers_us(text + 1) : allowance_covers_us(text))) {
-        return NULL;
-    }
-
-    stream = open_memstream(&result, &length);
-    if (stream == NULL) {
-        return NULL;
-    }
-
-    fputs(denies ? "^" : "", stream);
-    for (unsigned i = 0; i < list->array.count; ++i) {
-        const char *name = list->array.names[i];
-
-        /* UCP would warn about the name of a transport that stepped aside. */
-        if (!denies && cis_tls_replaces_stock() &&
-            cis_setting_lists(name, "cuda_ipc")) {
-            name = ours;
-        }
-        fprintf(stream, "%s,", name);
-    }
-    fputs(ours, stream);
-    fclose(stream);
-    return result;
+    return (text[0] == '^') ? (denies_cuda(text + 1) || denies_ipc(text + 1))
+                            : allowance_covers_us(text);
 }
 
 static void rewrite(watched_t *watched)
 {
     ucs_config_allow_list_t *list = watched->list, fresh;
-    char *text                    = with_our_name(list, watched->text);
+    const char *remedy            = remedy_for(watched->text);
+    char *text                    = NULL, why[256];
+
+    if (remedy != NULL) {
+        snprintf(why, sizeof(why), "the program sets TLS=%.100s; %s",
+                 watched->text, remedy);
+        cis_run_stay_out(why);
+    }
+
+    /* Every name keeps its place, for a thread that reads the old count. */
+    if (list->mode != UCS_CONFIG_ALLOW_LIST_ALLOW_ALL &&
+        covers_us(watched->text) &&
+        asprintf(&text, "%s,cuda_safe", watched->text) < 0) {
+        text = NULL;
+    }
 
     if (text != NULL && ucp_read(text, &fresh, watched->arg)) {
         watched->old = *list;

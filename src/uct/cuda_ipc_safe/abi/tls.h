@@ -10,14 +10,9 @@
 #ifndef CIS_ABI_TLS_H
 #define CIS_ABI_TLS_H
 
-#include <stdbool.h>
-
 /* Call it once. Lists that UCP has parsed by then stay as they are. */
 void cis_tls_watch(void);
 
 void cis_tls_rewrite(void);
-
-/* Whether stock's name stands for us alone. */
-bool cis_tls_replaces_stock(void);
 
 #endif

@@ -20,6 +20,4 @@ libcis_la_SOURCES += \
 	copy/submit.c copy/submit.h \
 	copy/wakeup.c copy/wakeup.h
 
-libuct_cudaipcsafe_la_SOURCES += abi/device_lane.c abi/device_lane.h
-
 EXTRA_DIST = copy/kernel/copy.cu
