@@ -30,6 +30,7 @@ CLEANFILES = $(runtimes)
 $(runtimes): cudart.c
 	@$(MKDIR_P) .libs && rm -f $@
 	$(AM_V_CCLD)$(CC) $(AM_CPPFLAGS) $(CPPFLAGS) $(WARN_CFLAGS) $(CFLAGS) \
+	    -DRUNTIME_MAJOR=$$(echo $(@F) | cut -d. -f3) \
 	    -fPIC -shared -Wl,-soname,$(@F) -Wl,--default-symver $(LDFLAGS) \
 	    -o $@ $(srcdir)/cudart.c -ldl
 

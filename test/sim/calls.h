@@ -178,6 +178,7 @@ enum {
     X(nvmlDeviceGetHandleByPciBusId, 0, SIM_EARLY)                             \
     X(nvmlDeviceGetHandleByUUID, 0, SIM_EARLY)                                 \
     X(nvmlDeviceGetMemoryInfo, 0, SIM_EARLY)                                   \
+    X(nvmlDeviceGetName, 0, SIM_EARLY)                                         \
     X(nvmlDeviceGetNvLinkRemotePciInfo, 0, SIM_EARLY)                          \
     X(nvmlDeviceGetP2PStatus, 0, SIM_EARLY)                                    \
     X(nvmlDeviceGetPciInfo, 0, SIM_EARLY)                                      \

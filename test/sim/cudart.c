@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * libcudart: the runtime calls that UCX and simple programs make.
+ * libcudart: the runtime calls that UCX, PyTorch and simple programs make.
  *
  * NVIDIA's runtime needs private driver interfaces, so this one is preloaded
  * in its place. That puts it in every process, shells included: it needs only
@@ -12,6 +12,11 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdint.h>
+#include <string.h>
+
+#ifndef RUNTIME_MAJOR
+#define RUNTIME_MAJOR 13
+#endif
 
 #define MAX_DEVICES 16
 #define IGNORED     __attribute__((unused))
@@ -28,7 +33,12 @@
     X(cuMemsetD8) X(cuMemsetD8Async) X(cuStreamCreate) X(cuStreamDestroy) \
     X(cuStreamQuery) X(cuStreamSynchronize) X(cuEventCreate) \
     X(cuEventDestroy) X(cuEventQuery) X(cuEventRecord) X(cuEventSynchronize) \
-    X(cuPointerGetAttributes)
+    X(cuPointerGetAttributes) X(cuGetErrorName) X(cuGetProcAddress) \
+    X(cuDeviceGetName) X(cuDeviceGetUuid) X(cuDeviceGetPCIBusId) \
+    X(cuDeviceTotalMem) X(cuDeviceCanAccessPeer) \
+    X(cuCtxGetStreamPriorityRange) X(cuStreamCreateWithPriority) \
+    X(cuStreamIsCapturing) X(cuStreamWaitEvent) \
+    X(cuThreadExchangeStreamCaptureMode)
 /* clang-format on */
 
 /* cuda.h turns each name into its versioned symbol, in all three places. */
@@ -158,9 +168,21 @@ RUNTIME(const char *, cudaGetErrorString, int error)
     return text ? text : "unknown error";
 }
 
+RUNTIME(const char *, cudaGetErrorName, int error)
+{
+    const char *name = NULL;
+
+    init();
+    if (driver.cuGetErrorName != NULL) {
+        driver.cuGetErrorName((CUresult)error, &name);
+    }
+
+    return name ? name : "unknown error";
+}
+
 RUNTIME(int, cudaRuntimeGetVersion, int *version)
 {
-    *version = 12000;
+    *version = RUNTIME_MAJOR * 1000;
     return 0;
 }
 
@@ -180,6 +202,66 @@ RUNTIME(int, cudaDeviceGetAttribute, int *value, int attribute, int device)
     return keep(init()
                     ?: driver.cuDeviceGetAttribute(value, attribute, device));
 }
+
+RUNTIME(int, cudaDeviceGetPCIBusId, char *id, int length, int device)
+{
+    return keep(init() ?: driver.cuDeviceGetPCIBusId(id, length, device));
+}
+
+RUNTIME(int, cudaDeviceCanAccessPeer, int *can, int device, int peer)
+{
+    return keep(init() ?: driver.cuDeviceCanAccessPeer(can, device, peer));
+}
+
+RUNTIME(int, cudaGetDriverEntryPointByVersion, const char *name,
+        void **function, unsigned version, unsigned long long flags,
+        CUdriverProcAddressQueryResult *found)
+{
+    return keep(init()
+                    ?: driver.cuGetProcAddress(name, function, (int)version,
+                                               flags, found));
+}
+
+#if RUNTIME_MAJOR == 13
+/* The runtime's cudaDeviceProp, whose layout changes with each major version.
+ * What is not named here reads as zero. */
+typedef struct {
+    char name[256];
+    CUuuid uuid;
+    char before_memory[16];
+    size_t memory;
+    char before_capability[64];
+    int major, minor;
+    char before_pci[200];
+    int pci_bus;
+    char rest[436];
+} properties_t;
+
+_Static_assert(sizeof(properties_t) == 1008, "the size in CUDA 13");
+
+RUNTIME(int, cudaGetDeviceProperties, properties_t *out, int device)
+{
+    const struct {
+        int *value;
+        CUdevice_attribute name;
+    } attributes[] = {
+        {&out->major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR},
+        {&out->minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR},
+        {&out->pci_bus, CU_DEVICE_ATTRIBUTE_PCI_BUS_ID}};
+    CUresult status = init();
+
+    memset(out, 0, sizeof(*out));
+    status = status ?: driver.cuDeviceGetName(out->name, 256, device);
+    status = status ?: driver.cuDeviceGetUuid(&out->uuid, device);
+    status = status ?: driver.cuDeviceTotalMem(&out->memory, device);
+    for (size_t i = 0; !status && (i < 3); i++) {
+        status = driver.cuDeviceGetAttribute(attributes[i].value,
+                                             attributes[i].name, device);
+    }
+
+    return keep(status);
+}
+#endif
 
 RUNTIME(int, cudaSetDevice, int device)
 {
@@ -264,6 +346,20 @@ WRAP(cudaMemsetAsync, cuMemsetD8Async(dst, (unsigned char)value, size, stream),
 WRAP(cudaStreamCreate, cuStreamCreate(stream, 0), CUstream *stream)
 WRAP(cudaStreamCreateWithFlags, cuStreamCreate(stream, flags),
      CUstream *stream, unsigned flags)
+WRAP(cudaStreamCreateWithPriority,
+     cuStreamCreateWithPriority(stream, flags, priority),
+     CUstream *stream, unsigned flags, int priority)
+WRAP(cudaDeviceGetStreamPriorityRange,
+     cuCtxGetStreamPriorityRange(least, greatest), int *least, int *greatest)
+WRAP(cudaStreamWaitEvent, cuStreamWaitEvent(stream, event, flags),
+     CUstream stream, CUevent event, unsigned flags)
+WRAP(cudaStreamIsCapturing, cuStreamIsCapturing(stream, status),
+     CUstream stream, CUstreamCaptureStatus *status)
+/* Its other results are valid only in a capture, which it cannot begin. */
+WRAP(cudaStreamGetCaptureInfo, cuStreamIsCapturing(stream, status),
+     CUstream stream, CUstreamCaptureStatus *status)
+WRAP(cudaThreadExchangeStreamCaptureMode,
+     cuThreadExchangeStreamCaptureMode(mode), CUstreamCaptureMode *mode)
 WRAP(cudaStreamDestroy, cuStreamDestroy(stream), CUstream stream)
 WRAP(cudaStreamQuery, cuStreamQuery(stream), CUstream stream)
 WRAP(cudaStreamSynchronize, cuStreamSynchronize(stream), CUstream stream)
@@ -274,6 +370,8 @@ WRAP(cudaEventDestroy, cuEventDestroy(event), CUevent event)
 WRAP(cudaEventQuery, cuEventQuery(event), CUevent event)
 WRAP(cudaEventRecord, cuEventRecord(event, stream),
      CUevent event, CUstream stream)
+WRAP(cudaEventRecordWithFlags, cuEventRecord(event, stream),
+     CUevent event, CUstream stream, IGNORED unsigned flags)
 WRAP(cudaEventSynchronize, cuEventSynchronize(event), CUevent event)
 
 /* Programs with kernels load and register them, but no kernel can run. The
@@ -294,6 +392,35 @@ ACCEPT(__cudaRegisterFatBinaryEnd)
 ACCEPT(__cudaRegisterFunction)
 ACCEPT(__cudaRegisterVar)
 ACCEPT(__cudaUnregisterFatBinary)
-/* clang-format on */
 
-/* NOLINTEND(misc-use-internal-linkage) */
+/* PyTorch links these, but needs none to allocate and copy tensors. */
+REFUSE(cudaDeviceEnablePeerAccess) REFUSE(cudaDeviceGetDefaultMemPool)
+REFUSE(cudaDeviceGetGraphMemAttribute) REFUSE(cudaDeviceSetGraphMemAttribute)
+REFUSE(cudaEventElapsedTime) REFUSE(cudaFuncGetAttributes)
+REFUSE(cudaFuncSetAttribute) REFUSE(cudaGraphAddNode)
+REFUSE(cudaGraphConditionalHandleCreate) REFUSE(cudaGraphDestroy)
+REFUSE(cudaGraphExecDestroy) REFUSE(cudaGraphGetNodes)
+REFUSE(cudaGraphInstantiate) REFUSE(cudaGraphInstantiateWithFlags)
+REFUSE(cudaGraphLaunch) REFUSE(cudaGraphNodeGetDependencies)
+REFUSE(cudaGraphRetainUserObject) REFUSE(cudaIpcCloseMemHandle)
+REFUSE(cudaIpcGetEventHandle) REFUSE(cudaIpcGetMemHandle)
+REFUSE(cudaIpcOpenEventHandle) REFUSE(cudaIpcOpenMemHandle)
+REFUSE(cudaKernelSetAttributeForDevice) REFUSE(cudaLaunchCooperativeKernel)
+REFUSE(cudaLaunchHostFunc) REFUSE(cudaLaunchKernelExC)
+REFUSE(cudaLibraryGetGlobal) REFUSE(cudaLibraryGetKernel)
+REFUSE(cudaLibraryGetKernelCount) REFUSE(cudaLibraryGetManaged)
+REFUSE(cudaLibraryGetUnifiedFunction) REFUSE(cudaLibraryLoadData)
+REFUSE(cudaLibraryLoadFromFile) REFUSE(cudaLibraryUnload)
+REFUSE(cudaMemPoolGetAttribute) REFUSE(cudaMemPoolSetAccess)
+REFUSE(cudaMemPoolSetAttribute) REFUSE(cudaMemPoolTrimTo)
+REFUSE(cudaMemcpyPeerAsync) REFUSE(cudaMemcpyToSymbol)
+REFUSE(cudaOccupancyMaxActiveBlocksPerMultiprocessor)
+REFUSE(cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags)
+REFUSE(cudaProfilerStart) REFUSE(cudaProfilerStop) REFUSE(cudaStreamAddCallback)
+REFUSE(cudaStreamBeginCapture) REFUSE(cudaStreamBeginCaptureToGraph)
+REFUSE(cudaStreamEndCapture) REFUSE(cudaStreamGetPriority)
+REFUSE(cudaStreamUpdateCaptureDependencies) REFUSE(cudaUserObjectCreate)
+REFUSE(cudaUserObjectRelease)
+    /* clang-format on */
+
+    /* NOLINTEND(misc-use-internal-linkage) */

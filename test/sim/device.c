@@ -224,7 +224,7 @@ CUresult cuDeviceGetName(char *name, int len, CUdevice dev)
     CUresult status = sim_device_check(&call, dev);
 
     if (status == CUDA_SUCCESS) {
-        snprintf(name, (size_t)len, "Simulated GPU");
+        snprintf(name, (size_t)len, SIM_DEVICE_NAME);
     }
 
     return status;

@@ -7,6 +7,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#define SIM_DEVICE_NAME    "Simulated GPU"
 #define SIM_MAX_DEVICES    16
 #define SIM_FIRST_PCI_BUS  0xd0
 #define SIM_UUID_TEXT_SIZE 41

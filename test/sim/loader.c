@@ -13,6 +13,12 @@ typedef struct {
 
 #define SIM_ENTRY(name, since, flags) {#name, since, (function_t)(name)},
 
+/* The arguments are left out, which the calling convention allows. */
+static CUresult refuse(void)
+{
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
+
 /* A name with several ABIs lists them from the oldest. */
 static const entry_t entries[] = {
     SIM_DRIVER_CALLS(SIM_ENTRY) /* then the later ABIs: */
@@ -26,7 +32,15 @@ static const entry_t entries[] = {
      (function_t)cuDevicePrimaryCtxRelease_v2},
     {"cuDevicePrimaryCtxReset", 11000, (function_t)cuDevicePrimaryCtxReset_v2},
     {"cuGetProcAddress", 12000, (function_t)cuGetProcAddress_v2},
-    {"cuMemcpyBatchAsync", 13000, (function_t)cuMemcpyBatchAsync_v2}};
+    {"cuMemcpyBatchAsync", 13000, (function_t)cuMemcpyBatchAsync_v2},
+    /* PyTorch insists on finding these, but allocates without them. */
+    {"cuDevSmResourceSplitByCount", 12040, (function_t)refuse},
+    {"cuGreenCtxStreamCreate", 12050, (function_t)refuse},
+    {"cuMemsetD32Async", 3020, (function_t)refuse},
+    {"cuMulticastAddDevice", 12010, (function_t)refuse},
+    {"cuMulticastBindMem", 12010, (function_t)refuse},
+    {"cuMulticastCreate", 12010, (function_t)refuse},
+    {"cuMulticastUnbind", 12010, (function_t)refuse}};
 
 /* For the other calls, the per-thread form is an alias. */
 static const entry_t per_thread_entries[] = {

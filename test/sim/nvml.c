@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * libnvidia-ml.so.1: the few NVML calls that UCX transports and ucxx make.
+ * libnvidia-ml.so.1: the few NVML calls that UCX and its clients make.
  *
  * The answers come from the simulated driver, which it opens. */
 
@@ -189,6 +189,18 @@ int nvmlDeviceGetUUID(device_t device, char *uuid, unsigned length)
     return NVML_SUCCESS;
 }
 
+int nvmlDeviceGetName(device_t device, char *name, unsigned length)
+{
+    sim_identity_t node;
+    int status = enter_device("nvmlDeviceGetName", CALLER, device, &node);
+
+    if (status == NVML_SUCCESS) {
+        snprintf(name, length, SIM_DEVICE_NAME);
+    }
+
+    return status;
+}
+
 int nvmlDeviceGetMemoryInfo(device_t device, memory_t *memory)
 {
     sim_identity_t node;
@@ -307,3 +319,17 @@ int nvmlDeviceGetGpuFabricInfoV(device_t device, versioned_fabric_t *info)
     return describe_fabric("nvmlDeviceGetGpuFabricInfoV", CALLER, device,
                            &info->fabric);
 }
+
+/* PyTorch insists on finding these, but allocates without calling them. */
+#define REFUSE(name)                                                           \
+    int name(void);                                                            \
+    int name(void)                                                             \
+    {                                                                          \
+        return NVML_ERROR_NOT_SUPPORTED;                                       \
+    }
+
+/* NOLINTBEGIN(misc-use-internal-linkage): these are exports */
+REFUSE(nvmlDeviceGetComputeRunningProcesses)
+REFUSE(nvmlDeviceGetNvLinkRemoteDeviceType)
+REFUSE(nvmlSystemGetCudaDriverVersion_v2)
+/* NOLINTEND(misc-use-internal-linkage) */

@@ -70,6 +70,7 @@ int nvmlDeviceGetHandleByPciBusId_v2(const char *bus_id, device_t *device);
 int nvmlDeviceGetP2PStatus(device_t device, device_t other, int kind,
                            int *answer);
 int nvmlDeviceGetUUID(device_t device, char *uuid, unsigned length);
+int nvmlDeviceGetName(device_t device, char *name, unsigned length);
 int nvmlDeviceGetMemoryInfo(device_t device, memory_t *memory);
 int nvmlDeviceGetBAR1MemoryInfo(device_t device, memory_t *memory);
 int nvmlDeviceGetPciInfo_v3(device_t device, pci_info_t *pci);
