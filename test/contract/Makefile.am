@@ -22,9 +22,9 @@ libcontract_a_CFLAGS  = $(AM_CFLAGS)
 
 noinst_PROGRAMS = test_contract test_hooks test_simulator
 
-test_contract_SOURCES = test_attributes.cc test_context.cc test_costs.cc \
-                        test_ipc.cc test_loading.cc test_pool.cc test_races.cc \
-                        test_stream.cc test_unknown.cc test_vmm.cc
+test_contract_SOURCES = test_attributes.cc test_beliefs.cc test_context.cc \
+                        test_costs.cc test_ipc.cc test_loading.cc test_pool.cc \
+                        test_races.cc test_stream.cc test_unknown.cc test_vmm.cc
 
 # libucm calls libucs, but does not say that it needs it.
 test_hooks_SOURCES = test_hooks.cc

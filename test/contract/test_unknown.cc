@@ -385,16 +385,20 @@ TEST(UnknownContext, GreenContext)
     });
 }
 
-static void open_here(const CUipcMemHandle &handle, const std::string &where)
+/* A /proc of its own, as in a container, if that is permitted. */
+static void mount_own_proc()
 {
-    CUdeviceptr address;
-
-    /* A /proc of its own, as in a container, if that is permitted. */
     if ((getpid() == 1) && (unshare(CLONE_NEWNS) == 0) &&
         (mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0)) {
         mount("proc", "/proc", "proc", 0, nullptr);
     }
+}
 
+static void open_here(const CUipcMemHandle &handle, const std::string &where)
+{
+    CUdeviceptr address;
+
+    mount_own_proc();
     if (cuInit(0) != CUDA_SUCCESS) {
         skip("the driver does not start there");
     }
@@ -432,6 +436,33 @@ TEST(UnknownPlace, OtherPidNamespace)
 {
     open_from_elsewhere("another PID namespace",
                         [] { return enter_new(CLONE_NEWPID); });
+}
+
+/* Each is process 1 of a namespace, as the first processes of two pods are. */
+TEST(UnknownPlace, EqualPidNumbers)
+{
+    const auto as_process_one = [](const std::function<void()> &body) {
+        if (!enter_new(CLONE_NEWPID)) {
+            skip("not permitted here");
+        }
+
+        EXPECT_EQ("", in_child(body));
+        pass_and_leave();
+    };
+
+    run({[&](const Peer &peer) {
+             as_process_one([&] {
+                 mount_own_proc();
+                 serve_allocation(peer);
+                 pass_and_leave();
+             });
+         },
+         [&](const Peer &peer) {
+             as_process_one([&] {
+                 open_here(peer.receive<CUipcMemHandle>(),
+                           "a namespace in which the PID is the exporter's");
+             });
+         }});
 }
 
 TEST(UnknownPlace, OtherNetworkNamespace)
