@@ -23,6 +23,7 @@ dependencies:
   - gtest=1.18  # test
   - python=3.12  # test
   - pip  # test
+  - uv  # test
   - pyelftools=0.32  # test
   - mpi4py  # test
   - patchelf  # test

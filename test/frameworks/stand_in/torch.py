@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""What slices.py uses of PyTorch, which cannot run on the simulated driver.
+"""What slices.py uses of PyTorch, so that contrib/test need not install 6 GB.
 
 As in expandable segments, a tensor lies on chunks of 20 MiB in a far larger
 reservation, and emptying the cache unmaps them. With MISPLACE in the
