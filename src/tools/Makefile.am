@@ -14,8 +14,9 @@ include measure/Makefile.inc
 bin_PROGRAMS          = ucx-cuda-safe
 ucx_cuda_safe_SOURCES = \
 	child.c child.h doctor.c doctor.h layout.c layout.h main.c \
-	mpi_choices.c mpi_choices.h observe.c observe.h protocol.h settings.c \
-	settings.h status.c status.h table.c table.h tls.c tls.h util.c util.h \
+	mpi_choices.c mpi_choices.h observe.c observe.h prometheus.c \
+	prometheus.h protocol.h settings.c settings.h status.c status.h survey.c \
+	survey.h table.c table.h tls.c tls.h util.c util.h \
 	$(compare_sources)
 ucx_cuda_safe_LDADD   = -lm
 dist_man_MANS         = ucx-cuda-safe.1

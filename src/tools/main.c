@@ -30,7 +30,7 @@ static const char help[] =
     "                         [--modulefile]\n"
     "       ucx-cuda-safe doctor [--json] [--verbose] [--timeout=SECONDS]\n"
     "                            [-- COMMAND...]\n"
-    "       ucx-cuda-safe status [--json] [PID]\n"
+    "       ucx-cuda-safe status [--json | --prometheus] [PID]\n"
     "       ucx-cuda-safe compare [--quick] [--json] [--no-fault]\n"
     "                             [--plot=FILE.svg] [--timeout=SECONDS]\n"
     "                             [-- COMMAND...]\n"
@@ -46,7 +46,7 @@ static const char help[] =
     "  compare measure the speed and safety of cuda_safe beside stock, here;\n"
     "          with COMMAND, on the UCX that it loads\n"
     "  tune    time each way to copy, and print settings for a ucx.conf\n"
-    "  status  print the counters of your running processes\n"
+    "  status  print the counters and peers of your running processes\n"
     "\n"
     "  --no-mpi           set nothing for MPI; else Open MPI prefers UCX\n"
     "  --modulefile       print a file for Lmod or Environment Modules\n"
@@ -57,6 +57,7 @@ static const char help[] =
     "  --no-fault         compare without stock's read of freed memory\n"
     "  --plot=FILE.svg    also draw the comparison\n"
     "  --json             print the findings as JSON\n"
+    "  --prometheus       print the status in Prometheus's text format\n"
     "  --verbose          also show what UCX printed, on stderr\n"
     "  --timeout=SECONDS  give up on UCX or the driver after this long (120;\n"
     "                     in compare and tune, 60 a step, or 15 with --quick)\n"
@@ -67,6 +68,7 @@ static const char help[] =
 typedef struct {
     cis_wishes_t wishes;
     bool json;
+    bool prometheus;
     bool modulefile;
     bool quick;
     bool no_fault;
@@ -153,6 +155,8 @@ static options_t parse_options(const char *verb, char **words)
             options.wishes.require = true;
         } else if (!wraps && !tune && strcmp(word, "--json") == 0) {
             options.json = true;
+        } else if (status && strcmp(word, "--prometheus") == 0) {
+            options.prometheus = true;
         } else if (compare && strcmp(word, "--quick") == 0) {
             options.quick = true;
         } else if (compare && !tune && strcmp(word, "--no-fault") == 0) {
@@ -224,8 +228,16 @@ static int doctor(const options_t *options)
 
 static int status(const options_t *options)
 {
-    return cis_status_print(options->pid, options->json) ? EXIT_SUCCESS
-                                                         : EXIT_FAILURE;
+    const cis_status_format_t format = options->prometheus
+                                           ? CIS_FORMAT_PROMETHEUS
+                                       : options->json ? CIS_FORMAT_JSON
+                                                       : CIS_FORMAT_TEXT;
+
+    if (options->prometheus && options->json) {
+        cis_die(CIS_EXIT_USAGE,
+                "status takes --json or --prometheus, not both");
+    }
+    return cis_status_print(options->pid, format) ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 static void prepare_to_measure(const options_t *options)

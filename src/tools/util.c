@@ -81,16 +81,53 @@ void cis_list_add(char **list, const char *separators, const char *item)
     }
 }
 
-/* Paths and variables need not be UTF-8, so only ASCII is passed through. */
+int cis_printable_length(const char *text)
+{
+    static const unsigned least[] = {0, 0, 0xa0, 0x800, 0x10000};
+    const unsigned char *bytes    = (const void *)text;
+    const int length = (*bytes >= 0xf0) ? 4 : (*bytes >= 0xe0) ? 3 : 2;
+    unsigned point   = *bytes & (0x7fU >> length);
+
+    if (*bytes < 0xc0 || *bytes >= 0xf8) {
+        return *bytes >= ' ' && *bytes <= '~';
+    }
+
+    for (int i = 1; i < length; ++i) {
+        if ((bytes[i] & 0xc0) != 0x80) {
+            return 0;
+        }
+        point = (point << 6) | (bytes[i] & 0x3fU);
+    }
+    return (point >= least[length] && point <= 0x10ffff &&
+            (point < 0xd800 || point > 0xdfff))
+               ? length
+               : 0;
+}
+
+/* Any other byte is printed as two hex digits after `escape`. */
+static void print_escaped(const char *text, const char *quoted,
+                          const char *escape)
+{
+    while (*text != '\0') {
+        int length = cis_printable_length(text);
+
+        if (length > 0) {
+            printf("%s%.*s", strchr(quoted, *text) ? "\\" : "", length, text);
+        } else {
+            printf("%s%02x", escape, (unsigned char)*text);
+        }
+        text += (length > 0) ? length : 1;
+    }
+}
+
+void cis_print_plain_text(const char *text)
+{
+    print_escaped(text, "", "\\x");
+}
+
 void cis_print_json_field(const char *name, const char *text, const char *after)
 {
     printf("\"%s\": \"", name);
-    for (const unsigned char *c = (const void *)text; *c != '\0'; ++c) {
-        if (*c < ' ' || *c > '~') {
-            printf("\\u%04x", *c);
-        } else {
-            printf("%s%c", (*c == '"' || *c == '\\') ? "\\" : "", *c);
-        }
-    }
+    print_escaped(text, "\"\\", "\\u00");
     printf("\"%s", after);
 }

@@ -37,6 +37,13 @@ bool cis_list_has(const char *list, const char *separators, const char *item);
  * the heap, and stays the caller's. */
 void cis_list_add(char **list, const char *separators, const char *item);
 
+/* The bytes of the UTF-8 character that `text` begins with, or 0 for a control
+ * character or a byte that is not UTF-8. */
+int cis_printable_length(const char *text);
+
+/* Prints on stdout, with nothing that a terminal would act on. */
+void cis_print_plain_text(const char *text);
+
 /* Prints "name": "text" on stdout, and then `after` as it is. */
 void cis_print_json_field(const char *name, const char *text,
                           const char *after);

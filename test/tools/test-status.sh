@@ -28,17 +28,22 @@ assert $1, found"
 test_case "no process" exits 0 "^No process" "$tool" status
 test_case "no process, as JSON" holds "processes == [] and total == {}"
 test_case "not that process" exits 1 "^No such process" "$tool" status $$
+test_case "two formats" exits 2 "not both" "$tool" status --json --prometheus
 test_case "a wrong process id" exits 2 "'12x' is not a process id" "$tool" status 12x
 
-perftest=("$tool" run ucx_perftest -m cuda -t ucp_put_bw -s 65536 -n 2000000000 -w 0 -p 20000)
-"${perftest[@]}" >server.log 2>&1 &
+# The client's name has a quote, a backslash, a line break, an escape, UTF-8
+# and a byte that is not.
+name=$'a"\\\n\e\xc3\xa9\xff'
+ln -s "$(type -P ucx_perftest)" "$name"
+perftest=(-m cuda -t ucp_put_bw -s 65536 -n 2000000000 -w 0 -p 20000)
+"$tool" run ucx_perftest "${perftest[@]}" >server.log 2>&1 &
 server=$! client=
 trap 'kill -s KILL $server $client; rm -rf "$scratch"' EXIT
 until is_listening 20000; do
     kill -0 $server
     sleep 0.02
 done
-"${perftest[@]}" 127.0.0.1 >client.log 2>&1 &
+"$tool" run "./$name" "${perftest[@]}" 127.0.0.1 >client.log 2>&1 &
 client=$!
 until [[ $("$tool" status $client) == *put_bytes* ]]; do
     kill -0 $client
@@ -52,11 +57,36 @@ test_case "the total is their sum" holds "len(processes) == 2 and total['put_ops
 test_case "one process" holds \
     "[one['pid'] for one in processes] == [$server] and total['put_ops'] == 0" $server
 
-apart=(unshare --pid --fork)
-if "${apart[@]}" true 2>/dev/null; then
-    test_case "from another PID namespace" exits 0 "total of 2 processes" "${apart[@]}" "$tool" status
+test_case "a name as text" exits 0 "^$client "'a"\\\\x0a\\x1bé\\xff'$'\n' "$tool" status $client
+test_case "a name in JSON" holds "processes[0]['command'] == 'a\"\\\\\\n\\x1b\\xe9\\xff'" $client
+
+# scrapes PATTERN...: promtool accepts the metrics and their names, and each
+# pattern matches a line.
+scrapes() {
+    local pattern
+
+    "$tool" status --prometheus >scraped && promtool check metrics <scraped || return
+    for pattern; do
+        grep -E "^ucx_cuda_safe_$pattern$" scraped || { cat scraped && return 1; }
+    done
+}
+if command -v promtool >/dev/null; then
+    labels='\{id="[0-9a-f]{16}",pid="'$client'",command="a\\"\\\\\\n�é�"'
+    test_case "Prometheus" scrapes "up$labels} 1" "put_bytes_total$labels} [1-9][0-9]*" \
+        "mapped_bytes$labels} [1-9][0-9]*" "free_wait_seconds_total$labels} 0.000000" \
+        "fallbacks_total$labels,reason=\"stale_key\"} 0"
 else
-    echo "skip from another PID namespace: none is permitted"
+    echo "skip Prometheus: promtool is missing"
+fi
+
+apart=(unshare --pid --fork --mount-proc)
+if "${apart[@]}" true 2>/dev/null; then
+    test_case "from a sidecar" exits 0 \
+        "$server ucx_perftest .in another PID namespace.*total of 2 processes" "${apart[@]}" "$tool" status
+    test_case "one process from a sidecar" exits 0 "^$server ucx_perftest" \
+        "${apart[@]}" "$tool" status $server
+else
+    echo "skip from a sidecar: no PID namespace is permitted"
 fi
 
 cp "$tool" .
@@ -69,9 +99,10 @@ else
 fi
 
 kill -s STOP $client
-until [[ $(cat /proc/$client/task/*/stat | cut -d' ' -f3 | sort -u) == T ]]; do
+while grep -qP '^State:\t[^T]' /proc/$client/task/*/status; do
     sleep 0.02
 done
-test_case "a stopped process" exits 1 "$client ucx_perftest: no answer" "$tool" status
+test_case "a stopped process" exits 1 "$client a[^ ]*: no answer" "$tool" status
+! command -v promtool >/dev/null || test_case "the same for Prometheus" scrapes "up$labels} 0"
 
 end_script

@@ -14,6 +14,7 @@ libcis_la_SOURCES  = \
 	base/reason.c base/reason.h \
 	base/span_key.c base/span_key.h \
 	base/stats.c base/stats.h \
+	base/status.c base/status.h \
 	base/table.c base/table.h \
 	base/thread.c base/thread.h \
 	base/ticket.h \

@@ -4,6 +4,7 @@
 #include "channel.h"
 #include "base/process.h"
 #include "base/stats.h"
+#include "base/status.h"
 #include "base/thread.h"
 #include "directory.h"
 #include "door.h"
@@ -202,10 +203,8 @@ static void watch_listeners(uint32_t events)
 
 static void tell_status(int fd)
 {
-    char text[CIS_STATS_TEXT_SIZE];
-
     if (cis_socket_is_ours(fd)) {
-        send(fd, text, cis_stats_format(text, true), MSG_NOSIGNAL);
+        cis_status_send(fd);
     }
 
     cis_fd_close(&fd);
