@@ -13,7 +13,8 @@ include measure/Makefile.inc
 
 bin_PROGRAMS          = ucx-cuda-safe
 ucx_cuda_safe_SOURCES = \
-	child.c child.h doctor.c doctor.h layout.c layout.h main.c \
+	allocators.c allocators.h child.c child.h doctor.c doctor.h layout.c \
+	layout.h links.c links.h main.c \
 	mpi_choices.c mpi_choices.h observe.c observe.h prometheus.c \
 	prometheus.h protocol.h settings.c settings.h status.c status.h survey.c \
 	survey.h table.c table.h tls.c tls.h util.c util.h \
@@ -33,6 +34,7 @@ module_build        = $(top_builddir)/src/uct/cuda_ipc_safe
 private_LTLIBRARIES = libucx_cuda_safe_probe.la libucx_cuda_safe_preload.la
 
 libucx_cuda_safe_probe_la_SOURCES = \
+	probe/link.c probe/link.h probe/pattern.c probe/pattern.h \
 	probe/main.c probe/probe.c probe/probe.h probe/system.c probe/system.h \
 	probe/transfer.c probe/transfer.h util.c $(measure_sources)
 libucx_cuda_safe_probe_la_CFLAGS  = $(AM_CFLAGS)

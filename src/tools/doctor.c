@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Finds out whether a job in this environment would use cuda_safe. */
 #include "doctor.h"
+#include "allocators.h"
 #include "child.h"
 #include "layout.h"
+#include "links.h"
 #include "mpi_choices.h"
 #include "observe.h"
 #include "protocol.h"
@@ -217,10 +219,13 @@ void cis_doctor_examine(char **command, unsigned seconds, bool verbose)
     check_tls(seconds);
     check_namespaces();
     cis_mpi_examine(*command);
+    cis_allocators_examine();
 
     if (cis_table_failed()) {
         skip_missing(transfers);
+        cis_table_add("links", CIS_SKIP, "not tried", "");
     } else {
         run_probe("transfer", transfers, seconds, verbose);
+        cis_links_examine(seconds, verbose);
     }
 }

@@ -7,6 +7,8 @@
  *   UCX_<NAME>  that setting, from the environment or any ucx.conf
  *   system      rows for CIS_SYSTEM_CHECKS, in order
  *   transfer    rows for CIS_TRANSFER_CHECKS, in order
+ *   link A B    a CIS_LINK letter for each of GPU A's put to and get from GPU
+ *               B, and B's put and get; a space; and the number of GPUs
  *   measure ... see measure/measure.h
  *
  * A row is a line of four fields between tabs: check, status, detail and fix.
@@ -22,6 +24,10 @@
 #define CIS_SYSTEM_CHECKS                                                      \
     "ucx", "driver", "gpus", "module", "hooks", "channel", "stock"
 #define CIS_TRANSFER_CHECKS "plain", "vmm", "pool", "managed"
+
+#define CIS_LINK_DIRECT 'd'
+#define CIS_LINK_STAGED 's'
+#define CIS_LINK_LOST   'l'
 
 #define CIS_OK   "ok"
 #define CIS_WARN "warn" /* IPC works, with a loss */

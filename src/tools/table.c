@@ -14,6 +14,7 @@ static struct {
     char *status;
     char *detail;
     char *fix;
+    void (*print_more)(bool json);
 } rows[32];
 
 static size_t row_count;
@@ -30,6 +31,11 @@ void cis_table_add(const char *check, const char *status, const char *detail,
     rows[row_count].detail = cis_format("%s", detail);
     rows[row_count].fix    = cis_format("%s", fix);
     ++row_count;
+}
+
+void cis_table_attach(void (*print_more)(bool json))
+{
+    rows[row_count - 1].print_more = print_more;
 }
 
 bool cis_table_has(const char *check)
@@ -60,10 +66,13 @@ void cis_table_print_text(void)
         if (*rows[i].fix != '\0') {
             printf("%17s fix: %s\n", "", rows[i].fix);
         }
+        if (rows[i].print_more != NULL) {
+            rows[i].print_more(false);
+        }
     }
 
     puts(cis_table_failed()
-             ? "\nSomething would keep transfers off cuda_safe: see FAIL above."
+             ? "\nTransfers would fail or stay off cuda_safe: see FAIL above."
              : "\ncuda_safe works here under `ucx-cuda-safe run`.");
 }
 
@@ -78,6 +87,9 @@ void cis_table_print_json(void)
         cis_print_json_field("name", rows[i].check, ", ");
         cis_print_json_field("status", failed ? "fail" : rows[i].status, ", ");
         cis_print_json_field("detail", rows[i].detail, ", ");
+        if (rows[i].print_more != NULL) {
+            rows[i].print_more(true);
+        }
         cis_print_json_field("fix", rows[i].fix,
                              (i + 1 < row_count) ? "},\n" : "}\n");
     }

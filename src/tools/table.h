@@ -9,6 +9,10 @@
 void cis_table_add(const char *check, const char *status, const char *detail,
                    const char *fix);
 
+/* Gives the last row more lines of text, or more members that each end with a
+ * comma. */
+void cis_table_attach(void (*print_more)(bool json));
+
 bool cis_table_has(const char *check);
 
 /* Whether any row says that IPC would not be used. */

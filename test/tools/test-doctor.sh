@@ -27,7 +27,7 @@ healthy() {
     grep -q '^managed  *ok .* staged' <<<"$output" || return
     grep -q '^hooks  *ok' <<<"$output" || return
     [[ $CIS_DRIVER != sim ]] ||
-        (($(report_total cudasim bytes_imported "$output") == 3 * 2 * 4 << 20))
+        (($(report_total cudasim bytes_imported "$output") == (3 * 2 + 4) * 4 << 20))
 }
 if ((minor < 18)); then
     test_case "old UCX and VMM" finds 0 vmm warn "for host memory" "1.18 or later"
@@ -64,10 +64,43 @@ test_case "another UCX" finds 1 ucx FAIL "1.9.7.* knows 1.16 to 1.23" "those ser
     LD_PRELOAD="$CIS_BUILD_DIR/test/tools/.libs/other_version.so:$LD_PRELOAD"
 test_case "wrong bytes" finds 1 plain FAIL "wrong bytes" "do not use" \
     LD_PRELOAD="$CIS_BUILD_DIR/test/tools/.libs/short_send.so:$LD_PRELOAD"
+while read -r allocator settings; do
+    # shellcheck disable=SC2086 # There may be two settings.
+    test_case "$settings" finds 0 allocators warn "staged.*$allocator" "" $settings
+done <<'END'
+cudaMallocAsync    PYTORCH_ALLOC_CONF=max_split_size_mb:64,backend:cudaMallocAsync
+segments.*JAX      PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True TORCH_CUDA_EXPANDABLE_SEGMENTS_IPC=0 XLA_PYTHON_CLIENT_ALLOCATOR=cuda_async
+END
+test_case "an allocator that the command chooses" exits 0 "allocators +warn ${any}cudaMallocAsync" \
+    "$tool" doctor -- env PYTORCH_CUDA_ALLOC_CONF="backend: cudaMallocAsync" ucx_info -d
+test_case "expandable segments go direct" exits 0 "allocators +ok" \
+    env PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True "$tool" doctor
+
+# on_gpus COUNT COMMAND...
+on_gpus() {
+    CUDASIM_DEVICES=$1 CUDASIM_WORLD=$(mktemp -dp "$CUDASIM_WORLD") "${@:2}"
+}
+
+links_as_json() {
+    "$tool" doctor --json >found.json && return 1
+    python3 - <<'EOF'
+import json
+links = json.load(open("found.json"))["checks"][-1]["links"]
+assert {(link["by"], link["to"]): (link["put"], link["get"]) for link in links} == {
+    (0, 1): ("ok", "ok"), (1, 0): ("ok", "ok"),
+    (0, 2): ("staged", "staged"), (2, 0): ("staged", "staged"),
+    (1, 2): ("ok", "lost"), (2, 1): ("ok", "lost")}, links
+EOF
+}
 
 if [[ $CIS_DRIVER == sim ]]; then
-    test_case "one GPU" exits 0 "plain +ok $any GPU 0 and GPU 0" \
-        env CUDASIM_DEVICES=1 CUDASIM_WORLD="$(mktemp -dp "$CUDASIM_WORLD")" "$tool" doctor
+    CUDASIM_DROP_WRITES=0-1 test_case "a machine that loses every put" on_gpus 2 exits 1 \
+        "plain +ok.*links +FAIL +2 of 4 .*IOMMU.*by GPU 0 +- +lost/ok.*by GPU 1 +lost/ok +-" "$tool" doctor
+    CUDASIM_DROP_READS=1-2 CUDASIM_NO_PEERS=0-2 test_case "every pair" on_gpus 3 links_as_json
+    test_case "progress on a terminal" on_gpus 3 exits 0 "GPU 1 and GPU 2 .pair 3 of 3.*links +ok" \
+        python3 -c 'import pty, sys; pty.spawn(sys.argv[1:])' "$tool" doctor
+    test_case "one GPU" on_gpus 1 exits 0 "plain +ok $any GPU 0 and GPU 0.*by GPU 0 +ok/ok" \
+        "$tool" doctor
     test_case "no driver" finds 1 driver FAIL libcuda.so.1 "GPU node" \
         -u LD_LIBRARY_PATH -u LD_PRELOAD
     test_case "no peer access" finds 1 plain FAIL "not over cuda_safe" "topo -p2p" \
@@ -90,7 +123,7 @@ json_is_right() {
 import json
 found = json.load(open("found.json"))
 checks = {check["name"]: check for check in found["checks"]}
-assert found["ok"] is False and len(checks) == 14
+assert found["ok"] is False and len(checks) == 16
 assert checks["UCX_TLS"]["detail"] == '^cuda,"\\\t\xff' and checks["UCX_TLS"]["fix"]
 assert [checks[name]["status"] for name in ("module", "UCX_TLS", "pool")] == ["ok", "fail", "skip"]
 EOF

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * The entry point of the probe's body. */
 #include "../measure/measure.h"
+#include "link.h"
 #include "probe.h"
 #include "system.h"
 #include "transfer.h"
@@ -28,6 +29,8 @@ int cis_probe_main(int argc, char **argv)
         cis_probe_system();
     } else if (strcmp(request, "transfer") == 0) {
         return cis_probe_transfer();
+    } else if (strncmp(request, "link ", strlen("link ")) == 0) {
+        return cis_probe_link(request + strlen("link "));
     } else if (strncmp(request, "measure ", strlen("measure ")) == 0) {
         return cis_measure(request + strlen("measure "));
     } else {

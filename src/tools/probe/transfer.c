@@ -6,6 +6,7 @@
 #include "../measure/lane.h"
 #include "../measure/pair.h"
 #include "../measure/route.h"
+#include "pattern.h"
 #include "probe.h"
 
 #include <stdint.h>
@@ -54,33 +55,18 @@ static ucs_memory_type_t memory_type(const cis_lane_t *lane,
     return attr.mem_type;
 }
 
-/* No two words of a run are equal, so misplaced or stale data shows. */
-static uint32_t word_of(unsigned message, size_t index)
-{
-    return (uint32_t)((message << 24) + index + 1) * 2654435761U;
-}
-
 static void move_message(cis_lane_t *lane, const cis_buffer_t *buffer,
                          unsigned message, bool send, outcome_t *outcome)
 {
-    static uint32_t words[CIS_BUFFER_SIZE / sizeof(uint32_t)];
-    CUresult result;
+    CUresult result = cis_probe_fill(buffer, message, send);
+    bool right      = false;
 
-    for (size_t i = 0; i < CIS_COUNT(words); ++i) {
-        words[i] = send ? word_of(message, i) : 0;
-    }
-    result = cis_gpu.MemcpyHtoD(buffer->address, words, sizeof(words));
+    cis_lane_move(lane, send, (void *)buffer->address, CIS_BUFFER_SIZE);
     if (result == CUDA_SUCCESS) {
-        result = cis_gpu.CtxSynchronize();
+        result = cis_probe_compare(buffer, message, &right);
     }
 
-    cis_lane_move(lane, send, (void *)buffer->address, sizeof(words));
-    if (result == CUDA_SUCCESS) {
-        result = cis_gpu.MemcpyDtoH(words, buffer->address, sizeof(words));
-    }
-    for (size_t i = 0; i < CIS_COUNT(words); ++i) {
-        outcome->wrong_bytes |= words[i] != word_of(message, i);
-    }
+    outcome->wrong_bytes |= !right;
     if (result != CUDA_SUCCESS) {
         outcome->driver = result;
     }
@@ -150,8 +136,8 @@ static void judge(cis_kind_t kind, const outcome_t *outcome)
                            "UCX takes it for host memory, and would crash");
     } else if (outcome->wrong_bytes) {
         cis_probe_row(check, CIS_FAIL,
-                      "do not use this kind of memory here; report it, with "
-                      "the output of --verbose",
+                      "if the links row is ok, do not use this kind of memory "
+                      "here, and report it with the output of --verbose",
                       "wrong bytes arrived");
     } else if (direct && kind == CIS_KIND_POOL && pools_need_setting) {
         cis_probe_row(
