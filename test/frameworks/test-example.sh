@@ -14,4 +14,4 @@ fi
 unset UCX_MEM_BISTRO_GRACE_DURATION
 # The bundle's report shows the output only of what fails, so it gets a copy.
 python3 "$CIS_SOURCE_DIR/examples/beside_stock.py" "$tool" |
-    tee ${CIS_OBSERVATIONS:+"${CIS_OBSERVATIONS%/*}/example.txt"}
+    tee ${CIS_OBSERVATIONS:+"$(dirname "$CIS_OBSERVATIONS")/example.txt"}
