@@ -41,7 +41,7 @@ distclean-local:
 
 EXTRA_DIST = CHANGELOG.md CONTRIBUTING.md LICENSE autogen.sh environment.yml \
              pyproject.toml contrib docs packaging/conda packaging/hatch_build.py \
-             test/abi test/bench test/clients test/count-at-exit.h \
+             test/abi test/bench test/clients test/docs \
              test/frameworks test/kernel examples
 
 # rpmbuild -tb takes the spec from the tarball.
