@@ -119,7 +119,7 @@ test_compat_SOURCES = copy/test_lists.cc copy/test_refused_get.cc \
 # The same objects with the runtime, and the parsers, of the build in SANITIZED,
 # which was configured with --enable-sanitize=$(SANITIZERS).
 EXTRA_PROGRAMS += sanitized
-sanitized_SOURCES = $(test_cuda_safe_SOURCES)
+sanitized_SOURCES = $(test_cuda_safe_SOURCES) common/read_locks.c
 sanitized_LDADD   = $(SANITIZED)/src/uct/cuda_ipc_safe/libcis.la $(LDADD)
 sanitized_LDFLAGS = $(AM_LDFLAGS) -fsanitize=$(SANITIZERS)
 
