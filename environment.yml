@@ -36,5 +36,4 @@ dependencies:
   - actionlint=1.7  # ci
   - ruff=0.16  # ci
   - mypy=1.20  # ci
-  - gcovr  # ci
   - valgrind  # ci

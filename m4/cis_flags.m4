@@ -2,8 +2,8 @@ dnl SPDX-License-Identifier: BSD-3-Clause
 dnl Language, warning and instrumentation flags.
 dnl
 dnl   BASE_CFLAGS, BASE_CXXFLAGS  what a Makefile.am normally uses
-dnl   WARN_CFLAGS, WARN_CXXFLAGS  the same without sanitizers and coverage, for
-dnl                               code that is loaded into foreign programs
+dnl   WARN_CFLAGS, WARN_CXXFLAGS  the same without sanitizers, for code that is
+dnl                               loaded into foreign programs
 dnl   SANITIZE                    the argument of --enable-sanitize, or empty
 dnl   BUILD_FUZZERS               a conditional
 AC_DEFUN([CIS_BUILD_FLAGS], [
@@ -15,8 +15,6 @@ AC_ARG_ENABLE([assertions],
 AC_ARG_ENABLE([sanitize],
     [AS_HELP_STRING([--enable-sanitize=LIST],
         [build with -fsanitize=LIST, such as address,undefined or thread])])
-AC_ARG_ENABLE([coverage],
-    [AS_HELP_STRING([--enable-coverage], [count executed lines for gcov])])
 AC_ARG_ENABLE([fuzzers],
     [AS_HELP_STRING([--enable-fuzzers],
         [build the libFuzzer targets; needs CC=clang])])
@@ -40,9 +38,6 @@ AS_CASE([$enable_sanitize],
 cis_instrument=
 AS_IF([test -n "$SANITIZE"],
     [cis_instrument="-fsanitize=$SANITIZE -fno-sanitize-recover=all -fno-omit-frame-pointer"])
-AS_IF([test "x$enable_coverage" = xyes],
-    [cis_instrument="$cis_instrument --coverage -fprofile-update=atomic"
-     cis_instrument="$cis_instrument -include \$(top_srcdir)/test/count-at-exit.h"])
 AS_IF([test "x$enable_fuzzers" = xyes],
     [cis_instrument="$cis_instrument -fsanitize=fuzzer-no-link"])
 AM_CONDITIONAL([BUILD_FUZZERS], [test "x$enable_fuzzers" = xyes])

@@ -2,19 +2,32 @@
 # shellcheck shell=bash
 # The build, its tests and the checks on the source.
 
-add_stage test "contrib/test, whose build has -Werror"
+add_first_stage test "contrib/test, whose build has -Werror"
 stage_test() {
     contrib/test
 }
 
-add_stage stock "contrib/compare-stock"
+add_first_stage tools "the packages that only CI needs"
+stage_tools() {
+    use_environment test ci
+    # If that changed a header, two stages must not rebuild at the same time.
+    configure_test_build
+    run_make tests
+}
+
+add_release_stage stock "contrib/compare-stock"
 stage_stock() {
     contrib/compare-stock
 }
 
-add_stage lint "contrib/lint"
+add_side_stage lint "contrib/lint, but for clang-tidy on C++"
 stage_lint() {
-    contrib/lint
+    contrib/lint format shell python layers workflow tidy
+}
+
+add_release_stage lint_tests "clang-tidy on C++, which only the tests are written in"
+stage_lint_tests() {
+    contrib/lint tidy-c++
 }
 
 add_release_stage dist "make distcheck with Debian's own gcc and GoogleTest"
@@ -70,56 +83,28 @@ build_sanitized() {
     mv "$plain/test/gtest/sanitized" "$sanitized/test/gtest/test_cuda_safe"
 }
 
-add_stage asan "the GoogleTest cases and unit tests under ASan and UBSan"
+add_side_stage asan "the module's GoogleTest cases and unit tests under ASan and UBSan"
 # Not the other scripts: they start programs that have no sanitizer.
 stage_asan() {
     use_environment test
     build_sanitized build-asan address,undefined --with-gtest="$CIS_TOOLS"
-    run_make test/contract test/unit
-    UBSAN_OPTIONS=print_stacktrace=1 run_tests '^(gtest|contract|unit)/'
+    run_make test/unit
+    UBSAN_OPTIONS=print_stacktrace=1 run_tests '^(gtest|unit)/'
 }
 
-add_stage tsan "the module's GoogleTest cases under TSan"
+add_release_stage asan_sim "the simulator's own tests under ASan and UBSan"
+stage_asan_sim() {
+    use_environment test
+    build_sanitized build-asan address,undefined --with-gtest="$CIS_TOOLS"
+    run_make test/contract
+    UBSAN_OPTIONS=print_stacktrace=1 run_tests ^contract/
+}
+
+add_side_stage tsan "the module's GoogleTest cases under TSan: races and lock order"
 stage_tsan() {
     use_environment test
     build_sanitized build-tsan thread --without-gtest
-    # Races only. mmap() under our lock takes UCM's, and its free event takes
-    # ours; both only read UCM's, but TSan would report it in every process.
-    export TSAN_OPTIONS=halt_on_error=1:atexit_sleep_ms=0:detect_deadlocks=0
-    run_tests ^gtest/
-}
-
-add_release_stage coverage "the lines of src/ that the tests reach"
-# Only src/ is built again; the test programs are those of contrib/test.
-stage_coverage() {
-    local tests minor
-
-    use_environment test ci
-    configure_test_build
-    run_make tests
-    run_make -C test/gtest test_compat
-    mv "$CIS_BUILD_DIR/test/gtest/test_compat" "$CIS_WORK_DIR"
-    tests=("$CIS_BUILD_DIR"/{test,bench})
-
-    configure_build build-coverage --disable-tests --enable-coverage \
-        CFLAGS="-O0 -g"
-    run_make all
-    find "$CIS_BUILD_DIR" -name '*.gcda' -delete
-    rm -rf "$CIS_BUILD_DIR"/{test,bench}
-    cp -al "${tests[@]}" "$CIS_BUILD_DIR"
-    # Not test-exports.sh: gcov adds symbols of its own.
-    run_tests '^(gtest|apps|clients)/|^(abi|bench|tools)/test-(bench|compare|doctor|loading|preload|run|status|stock|tune)'
-    # Some lines run only on an old series, or on the newest.
-    for minor in 16 20 21; do
-        use_series "$minor"
-        LD_LIBRARY_PATH=$CIS_UCX_PREFIX/lib run_series_tests Compat
-    done
-    use_series_of_nixl 1.5.2 23
-    run_series_tests Compat
-
-    # per_series.c is built for each series, some with functions of their own.
-    gcovr --root . --filter src/ --merge-mode-functions=separate \
-        "$CIS_BUILD_DIR/src" | cut -c 1-100
+    TSAN_OPTIONS=halt_on_error=1:atexit_sleep_ms=0 run_tests ^gtest/
 }
 
 add_stage fuzz "a short run of each libFuzzer target"

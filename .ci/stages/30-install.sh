@@ -84,32 +84,43 @@ run_series_tests() {
     CIS_BUILD_DIR=$view run_tests "$1"
 }
 
-add_stage matrix "one wheel and one build on every UCX series"
-stage_matrix() {
-    local minor series installed=$CIS_WORK_DIR/wheel-alone status=0
+# check_series SERIES...: one wheel and one build on each. A series is a minor
+# version of UCX, or NIXL-VERSION:MINOR for the UCX inside that wheel.
+check_series() {
+    local series installed=$CIS_WORK_DIR/wheel-alone status=0
 
     use_wheel_and_simulator
     run_make -C test/gtest test_compat
     mv "$CIS_BUILD_DIR/test/gtest/test_compat" "$CIS_WORK_DIR"
     python -m venv --clear --without-pip "$installed"
-    for minor in 16 17 18 19 20 21 22; do
-        say "UCX 1.$minor"
-        use_series "$minor"
-        contrib/check-abi "$CIS_UCX_PREFIX" --headers "$CIS_TOOLS"
-        # The programs in UCX's wheels have no run path.
-        LD_LIBRARY_PATH=$CIS_UCX_PREFIX/lib run_client "$installed" series.sh
-        LD_LIBRARY_PATH=$CIS_UCX_PREFIX/lib run_series_tests \
-            'Compat|test-loading|tools/test-stock' || status=1
-    done
-
-    # The branch of 1.22 changed a table after its release.
-    for series in 1.4.1:22 1.5.2:23; do
-        say "UCX 1.${series#*:} of NIXL ${series%:*}"
-        use_series_of_nixl "${series%:*}" "${series#*:}"
-        run_client "$installed" series.sh
-        run_series_tests Compat || status=1
+    for series in "$@"; do
+        if [[ $series == *:* ]]; then
+            say "UCX 1.${series#*:} of NIXL ${series%:*}"
+            use_series_of_nixl "${series%:*}" "${series#*:}"
+            run_client "$installed" series.sh
+            run_series_tests Compat || status=1
+        else
+            say "UCX 1.$series"
+            use_series "$series"
+            contrib/check-abi "$CIS_UCX_PREFIX" --headers "$CIS_TOOLS"
+            # The programs in UCX's wheels have no run path.
+            LD_LIBRARY_PATH=$CIS_UCX_PREFIX/lib run_client "$installed" series.sh
+            LD_LIBRARY_PATH=$CIS_UCX_PREFIX/lib run_series_tests \
+                'Compat|test-loading|tools/test-stock' || status=1
+        fi
     done
     return "$status"
+}
+
+add_stage matrix "the oldest UCX series and the newest"
+stage_matrix() {
+    check_series 16 1.5.2:23
+}
+
+add_release_stage series "every UCX series between those"
+stage_series() {
+    # The branch of 1.22 changed a table after its release, and NIXL has that.
+    check_series 17 18 19 20 21 22 1.4.1:22
 }
 
 add_stage clients ".ci/test-clients: NIXL, ucxx, MPICH and Open MPI"

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # SPDX-License-Identifier: BSD-3-Clause
 # One installation carries ucx_perftest, and the doctor's checked transfers, on
-# the UCX in CIS_UCX_PREFIX. CI's matrix stage runs it on each series; the
+# the UCX in CIS_UCX_PREFIX. CI runs it on each series; the
 # oldest and the newest also run the comparison.
 # shellcheck disable=SC2329 # test_case calls the functions.
 set -euo pipefail
