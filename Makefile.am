@@ -42,7 +42,7 @@ distclean-local:
 EXTRA_DIST = CHANGELOG.md CONTRIBUTING.md LICENSE autogen.sh environment.yml \
              pyproject.toml contrib docs packaging/conda packaging/hatch_build.py \
              test/abi test/bench test/clients test/docs \
-             test/frameworks test/kernel examples
+             test/frameworks test/kernel test/site examples
 
 # rpmbuild -tb takes the spec from the tarball.
 dist-hook: packaging/rpm/ucx-cuda-ipc-safe.spec

@@ -61,10 +61,15 @@ class AutotoolsHook(BuildHookInterface):  # type: ignore[misc]
         build_data["shared_scripts"] = {
             str(prefix / "bin/ucx-cuda-safe"): "ucx-cuda-safe"
         }
+        # `pip install --target` drops all of lib, so the command has a second
+        # place to look.
+        shutil.copytree(
+            prefix / "lib/ucx-cuda-safe", prefix / "libexec/ucx-cuda-safe"
+        )
         # Not lib/ucx: a UCX in the same environment would load the module
         # into every program.
         build_data["shared_data"] = {
             str(file): str(file.relative_to(prefix))
-            for pattern in ("lib/ucx-cuda-safe/*", "share/man/man1/*")
+            for pattern in ("lib*/ucx-cuda-safe/*", "share/man/man1/*")
             for file in prefix.glob(pattern)
         }

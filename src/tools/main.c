@@ -69,7 +69,6 @@ typedef struct {
     cis_wishes_t wishes;
     bool json;
     bool prometheus;
-    bool modulefile;
     bool quick;
     bool no_fault;
     const char *plot;
@@ -150,7 +149,7 @@ static options_t parse_options(const char *verb, char **words)
             options.wishes.no_mpi = true;
         } else if (strcmp(verb, "env") == 0 &&
                    strcmp(word, "--modulefile") == 0) {
-            options.modulefile = true;
+            options.wishes.site = true;
         } else if (wraps && strcmp(word, "--require") == 0) {
             options.wishes.require = true;
         } else if (!wraps && !tune && strcmp(word, "--json") == 0) {
@@ -205,7 +204,7 @@ static int run(const options_t *options)
 
 static int env(const options_t *options)
 {
-    if (options->modulefile) {
+    if (options->wishes.site) {
         cis_settings_print_modulefile(&options->wishes);
     } else {
         cis_settings_apply(&options->wishes, NULL);

@@ -96,9 +96,11 @@ static void choose_transports(const cis_wishes_t *wishes)
      * there is to be no IPC. */
     const bool beside = cis_tls_denies_stock(given);
     char *tls         = cis_tls_complete(given, needs_plugin_path());
-    char *mode = cis_format("%s%s%s", beside ? CIS_RUN_BESIDE : CIS_RUN_REPLACE,
-                            wishes->keep_stock ? "," CIS_RUN_KEEP_STOCK : "",
-                            wishes->require ? "," CIS_RUN_REQUIRE : "");
+    char *mode =
+        cis_format("%s%s%s%s", beside ? CIS_RUN_BESIDE : CIS_RUN_REPLACE,
+                   wishes->keep_stock ? "," CIS_RUN_KEEP_STOCK : "",
+                   wishes->site ? "," CIS_RUN_SITE : "",
+                   wishes->require ? "," CIS_RUN_REQUIRE : "");
 
     if (obstacle != NULL) {
         cis_complain("UCX_TLS=%s turns off %s, so cuda_safe will not be used",
@@ -118,13 +120,14 @@ static void choose_transports(const cis_wishes_t *wishes)
 
 /* mpirun gives remote ranks only the variables that match this list. Its
  * better-known mca_base_env_list would make every -x option an error. */
-static void forward_to_other_nodes(void)
+static void forward_to_other_nodes(const cis_wishes_t *wishes)
 {
     static const char *const ours[] = {"LD_PRELOAD", "LD_LIBRARY_PATH",
                                        "ASAN_OPTIONS", CIS_RUN_VARIABLE};
     const char *given               = cis_getenv(FORWARDED);
 
-    extend(FORWARDED, given ? given : "OMPI_*,OPAL_*", ",", "UCX_*");
+    extend(FORWARDED, given ? given : "OMPI_*,OPAL_*", ",",
+           wishes->site ? CIS_RUN_VARIABLE : "UCX_*");
     for (size_t i = 0; i < CIS_COUNT(ours); ++i) {
         if (cis_list_has(changed, ",", ours[i])) {
             extend(FORWARDED, cis_getenv(FORWARDED), ",", ours[i]);
@@ -149,7 +152,7 @@ static void apply(const cis_wishes_t *wishes)
     load_module();
     choose_transports(wishes);
     if (!wishes->no_mpi) {
-        forward_to_other_nodes();
+        forward_to_other_nodes(wishes);
     }
 }
 
@@ -185,7 +188,7 @@ static void print_tcl_line(const char *verb, const char *name,
 {
     printf("%s %s ", verb, name);
     for (; *value != '\0'; ++value) {
-        printf("%s%c", strchr(" \"$;[\\]{}", *value) ? "\\" : "", *value);
+        printf("%s%c", strchr(" $;[]{}", *value) ? "\\" : "", *value);
     }
     putchar('\n');
 }
@@ -199,9 +202,10 @@ void cis_settings_print_modulefile(const cis_wishes_t *wishes)
 
     clearenv();
     apply(wishes);
-    if (strpbrk(cis_layout()->preload, "\t\n\r") != NULL) {
+    if (strpbrk(cis_layout()->preload, "\"\\\t\n\r") != NULL) {
         cis_die(CIS_EXIT_BROKEN, "a module file cannot hold this path: install "
-                                 "in one without a tab or a line break");
+                                 "in one without a quotation mark, a "
+                                 "backslash, a tab or a line break");
     }
 
     puts("#%Module1.0\n"

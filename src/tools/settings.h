@@ -8,6 +8,7 @@
 typedef struct {
     bool keep_stock;
     bool no_mpi;
+    bool site;    /* For a module file. */
     bool require; /* A process in which the module cannot work ends. */
 } cis_wishes_t;
 

@@ -25,6 +25,9 @@
 #define CIS_RUN_KEEP_STOCK "keep-stock"
 #define CIS_RUN_REQUIRE    "require"
 
+/* From a module file, whose jobs have not asked for CUDA in their UCX_TLS. */
+#define CIS_RUN_SITE "site"
+
 /* Under `doctor -- COMMAND`, the first names a file for the preload library's
  * report, and the module sets the second to a list of transports from the
  * program that leaves IPC out. */

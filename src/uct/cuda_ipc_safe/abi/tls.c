@@ -125,11 +125,14 @@ static void adopt_site_list(void)
 {
     const char *list = site_list;
 
+    site_denies_stock =
+        list[0] == '^' && cis_setting_lists(list + 1, "cuda_ipc");
+    if (cis_run_asks(CIS_RUN_SITE)) {
+        return;
+    }
+
     if (list[0] == '^') {
-        site_denies_stock = cis_setting_lists(list + 1, "cuda_ipc");
-        if (cis_setting_lists(list + 1, "cuda") ||
-            cis_setting_lists(list + 1, "cuda_copy") ||
-            cis_setting_lists(list + 1, "cuda_safe")) {
+        if (denies_cuda(list + 1) || cis_setting_lists(list + 1, "cuda_safe")) {
             cis_run_stay_out("the UCX_TLS of a ucx.conf turns it off");
         }
     } else if (!cis_setting_lists(list, "all") &&
