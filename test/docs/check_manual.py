@@ -129,7 +129,8 @@ def anchors(text: str) -> Set[str]:
 
 def check_links() -> Iterator[str]:
     for page, text in PAGES.items():
-        for link in re.findall(r"\]\(([^):]+)\)", text):
+        prose = re.sub(r"```.*?```", "", text, flags=re.S)
+        for link in re.findall(r"\]\(([^):]+)\)", prose):
             name, _, anchor = link.partition("#")
             target = (ROOT / page).parent / name if name else ROOT / page
             if not target.exists():
