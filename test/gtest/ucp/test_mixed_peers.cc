@@ -2,6 +2,7 @@
  * Beside stock cuda_ipc: it serves the peers that we cannot, and no others. */
 
 #include "common/fixture.h"
+#include "common/places.h"
 
 using namespace cis_test;
 
@@ -113,7 +114,49 @@ void free_while_registered(Memory kind)
     job.run();
 }
 
+/* Two nodes of one fabric, each with both transports. */
+void share_between_nodes(bool ours_reaches)
+{
+    Job job;
+
+    enable_both(job);
+    job.env("UCX_TLS", "self,tcp,cuda_copy,cuda_ipc,cuda_safe");
+    job.env("UCX_NET_DEVICES", CABLE);
+    on_node(job, 0, 0, 1);
+    on_node(job, 1, 1, 1).setting("ENABLE_MNNVL", ours_reaches ? "try" : "n");
+    job.run(2, [&](Rank &r) {
+        plug_cable(r);
+        Ucp ucp;
+        const UcpEp ep(ucp, r, r.peer());
+        const Buffer shared(SIZE, Memory::VMM_FABRIC), local(SIZE);
+        const UcpMemory memory(ucp, shared);
+        const Route route;
+
+        shared.fill(1);
+        r.send_bytes(r.peer(), memory.pack());
+        const UcpRkey rkey(ep, r.recv_bytes(r.peer(), &ucp));
+
+        EXPECT_EQ(2 * SIZE, get_and_put(ucp, ep, rkey, local));
+        EXPECT_TRUE(ours_reaches ? route.carried(2 * SIZE) : route.bypassed());
+        EXPECT_EQ(ours_reaches, sim().calls(OPEN_CALLS) == 0);
+        r.barrier(&ucp);
+        EXPECT_TRUE(shared.holds(2));
+    });
+}
+
 } // namespace
+
+TEST(MixedPeers, StockStepsAsideBetweenNodes)
+{
+    SKIP_ON_STOCK();
+    share_between_nodes(true);
+}
+
+TEST(MixedPeers, StockServesANodeThatWeCannotReach)
+{
+    SKIP_ON_STOCK();
+    share_between_nodes(false);
+}
 
 TEST(MixedPeersCompat, OneWorkerServesEachPeerByItsOwnTransport)
 {
