@@ -37,11 +37,14 @@ static const char *name_of(char verdict)
     }
 }
 
+/* UCP's older protocols have no put or get of GPU memory. */
+static char *const settings[] = {"UCX_PROTO_ENABLE=y", NULL};
+
 /* Returns NULL, or why there is no verdict; the caller frees that. */
 static char *try_pair(int a, int b, unsigned seconds, bool verbose)
 {
     char *request = cis_format("link %d %d", a, b), *failure = NULL;
-    cis_child_t child = cis_child_run(request, (char *[]){NULL}, seconds);
+    cis_child_t child = cis_child_run(request, settings, seconds);
     const char *error = strstr(child.answer, "error=");
 
     if (verbose) {

@@ -56,6 +56,7 @@ test_case "the channel's directory is missing" exits 0 "channel +warn .*No such 
     env UCX_CUDA_IPC_SAFE_CHANNEL_DIR="$scratch/none" "$tool" doctor
 test_case "another route" finds 1 plain FAIL "not over cuda_safe" UCX_SHM_DEVICES \
     UCX_SHM_DEVICES=memory
+test_case "UCP's older protocols" exits 0 "links +ok" env UCX_PROTO_ENABLE=n "$tool" doctor
 test_case "no hooks" finds 0 hooks warn "misses cuMemFree" UCX_MEM_CUDA_HOOK_MODE \
     UCX_MEM_CUDA_HOOK_MODE=none
 test_case "no GPU" finds 1 gpus FAIL none CUDA_VISIBLE_DEVICES CUDA_VISIBLE_DEVICES=-1
