@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 /* More than any message may carry. */
-#define MAX_FDS (CIS_MAX_HANDLES + 8)
+#define MAX_FDS (CIS_MAX_GRANTS + 8)
 
 static void send_raw(int socket, const uint8_t *data, size_t size, int fd,
                      unsigned fd_count)
@@ -41,28 +41,34 @@ static void send_raw(int socket, const uint8_t *data, size_t size, int fd,
 static void check_accepted(const cis_msg_with_fds_t *msg, const uint8_t *data,
                            size_t size, unsigned fd_count)
 {
-    const cis_message_t *head = &msg->packet.head;
-    unsigned handles = (head->type == CIS_MESSAGE_REPLY) ? head->count : 0;
-
-    if (head->type == CIS_MESSAGE_LIST) {
-        REQUIRE((head->version == CIS_SPAN_VERSION) &&
-                (head->first < head->count));
-        REQUIRE((size == sizeof(*head)) && (fd_count == 0));
-        return;
-    }
+    const cis_head_t *head = &msg->packet.message.head;
+    bool is_answer         = head->type == CIS_MESSAGE_ANSWER;
+    unsigned grants        = is_answer ? msg->packet.answer.count : 0;
+    unsigned fds =
+        (head->type == CIS_MESSAGE_KNOCK) || (head->type == CIS_MESSAGE_WORDS);
+    uint64_t end = 0;
 
     REQUIRE((head->magic == CIS_MESSAGE_MAGIC) &&
             (head->version == CIS_WIRE_VERSION));
-    REQUIRE((head->type >= CIS_MESSAGE_OPEN) &&
+    REQUIRE((head->type >= CIS_MESSAGE_KNOCK) &&
             (head->type < CIS_MESSAGE_LAST));
-    REQUIRE(head->count <= CIS_MAX_HANDLES);
-    REQUIRE((head->count == 0) || (head->handle_type == CIS_HANDLE_FD) ||
-            (head->handle_type == CIS_HANDLE_FABRIC));
-    REQUIRE((handles == 0) || (head->reason == CIS_USABLE));
-    REQUIRE(size == (sizeof(*head) + (handles * sizeof(cis_handle_t))));
-    REQUIRE(memcmp(&msg->packet, data, size) == 0);
+    REQUIRE(grants <= CIS_MAX_GRANTS);
+    REQUIRE(is_answer ? (size == (sizeof(cis_answer_t) +
+                                  (grants * sizeof(cis_grant_t))))
+                      : (size <= sizeof(cis_message_t)));
+    REQUIRE(memcmp((const char *)&msg->packet, data, size) == 0);
 
-    REQUIRE(fd_count == ((head->handle_type == CIS_HANDLE_FD) ? handles : 0));
+    for (unsigned i = 0; i < grants; ++i) {
+        const cis_grant_t *grant = &msg->packet.grants[i];
+
+        REQUIRE((grant->region.base >= end) && (grant->region.size != 0));
+        REQUIRE(!__builtin_add_overflow(grant->region.base, grant->region.size,
+                                        &end));
+        REQUIRE(grant->handle_type <= CIS_HANDLE_FABRIC);
+        fds += grant->handle_type == CIS_HANDLE_FD;
+    }
+
+    REQUIRE(fd_count == fds);
     REQUIRE(msg->fd_count == fd_count);
     for (unsigned i = 0; i < fd_count; ++i) {
         REQUIRE(fcntl(msg->fds[i], F_GETFD) == FD_CLOEXEC);

@@ -46,7 +46,6 @@ libfixture_a_SOURCES = \
 noinst_PROGRAMS = test_cuda_safe
 test_cuda_safe_SOURCES = \
     base/test_reasons.cc \
-    base/test_version1.cc \
     base/test_wire.cc \
     channel/line.cc channel/line.h \
     channel/test_clients.cc \
@@ -63,11 +62,14 @@ test_cuda_safe_SOURCES = \
     copy/test_refused_get.cc \
     copy/test_transfer.cc \
     copy/test_wakeup.cc \
+    cuda/test_arena.cc \
+    cuda/test_drivers.cc \
     cuda/test_environment.cc \
     cuda/test_nodes.cc \
     cuda/test_pool.cc \
     cuda/test_segment.cc \
     cuda/test_vmm.cc \
+    export/test_backlog.cc \
     export/test_dereg.cc \
     export/test_free.cc \
     export/test_invalidate.cc \
@@ -82,6 +84,7 @@ test_cuda_safe_SOURCES = \
     import/test_owner.cc \
     import/test_refusal.cc \
     import/test_reuse.cc \
+    import/test_waiting.cc \
     stress/model_agent.cc stress/model_agent.h \
     stress/player.cc \
     stress/program.cc stress/program.h \

@@ -9,10 +9,10 @@ libcis_la_SOURCES  = \
 	base/fork.c base/fork.h \
 	base/id.h \
 	base/lock.c base/lock.h \
+	base/news.c base/news.h \
 	base/process.c base/process.h \
 	base/ranges.c base/ranges.h \
 	base/reason.c base/reason.h \
-	base/span_key.c base/span_key.h \
 	base/stats.c base/stats.h \
 	base/status.c base/status.h \
 	base/table.c base/table.h \
@@ -22,8 +22,9 @@ libcis_la_SOURCES  = \
 	channel/channel.c channel/channel.h \
 	channel/directory.c channel/directory.h \
 	channel/door.c channel/door.h \
-	channel/page.c channel/page.h \
+	channel/message.c channel/message.h \
 	channel/socket.c channel/socket.h \
+	channel/words.c channel/words.h \
 	cuda/context.c cuda/context.h \
 	cuda/ctx_list.c cuda/ctx_list.h \
 	cuda/device.c cuda/device.h \
@@ -33,24 +34,25 @@ libcis_la_SOURCES  = \
 	cuda/memory.c cuda/memory.h \
 	cuda/pool.c \
 	cuda/scope.c cuda/scope.h \
-	cuda/vmm.c \
-	export/check.c export/check.h \
+	cuda/vmm.c cuda/vmm.h \
 	export/client.c export/client.h \
 	export/export.c export/export.h \
 	export/registration.c export/registration.h \
-	export/segment.c export/segment.h \
 	export/server.c export/server.h \
-	export/state.c export/state.h \
-	import/binding.h \
+	import/access.c import/access.h \
 	import/import.c import/import.h \
+	import/importer.c import/importer.h \
+	import/link.c import/link.h \
 	import/mapping.c import/mapping.h \
 	import/open.c import/open.h \
 	import/peer.c import/peer.h \
-	import/pin.c import/pin.h \
-	import/request.c import/request.h \
+	import/question.c import/question.h \
+	import/refusal.c import/refusal.h \
+	import/resolve.c import/resolve.h \
 	import/rkey.c import/rkey.h \
-	import/span.c import/span.h \
-	import/state.c import/state.h \
+	import/room.c import/room.h \
+	import/slots.c import/slots.h \
+	import/view.c import/view.h \
 	ep.c ep.h \
 	iface.c iface.h \
 	md.c md.h \

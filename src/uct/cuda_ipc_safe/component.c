@@ -3,31 +3,13 @@
  */
 #include "ep.h"
 #include "iface.h"
-#include "import/rkey.h"
+#include "import/importer.h"
 #include "md.h"
 
 static bool settings_are_valid(const void *md_config, const void *iface_config)
 {
     return cis_md_config_check(md_config) &&
            cis_iface_config_check(iface_config);
-}
-
-/* The new key's memory may lie where a dead list's did. */
-static ucs_status_t rkey_unpack(const void *packed,
-                                ucs_sys_device_t local_device,
-                                uct_rkey_t *rkey_p)
-{
-    return cis_rkey_unpack(packed, local_device,
-                           cis_device_holds_any() ? cis_device_collect : NULL,
-                           rkey_p);
-}
-
-static void rkey_release(uct_rkey_t rkey)
-{
-    cis_rkey_release(rkey);
-    if (cis_device_awaits_a_key()) {
-        cis_device_collect();
-    }
 }
 
 static const cis_abi_transport_t transport = {
@@ -55,10 +37,10 @@ static const cis_abi_transport_t transport = {
     .mem_reg         = cis_md_reg,
     .mem_dereg       = cis_md_dereg,
     .mkey_pack       = cis_md_pack,
-    .rkey_unpack     = rkey_unpack,
-    .rkey_ptr        = cis_rkey_ptr,
-    .rkey_release    = rkey_release,
-    .rkey_compare    = cis_rkey_compare,
+    .rkey_unpack     = cis_importer_unpack,
+    .rkey_ptr        = cis_importer_pointer,
+    .rkey_release    = cis_importer_release,
+    .rkey_compare    = cis_importer_compare,
     .iface_open      = cis_iface_open,
     .estimate_perf   = cis_iface_estimate_perf,
     .why_unreachable = cis_iface_why_unreachable,

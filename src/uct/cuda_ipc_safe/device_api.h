@@ -1,16 +1,16 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * UCP's device API: what the application's own kernels need to reach a peer.
  *
- * We cannot see those kernels, so a list's mapping stays pinned. After 1.22.0,
- * UCX says when the list has gone. Before that it stays as long as a list could
- * be used: until the last endpoint that kernels have to its owner closes, or
- * until the key is released and the owner has taken the memory back, chunk by
- * chunk. Any thread may call these, without the lock.
+ * A list's element is a view (see import/view.h). After 1.22.0, UCX says when
+ * the list has gone. Before that the view is abandoned, and ends at the latest
+ * with the last endpoint that kernels have to its owner. Any thread may call
+ * these, without the lock.
  */
+
 #ifndef CIS_DEVICE_API_H
 #define CIS_DEVICE_API_H
 
-#include "import/rkey.h"
+#include "import/importer.h"
 
 #include <ucs/sys/topo/base/topo.h>
 
@@ -35,13 +35,5 @@ void cis_device_ep_close(cis_device_ep_t *ep);
 ucs_status_t cis_device_element_pack(uct_rkey_t rkey, void *element,
                                      bool on_device, void **handle_p);
 void cis_device_element_release(void *handle);
-
-/* Whether anything is held for lists that nobody will release, and whether some
- * of that waits only for its key's release. Neither takes a lock. */
-bool cis_device_holds_any(void);
-bool cis_device_awaits_a_key(void);
-
-/* Lets go of what no list can use any more. */
-void cis_device_collect(void);
 
 #endif

@@ -5,7 +5,6 @@
 #include "base/wire.h"
 #include "copy/drain.h"
 #include "copy/flush.h"
-#include "copy/list.h"
 #include "copy/post.h"
 #include "cuda/ctx_list.h"
 
@@ -40,8 +39,9 @@ ucs_status_t cis_ep_create(const uct_ep_params_t *params,
     }
 
     cis_ctx_note_current();
-    ep->super.iface = params->iface;
-    *ep_p           = &ep->super;
+    ep->super.iface  = params->iface;
+    ep->queue.uct_ep = &ep->super;
+    *ep_p            = &ep->super;
     return UCS_OK;
 }
 
@@ -59,7 +59,7 @@ ucs_status_t cis_ep_put_zcopy(uct_ep_h tl_ep, const uct_iov_t *iov,
                               uct_rkey_t rkey, uct_completion_t *comp)
 {
     return cis_ep_queue_post(&ep_of(tl_ep)->queue, CIS_PUT, iov, iov_count,
-                             remote, cis_rkey_binding(rkey), comp);
+                             remote, rkey, comp);
 }
 
 ucs_status_t cis_ep_get_zcopy(uct_ep_h tl_ep, const uct_iov_t *iov,
@@ -67,7 +67,7 @@ ucs_status_t cis_ep_get_zcopy(uct_ep_h tl_ep, const uct_iov_t *iov,
                               uct_rkey_t rkey, uct_completion_t *comp)
 {
     return cis_ep_queue_post(&ep_of(tl_ep)->queue, CIS_GET, iov, iov_count,
-                             remote, cis_rkey_binding(rkey), comp);
+                             remote, rkey, comp);
 }
 
 ucs_status_t cis_ep_post_list(uct_ep_h tl_ep, bool is_put,
@@ -83,8 +83,9 @@ ucs_status_t cis_ep_post_list(uct_ep_h tl_ep, bool is_put,
 
 ucs_status_t cis_ep_get_device_ep(uct_ep_h tl_ep, void **device_ep_p)
 {
-    cis_ep_t *ep        = ep_of(tl_ep);
-    ucs_status_t status = cis_device_ep_open(&ep->device, &ep->queue.peer);
+    cis_ep_t *ep = ep_of(tl_ep);
+    ucs_status_t status =
+        cis_device_ep_open(&ep->device, &ep->queue.peer->process);
 
     *device_ep_p = (void *)ep->device.address;
     return status;
@@ -99,8 +100,9 @@ ucs_status_t cis_ep_flush(uct_ep_h tl_ep, unsigned flags,
 
 ucs_status_t cis_ep_fence(uct_ep_h tl_ep, unsigned flags)
 {
-    cis_ep_queue_fence(&ep_of(tl_ep)->queue);
-    return UCS_OK;
+    cis_ep_queue_t *ep = &ep_of(tl_ep)->queue;
+
+    return cis_iface_queue_fence(ep->queue->iface, ep);
 }
 
 /* UCP leaves keepalive to a stream that has active messages. */
@@ -128,12 +130,5 @@ bool cis_ep_is_connected(uct_ep_h tl_ep, const cis_abi_address_t *address)
 
     return cis_iface_address_parse(address->iface, address->iface_length,
                                    &process) &&
-           cis_id_equal(&process, &ep_of(tl_ep)->queue.peer);
-}
-
-void cis_ep_failed(cis_ep_queue_t *queue, ucs_status_t status)
-{
-    cis_ep_t *ep = ucs_container_of(queue, cis_ep_t, queue);
-
-    uct_iface_handle_ep_err(ep->super.iface, &ep->super, status);
+           cis_id_equal(&process, &ep_of(tl_ep)->queue.peer->process);
 }

@@ -43,7 +43,4 @@ ucs_status_t cis_ep_post_list(uct_ep_h tl_ep, bool is_put,
 ucs_status_t cis_ep_get_device_ep(uct_ep_h tl_ep, void **device_ep_p);
 bool cis_ep_is_connected(uct_ep_h tl_ep, const cis_abi_address_t *address);
 
-/* A cis_ep_queue_failed_t. The error handler may destroy the endpoint. */
-void cis_ep_failed(cis_ep_queue_t *queue, ucs_status_t status);
-
 #endif

@@ -141,8 +141,7 @@ static ucs_status_t flush(uct_iface_h tl_iface, unsigned flags,
 
 static ucs_status_t fence(uct_iface_h tl_iface, unsigned flags)
 {
-    cis_iface_queue_fence(&iface_of(tl_iface)->queue);
-    return UCS_OK;
+    return cis_iface_queue_fence(&iface_of(tl_iface)->queue, NULL);
 }
 
 static ucs_status_t event_fd_get(uct_iface_h tl_iface, int *fd_p)
@@ -256,7 +255,7 @@ ucs_status_t cis_iface_open(uct_md_h tl_md, uct_worker_h worker,
         return status;
     }
 
-    cis_iface_queue_init(&iface->queue, &config->copy, cis_ep_failed);
+    cis_iface_queue_init(&iface->queue, &config->copy);
     iface->queue.never_refuses_get = CIS_ABI_REFUSED_GET_ABORTS;
     cis_ctx_note_current();
     iface->device_ep_flag =

@@ -6,7 +6,6 @@
 #include "copy/drain.h"
 #include "cuda/ctx_list.h"
 #include "cuda/device.h"
-#include "device_api.h"
 #include "settings.h"
 
 #include <ucs/debug/log_def.h>
@@ -80,7 +79,6 @@ void cis_md_close(uct_md_h tl_md)
         ++ifaces;
     }
 
-    cis_device_collect();
     left = cis_domain_close(&md->domain);
     free(md);
 

@@ -5,13 +5,12 @@
 #include "base/thread.h"
 #include "channel/directory.h"
 #include "channel/door.h"
+#include "copy/release.h"
 #include "cuda/ctx_list.h"
-#include "export/check.h"
-#include "export/segment.h"
+#include "export/export.h"
 #include "export/server.h"
-#include "export/state.h"
-#include "import/import.h"
-#include "import/request.h"
+#include "import/access.h"
+#include "import/view.h"
 
 #include <ucm/api/ucm.h>
 #include <ucs/debug/log_def.h>
@@ -40,8 +39,8 @@ static void before_free(ucm_event_type_t type, ucm_event_t *event, void *arg)
 
     if ((event->mem_type.mem_type != UCS_MEMORY_TYPE_HOST) &&
         !cis_is_forked()) {
-        cis_export_before_free((uintptr_t)event->mem_type.address,
-                               event->mem_type.size);
+        cis_exports_before_free((uintptr_t)event->mem_type.address,
+                                event->mem_type.size);
     }
 
     errno = saved_errno;
@@ -49,31 +48,41 @@ static void before_free(ucm_event_type_t type, ucm_event_t *event, void *arg)
 
 static double reap_unlocking(void)
 {
-    return (!cis_process.exiting &&
-            cis_cache_close_next_unlocking(CIS_BY_REAPER))
-               ? 0
-               : INFINITY;
+    if (cis_process.exiting) {
+        return INFINITY;
+    }
+
+    if (cis_access_work_unlocking() ||
+        cis_mappings_close_next_unlocking(CIS_BY_REAPER)) {
+        return 0;
+    }
+
+    cis_exports_await_frees_unlocking();
+    return INFINITY;
 }
 
 /* These two return when they are due again. */
-
 static double release_pins_unlocking(void)
 {
-    static double due     = INFINITY, pause;
-    bool (*release)(void) = cis_importer.release_pins;
-    bool again;
+    static double due = INFINITY, pause;
+    unsigned left;
 
-    if (cis_importer.pins_wanted) {
-        cis_importer.pins_wanted = false;
-        pause                    = CIS_FIRST_PIN_POLL;
+    if (cis_cache->pins_wanted) {
+        cis_mappings_want_pins(false);
+        pause = CIS_FIRST_PIN_POLL;
     } else if (cis_now() < due) {
         return due;
     }
 
+    cis_peers_see_drains();
     cis_unlock();
-    again = (release != NULL) && release();
+    left = cis_release_pins() | (cis_views_try_collect() ? 0 : CIS_LEFT_PINS);
     cis_lock();
-    due   = again ? (cis_now() + pause) : INFINITY;
+    if (!(left & CIS_LEFT_DRAIN)) {
+        cis_peers_answer_drains();
+    }
+
+    due   = (left != 0) ? (cis_now() + pause) : INFINITY;
     pause = ucs_min(2 * pause, CIS_LAST_PIN_POLL);
     return due;
 }
@@ -84,12 +93,11 @@ static double check_unlocking(void)
 
     if (cis_now() >= due) {
         due = INFINITY;
-        cis_cache_expire();
+        cis_mappings_expire();
         cis_exports_check_unlocking();
     }
 
-    if ((cis_exporter.mapped_count == 0) &&
-        (cis_importer.expirable_count == 0)) {
+    if (!cis_clients_have_subscriptions() && (cis_cache->unwatched == 0)) {
         due = INFINITY;
     } else if (isinf(due)) {
         due = cis_now() + ucs_max(cis_process.settings.check_interval,
@@ -101,9 +109,12 @@ static double check_unlocking(void)
 
 static double work_unlocking(void)
 {
-    double next = cis_server_work_unlocking();
+    double next;
 
-    if (!cis_process.exiting && cis_cache_close_next_unlocking(CIS_BY_WORKER)) {
+    cis_words_hold();
+    next = cis_server_work_unlocking();
+    if (!cis_process.exiting &&
+        cis_mappings_close_next_unlocking(CIS_BY_WORKER)) {
         next = 0;
     }
 
@@ -127,18 +138,16 @@ static void before_exit(void)
     }
 
     cis_process.exiting = true;
-    cis_export_catch_up_unlocking(cis_process.settings.short_timeout);
-    cis_clients_say_goodbye();
-    deadline = cis_now() + ucs_min(cis_process.settings.short_timeout,
-                                   cis_process.settings.revoke_timeout);
+    deadline            = cis_now() + cis_close_timeout();
     while ((cis_reaper.working || cis_worker.working) &&
            (cis_now() < deadline)) {
         cis_wait(cis_now() + CIS_FIRST_PIN_POLL);
     }
+
     cis_unlock();
 }
 
-static bool init_once(void)
+static bool init_once(uint64_t salt)
 {
     static bool done;
 
@@ -156,6 +165,7 @@ static bool init_once(void)
     cis_threads_init(before_exit);
     cis_channel_init(cis_server_admit);
     cis_process.node = ucs_get_system_id();
+    cis_process.salt = salt;
     cis_stats_publish();
 
     /* For good: removing a handler waits for every free in progress. */
@@ -169,7 +179,7 @@ static bool init_once(void)
     return true;
 }
 
-static uint64_t network_namespace(void)
+static uint32_t network_namespace(void)
 {
     struct stat info;
 
@@ -180,14 +190,15 @@ ucs_status_t cis_domain_open(cis_domain_t *domain,
                              const cis_settings_t *settings)
 {
 
-    cis_id_t id;
+    cis_id_t id, random;
 
     if (cis_is_forked()) {
         return UCS_ERR_NO_DEVICE;
     }
 
     pthread_mutex_lock(&lifecycle_lock);
-    if (!init_once() || !cis_door_make_id(&id)) {
+    if (!cis_door_make_id(&id) || !cis_id_generate(&random) ||
+        !init_once(random.word[0])) {
         pthread_mutex_unlock(&lifecycle_lock);
         return UCS_ERR_NO_RESOURCE;
     }
@@ -197,6 +208,7 @@ ucs_status_t cis_domain_open(cis_domain_t *domain,
         /* A new name, or a peer that has yet to see our hang-up would ask about
          * new keys on the old connection. */
         cis_process.id       = id;
+        cis_process.secret   = random.word[1];
         cis_process.settings = *settings;
         cis_process.network  = network_namespace();
         cis_process.running  = true;
@@ -211,27 +223,29 @@ ucs_status_t cis_domain_open(cis_domain_t *domain,
     return UCS_OK;
 }
 
-/* With the lock held. Imports end first, because an exporter takes our hang-up
- * to mean that we have closed its memory. */
+/* With the lock held. Imports end first, because an owner takes our hang-up to
+ * mean that we have closed its memory. */
 static void shut_down_unlocking(void)
 {
+    double deadline;
+
     cis_process.running = false;
     cis_wake_waiters();
-    cis_imports_end_unlocking();
-    cis_peer_hang_up_all();
-    cis_export_catch_up_unlocking(cis_process.settings.short_timeout);
-    cis_clients_say_goodbye();
-    cis_export_end_unused_unlocking(0);
+    cis_unlock();
+    cis_importer_stop();
+    cis_lock();
+
+    deadline = cis_now() + cis_close_timeout();
+    cis_channel_catch_up_unlocking(deadline);
+    cis_exports_end_unused_unlocking(0, deadline);
     cis_channel_stop_unlocking();
     cis_thread_stop_unlocking(&cis_reaper);
     cis_thread_stop_unlocking(&cis_worker);
     while (!isinf(cis_server_work_unlocking())) {
     }
 
-    cis_export_end_unused_unlocking(0); /* What the worker has listed since. */
-    cis_segments_free();
-    cis_peers_sweep(true);
-    cis_export_free_tables();
+    cis_exports_end_unused_unlocking(0, 0); /* What the worker made since. */
+    cis_words_destroy();
 }
 
 cis_leftovers_t cis_domain_close(cis_domain_t *domain)
@@ -240,20 +254,19 @@ cis_leftovers_t cis_domain_close(cis_domain_t *domain)
     bool is_last;
 
     pthread_mutex_lock(&lifecycle_lock);
-
     cis_lock();
     left.registrations = cis_domain_cleanup(domain);
-    is_last            = ucs_list_is_empty(&cis_exporter.domains);
+    is_last            = cis_domains_mask() == 0;
     if (is_last) {
         shut_down_unlocking();
         left.keys = cis_stats[CIS_STAT_KEYS];
     } else {
-        cis_export_end_unused_unlocking(cis_domains_mask());
+        cis_exports_end_unused_unlocking(cis_domains_mask(),
+                                         cis_now() + cis_close_timeout());
     }
-    cis_unlock();
 
+    cis_unlock();
     cis_ctx_keep_records(!is_last);
     pthread_mutex_unlock(&lifecycle_lock);
-
     return left;
 }

@@ -8,104 +8,98 @@
 
 using namespace cis_test;
 
-TEST(Wire, TheModuleFillsInVersion1)
+namespace
+{
+
+/* The offsets are those of docs/wire-format.md. */
+template <typename T> T at(const Key &key, size_t offset)
+{
+    T value = {};
+
+    memcpy(&value, key.packed + offset, sizeof(value));
+    return value;
+}
+
+uint64_t check_of(const Key &key)
+{
+    uint64_t check = 0;
+
+    for (size_t offset = 0; offset < 240; offset += 8) {
+        check = (check ^ at<uint64_t>(key, offset)) * 0x9e3779b97f4a7c15;
+        check = (check << 32) | (check >> 32);
+    }
+    return check;
+}
+
+} // namespace
+
+TEST(Wire, TheModuleFillsInAPlainKey)
 {
     Stage().play([](Actor &me) {
         const Offer offer   = me.offer(Memory::PLAIN, 2 * UNIT);
+        const Key &key      = offer.key;
         const uint64_t node = ucs_get_system_id();
         struct stat network = {};
-        cis_key_t key       = {};
 
         ASSERT_EQ(0, stat("/proc/self/ns/net", &network));
-        ASSERT_EQ(240U, offer.key.packed_size);
-        ASSERT_EQ(CIS_USABLE, cis_key_parse(offer.key.packed, &key));
-        EXPECT_EQ(CIS_KIND_LEGACY, key.body.kind);
-        EXPECT_EQ(0, key.body.handle_types);
-        EXPECT_EQ(1U, key.body.chunk_count);
-        EXPECT_EQ(node, key.body.node);
-        EXPECT_EQ(network.st_ino, key.body.network);
-        EXPECT_EQ(offer.key.address, key.body.base);
-        EXPECT_EQ(2 * UNIT, key.body.size);
-        EXPECT_EQ(Bytes(CIS_OPAQUE_SIZE, '\0'),
-                  bytes_of(key.body.ticket.pool_pointer));
+        ASSERT_EQ(248U, key.packed_size);
+        EXPECT_EQ(Bytes("CISK\3\0\0\0", 8), bytes_of(key.packed).substr(0, 8));
+        EXPECT_EQ(node, at<uint64_t>(key, 32));
+        EXPECT_EQ(network.st_ino, at<uint32_t>(key, 40));
+        EXPECT_EQ(key.address, at<uint64_t>(key, 72));
+        EXPECT_EQ(2 * UNIT, at<uint64_t>(key, 80));
+        EXPECT_EQ(CIS_KIND_LEGACY, at<uint32_t>(key, 100));
+        EXPECT_EQ(Bytes(72, '\0'), bytes_of(key.packed).substr(168, 72));
+        EXPECT_EQ(check_of(key), at<uint64_t>(key, 240));
 
         const UctAddress &address = offer.address;
+
         EXPECT_EQ(17U, address.device_length);
-        EXPECT_EQ('\1' + bytes_of(node), bytes_of(address.device).substr(0, 9));
-        EXPECT_EQ('\1' + bytes_of(key.body.process),
+        EXPECT_EQ('\3' + bytes_of(node), bytes_of(address.device).substr(0, 9));
+        EXPECT_EQ('\3' + bytes_of(key.packed).substr(8, 16),
                   bytes_of(address.iface).substr(0, address.iface_length));
     });
 }
 
-/* The offsets are those of docs/wire-format.md. */
-TEST(Wire, TheModuleFillsInVersion2ForASegment)
+TEST(Wire, TheModuleFillsInAKeyToChunks)
 {
     Stage().play([](Actor &me) {
         const Offer whole   = me.offer(Memory::VMM_FD, 4 * UNIT, 4);
         const Key key       = me.slice(whole, UNIT + 1, UNIT).key;
-        const Bytes bytes   = bytes_of(key.packed).substr(0, key.packed_size);
         const uint64_t base = whole.key.address;
-        uint64_t check      = 0;
 
-        EXPECT_EQ(Bytes("CISK\2\0\0\0\2\0\0\0", 12), bytes.substr(0, 12));
-        EXPECT_EQ(bytes_of(whole.address.iface).substr(1, 16),
-                  bytes.substr(16, 16));
-        EXPECT_EQ(bytes_of(ucs_get_system_id()), bytes.substr(32, 8));
-        for (const auto &[offset, value] : {std::pair<size_t, uint64_t>{48, 2},
-                                            {56, 4},
-                                            {80, base},
-                                            {88, 4 * UNIT},
-                                            {96, base + UNIT},
-                                            {104, base + (3 * UNIT)},
-                                            {128, 2},
-                                            {136, base + UNIT},
-                                            {144, UNIT},
-                                            {152, CIS_HANDLE_FD}}) {
-            EXPECT_EQ(bytes_of(value), bytes.substr(offset, 8)) << offset;
+        for (const auto &[offset, value] :
+             {std::pair<size_t, uint64_t>{72, base + UNIT},
+              {80, UNIT},
+              {168, base + UNIT},
+              {176, base + (3 * UNIT)},
+              {184, at<uint64_t>(whole.key, 184)},
+              {200, 2},
+              {240, check_of(key)}}) {
+            EXPECT_EQ(value, at<uint64_t>(key, offset)) << offset;
         }
-
-        for (size_t at = 0; at < 232; at += 8) {
-            uint64_t word = 0;
-
-            memcpy(&word, &bytes[at], sizeof(word));
-            check = (check ^ word) * 0x9e3779b97f4a7c15;
-            check ^= check >> 32;
-        }
-        EXPECT_EQ(bytes_of(check), bytes.substr(232));
+        EXPECT_EQ(CIS_KIND_VMM, at<uint8_t>(key, 100));
+        EXPECT_EQ(CIS_HANDLE_FD, at<uint8_t>(key, 101));
+        EXPECT_NE(0U, at<uint64_t>(key, 184));
+        EXPECT_GT(at<uint64_t>(key, 192), at<uint64_t>(key, 64));
     });
 }
 
-/* CI builds the module of the first release, and names its folder. */
-TEST(Wire, AJobMayMixThisBuildWithTheFirstRelease)
+/* A later release may name a table of chunks there. */
+TEST(Wire, AHandleToATableIsNotTakenForAChunks)
 {
-    const char *released = getenv("CIS_TEST_RELEASED_MODULE");
+    Stage stage(Memory::VMM_FABRIC);
 
-    if (released == nullptr) {
-        GTEST_SKIP() << "needs CIS_TEST_RELEASED_MODULE; see .ci/run mixed";
-    }
+    stage.setting("CHANNEL", "n").allow_log("peer_unreachable");
+    stage.play([](Actor &me, const Remote &exporter) {
+        const Offer offer = exporter.offer(Memory::VMM_FABRIC);
+        cis_key_t changed = contents(offer.key);
 
-    for (const Memory kind : SHAREABLE) {
-        for (const int old : {0, 1}) {
-            Stage stage(kind);
-
-            stage.rank(old)
-                .env("UCX_PLUGIN_PATH", released)
-                .allow_log("newer_key")
-                .unset_env("UCX_CUDA_IPC_SAFE_SHORT_TIMEOUT");
-            stage.run(2, [=](Rank &r) {
-                Traffic traffic(r, {kind, 3});
-
-                /* Only rank 1 unpacks, and the release cannot read a span. */
-                traffic.all(((kind == Memory::VMM_FD) && (old == 1))
-                                ? Path::ANY
-                                : Path::DIRECT);
-                traffic.transfer(Api::TAG, Traffic::MOST, Path::ANY, 1);
-                traffic.buffer.free();
-                r.barrier(&traffic.ucp);
-                EXPECT_TRUE(eventually([] { return bool(imports_nothing()); }));
-            });
-        }
-    }
+        changed.flags |= CIS_KEY_CHUNK_TABLE;
+        EXPECT_TRUE(
+            falls_back(resealed(offer.key, changed), "peer_unreachable"));
+        EXPECT_TRUE(me.reads(offer));
+    });
 }
 
 TEST(Wire, OtherVersionsFallBackEvenWhenCached)
@@ -116,9 +110,10 @@ TEST(Wire, OtherVersionsFallBackEvenWhenCached)
         LogCapture log;
 
         EXPECT_TRUE(me.reads(offer));
-        newer.key.packed[VERSION_OFFSET] = 3;
-        EXPECT_TRUE(falls_back(newer.key, "newer_key"));
-        EXPECT_TRUE(falls_back(newer.key, "newer_key"));
+        for (const uint8_t version : {1, 2, 4}) {
+            newer.key.packed[VERSION_OFFSET] = version;
+            EXPECT_TRUE(falls_back(newer.key, "newer_key"));
+        }
         EXPECT_EQ(1U, log.take("same release").size());
 
         EXPECT_TRUE(me.iface.can_reach(offer.address));

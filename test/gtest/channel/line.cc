@@ -5,7 +5,9 @@
 
 #include <algorithm>
 #include <cinttypes>
+#include <fcntl.h>
 #include <poll.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/un.h>
@@ -71,25 +73,16 @@ cis_key_t contents(const Key &key)
     cis_key_t parsed;
 
     memcpy(&parsed, key.packed, sizeof(parsed));
-    if (cis_is_span_key(key.packed)) {
-        cis_span_key_t span;
-
-        memcpy(&span, key.packed, sizeof(span));
-        cis_span_key_of_chunk(&span, &span.first, &parsed);
-        parsed.body.ticket.segment = {};
-    }
-
     return parsed;
 }
 
 Key resealed(const Key &key, const cis_key_t &changed)
 {
-    cis_key_body_t body = changed.body;
-    Key result          = key;
+    cis_key_t sealed = changed;
+    Key result       = key;
 
-    cis_key_seal(&body);
-    cis_key_write(&body, changed.tail.registration, changed.tail.flags,
-                  result.packed);
+    cis_key_seal(&sealed);
+    memcpy(result.packed, &sealed, sizeof(sealed));
     return result;
 }
 
@@ -114,7 +107,7 @@ void as_another_user(const std::function<void()> &action)
 }
 
 Line::Line(const Key &key)
-    : m_fd(socket_for(contents(key).body.process, connect))
+    : m_fd(socket_for(contents(key).owner.process, connect))
 {
 }
 
@@ -139,9 +132,11 @@ bool Line::send(const Bytes &bytes, const std::vector<int> &fds) const
     return sendmsg(m_fd, &envelope.header, MSG_NOSIGNAL) >= 0;
 }
 
-bool Line::send(const cis_message_t &message) const
+const Line &Line::greet(const Key &key) const
 {
-    return send(bytes_of(message));
+    send(cis_hello_t{cis_head(CIS_MESSAGE_HELLO), contents(key).owner.secret,
+                     0});
+    return *this;
 }
 
 cis_message_t Line::receive(size_t *fd_count) const
@@ -169,7 +164,7 @@ cis_message_t Line::receive(size_t *fd_count) const
         *fd_count = count;
     }
 
-    return packet.head;
+    return packet.message;
 }
 
 bool Line::has_hung_up() const
@@ -193,20 +188,29 @@ Listener::Listener()
     cis_id_generate(&m_process);
     m_fd = socket_for(m_process, bind);
     EXPECT_EQ(0, listen(m_fd, SOMAXCONN));
+
+    m_words = memfd_create("words", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    EXPECT_EQ(0, ftruncate(m_words, sizeof(cis_words_t)));
+    EXPECT_EQ(0, fcntl(m_words, F_ADD_SEALS, F_SEAL_SHRINK));
+    EXPECT_LT(0, pwrite(m_words, &m_process, sizeof(m_process),
+                        offsetof(cis_words_t, process)));
 }
 
 Listener::~Listener()
 {
+    close(m_words);
     close(m_fd);
 }
 
 Key Listener::claim(const Key &key) const
 {
-    cis_key_t changed = contents(key);
+    cis_key_t changed    = contents(key);
+    const uint64_t index = changed.region.id % CIS_WORD_COUNT;
+    const uint64_t valid = changed.region.id - index;
 
-    changed.tail.flags &= ~CIS_KEY_EXTENDED; /* As the first release. */
-    changed.body.process = m_process;
-    changed.body.export_id.word[0] ^= m_process.word[0];
+    EXPECT_LT(0, pwrite(m_words, &valid, sizeof(valid),
+                        offsetof(cis_words_t, word) + (index * sizeof(valid))));
+    changed.owner.process = m_process;
     return resealed(key, changed);
 }
 
@@ -217,16 +221,28 @@ std::unique_ptr<Line> Listener::accept() const
         accept4(m_fd, nullptr, nullptr, SOCK_CLOEXEC));
 }
 
-cis_message_t open_request(const Key &key, unsigned count)
+void Listener::welcome(const Line &line) const
+{
+    const cis_message_t hello = line.receive();
+
+    EXPECT_EQ(CIS_MESSAGE_HELLO, hello.head.type);
+    EXPECT_NE(0U, hello.hello.wants_words);
+    line.send(bytes_of(cis_head(CIS_MESSAGE_WORDS)), {m_words});
+}
+
+cis_question_msg_t question_about(const Key &key, uint64_t flags)
 {
     const cis_key_t parsed = contents(key);
-    cis_message_t request  = cis_message_make(CIS_MESSAGE_OPEN, 1);
 
-    request.export_id    = parsed.body.export_id;
-    request.registration = parsed.tail.registration;
-    request.handle_type  = (count == 0) ? 0 : CIS_HANDLE_FD;
-    request.count        = count;
-    return request;
+    return {cis_head(CIS_MESSAGE_QUESTION),
+            1,
+            parsed.region.id,
+            parsed.region.base,
+            cis_region_end(&parsed.region),
+            flags,
+            parsed.registration,
+            0,
+            0};
 }
 
 } // namespace cis_test

@@ -10,23 +10,27 @@
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wmissing-field-initializers"
 extern "C" {
-#include <base/span_key.h>
+#include <channel/message.h>
+#include <channel/words.h>
 }
 #pragma GCC diagnostic pop
 
 namespace cis_test
 {
 
-/* For a key to a span: what the first release would pack for its first chunk.
- */
 cis_key_t contents(const Key &key);
 
-/* The key with other contents, under checksums that fit them. */
+/* The key with other contents, under a check that fits them. */
 Key resealed(const Key &key, const cis_key_t &changed);
 
 /* Runs the action with this thread, and no other, as a user who owns nothing.
  * Throws Skip unless the process is root. */
 void as_another_user(const std::function<void()> &action);
+
+template <typename T> Bytes bytes_of(const T &value)
+{
+    return {reinterpret_cast<const char *>(&value), sizeof(value)};
+}
 
 /* One end of a connection. Its waits throw Error at the fixture's limit. */
 class Line
@@ -44,7 +48,15 @@ public:
 
     /* Waits for room. False if the other end has hung up. */
     bool send(const Bytes &bytes, const std::vector<int> &fds = {}) const;
-    bool send(const cis_message_t &message) const;
+
+    template <typename T, typename = decltype(T::head)>
+    bool send(const T &message) const
+    {
+        return send(bytes_of(message));
+    }
+
+    /* As an importer begins. Returns this line. */
+    const Line &greet(const Key &key) const;
 
     /* The next message. Descriptors are counted and closed. */
     cis_message_t receive(size_t *fd_count = nullptr) const;
@@ -58,7 +70,7 @@ private:
     int m_fd;
 };
 
-/* Listens under a new process id. */
+/* Listens under a new process id, with validity words of its own. */
 class Listener
 {
 public:
@@ -72,18 +84,17 @@ public:
 
     std::unique_ptr<Line> accept() const;
 
+    /* Takes a caller's HELLO, and sends it the words. */
+    void welcome(const Line &line) const;
+
 private:
     cis_id_t m_process = {};
     int m_fd;
+    int m_words;
 };
 
-template <typename T> Bytes bytes_of(const T &value)
-{
-    return {reinterpret_cast<const char *>(&value), sizeof(value)};
-}
-
-/* What an importer sends for this key, asking for `count` descriptors. */
-cis_message_t open_request(const Key &key, unsigned count = 0);
+/* What an importer sends for this key's first region. */
+cis_question_msg_t question_about(const Key &key, uint64_t flags = 0);
 
 } // namespace cis_test
 

@@ -13,11 +13,9 @@ namespace
 {
 
 /* The limits that docs/freed-memory.md states. */
-constexpr size_t MAX_CLIENTS           = 1024;
-constexpr size_t MAX_STRANGERS         = 128;
-constexpr size_t MAX_STRANGER_REQUESTS = 64;
-
-constexpr unsigned CHUNKS = 1;
+constexpr size_t MAX_CLIENTS    = 1024;
+constexpr size_t MAX_STRANGERS  = 128;
+constexpr size_t MAX_UNANSWERED = 65536;
 
 /* Far more messages than a socket and the exporter's queue hold together. */
 constexpr size_t FLOOD = 100000;
@@ -37,7 +35,7 @@ void expect_harmless(
     stage.play([=](Actor &me, const Remote &exporter) {
         const Offer held = exporter.offer(Memory::PLAIN, KiB);
         const Rkey rkey(held.key);
-        const Offer target       = exporter.offer(Memory::VMM_FD, UNIT, CHUNKS);
+        const Offer target       = exporter.offer(Memory::VMM_FD);
         const size_t descriptors = descriptors_of(exporter);
         const uint64_t dropped   = misdeed(me, target);
 
@@ -61,48 +59,47 @@ void expect_harmless(
 }
 
 testing::AssertionResult is_served(const Line &line, const Key &key,
-                                   unsigned count = CHUNKS)
+                                   uint64_t flags = CIS_ASK_HANDLES)
 {
     size_t fd_count = 0;
 
-    line.send(open_request(key, count));
-    const cis_message_t reply = line.receive(&fd_count);
-    return testing::AssertionResult((reply.reason == CIS_USABLE) &&
-                                    (fd_count == count))
-           << "reason " << int(reply.reason) << ", descriptors " << fd_count;
+    line.send(question_about(key, flags));
+    const cis_answer_t answer = line.receive(&fd_count).answer;
+
+    return testing::AssertionResult((answer.reason == CIS_USABLE) &&
+                                    (answer.count == 1) &&
+                                    (fd_count == ((flags == 0) ? 0 : 1)))
+           << "reason " << int(answer.reason) << ", descriptors " << fd_count;
 }
 
 std::vector<Bytes> malformed_messages(const Key &key)
 {
-    const cis_message_t good = open_request(key, CHUNKS);
-    const auto changed       = [&](void (*change)(cis_message_t &)) {
-        cis_message_t message = good;
+    using Question      = cis_question_msg_t;
+    const Question good = question_about(key, CIS_ASK_HANDLES);
+    const auto changed  = [&](void (*change)(Question &)) {
+        Question message = good;
 
         change(message);
         return bytes_of(message);
     };
 
-    return {
-        "x",
-        bytes_of(good).substr(0, sizeof(good) - 1),
-        bytes_of(good) + "x",
-        bytes_of(good) + Bytes(64 * KiB, 'x'),
-        pattern(1, sizeof(good)),
-        changed([](cis_message_t &m) { m.magic ^= 1; }),
-        changed([](cis_message_t &m) { ++m.version; }),
-        changed([](cis_message_t &m) { --m.version; }),
-        changed([](cis_message_t &m) { m.type = 0; }),
-        changed([](cis_message_t &m) { m.type = CIS_MESSAGE_LAST; }),
-        changed([](cis_message_t &m) { m.handle_type = 3; }),
-        changed([](cis_message_t &m) { m.handle_type = CIS_HANDLE_FABRIC; }),
-        changed([](cis_message_t &m) { ++m.count; }),
-        changed([](cis_message_t &m) { m.count = UINT32_MAX; }),
-        changed([](cis_message_t &m) { m.first = UINT32_MAX - 1; }),
-        changed([](cis_message_t &m) { m.type = CIS_MESSAGE_LIST; }),
-        bytes_of(cis_message_make(CIS_MESSAGE_REPLY, 1)),
-        bytes_of(cis_message_make(CIS_MESSAGE_REVOKE, 1)),
-        bytes_of(cis_message_make(CIS_MESSAGE_INVALIDATE, 1)),
-        bytes_of(cis_message_make(CIS_MESSAGE_DONE, 1))};
+    return {"x",
+            bytes_of(good).substr(0, sizeof(good) - 1),
+            bytes_of(good) + "x",
+            bytes_of(good) + Bytes(64 * KiB, 'x'),
+            pattern(1, sizeof(good)),
+            changed([](Question &m) { m.head.magic ^= 1; }),
+            changed([](Question &m) { ++m.head.version; }),
+            changed([](Question &m) { --m.head.version; }),
+            changed([](Question &m) { m.head.type = 0; }),
+            changed([](Question &m) { m.head.type = CIS_MESSAGE_LAST; }),
+            changed([](Question &m) { m.head.type = CIS_MESSAGE_CLOSED; }),
+            changed([](Question &m) { m.end = m.start; }),
+            bytes_of(cis_head(CIS_MESSAGE_KNOCK)),
+            bytes_of(cis_head(CIS_MESSAGE_WORDS)),
+            bytes_of(cis_head(CIS_MESSAGE_ANSWER)) + Bytes(24, '\0'),
+            bytes_of(cis_revoke_t{cis_head(CIS_MESSAGE_REVOKE), 1, 1}),
+            bytes_of(cis_drain_t{cis_head(CIS_MESSAGE_DRAIN), 1})};
 }
 
 void allow_descriptors(rlim_t count)
@@ -118,74 +115,73 @@ void allow_descriptors(rlim_t count)
 
 } // namespace
 
-TEST(Clients, OfAnotherUserGetNothingEvenWithTheRightId)
+TEST(Clients, OfAnotherUserGetNothingEvenWithTheSecret)
 {
     expect_harmless([](Actor &, const Offer &target) {
         as_another_user([&] {
             const Line line(target.key);
 
-            line.send(open_request(target.key, CHUNKS));
+            line.greet(target.key)
+                .send(question_about(target.key, CIS_ASK_HANDLES));
             EXPECT_TRUE(line.hangs_up_in_silence());
         });
-        EXPECT_TRUE(is_served(Line(target.key), target.key));
+        EXPECT_TRUE(is_served(Line(target.key).greet(target.key), target.key));
         return 1;
     });
 }
 
-TEST(Clients, NeedEveryBitOfAnExportsId)
+TEST(Clients, NeedEveryBitOfTheSecret)
 {
     expect_harmless([](Actor &, const Offer &target) {
-        const Line line(target.key);
+        for (int bit = 0; bit < 64; ++bit) {
+            cis_key_t changed = contents(target.key);
+            const Line line(target.key);
 
-        EXPECT_TRUE(is_served(line, target.key));
-        for (int bit = 0; bit < 128; ++bit) {
-            cis_message_t request = open_request(target.key, CHUNKS);
-            size_t fd_count       = 0;
-
-            request.export_id.word[bit / 64] ^= uint64_t(1) << (bit % 64);
-            line.send(request);
-            EXPECT_EQ(CIS_REASON_STALE_KEY, line.receive(&fd_count).reason);
-            EXPECT_EQ(0U, fd_count);
+            changed.owner.secret ^= uint64_t(1) << bit;
+            line.greet(resealed(target.key, changed))
+                .send(question_about(target.key, CIS_ASK_HANDLES));
+            EXPECT_TRUE(line.hangs_up_in_silence());
         }
-        return 0;
+
+        const Line ungreeted(target.key);
+
+        ungreeted.send(question_about(target.key, CIS_ASK_HANDLES));
+        EXPECT_TRUE(ungreeted.hangs_up_in_silence());
+        return 65;
     });
 }
 
 /* A counter, a time or an address would leave most bits the same. */
-TEST(Clients, CannotInferOneIdFromAnother)
+TEST(Clients, CannotInferOneSecretFromAnother)
 {
-    Stage().play([](Actor &me, const Remote &exporter) {
-        const cis_key_body_t first = contents(me.offer().key).body;
-        cis_id_t varied            = {};
+    Stage().run(1, [](Rank &r) {
+        const auto secret = [&] {
+            return contents(Actor(r).offer().key).owner.secret;
+        };
+        const uint64_t first = secret();
+        uint64_t varied      = 0;
 
-        for (int i = 0; i < 64; ++i) {
-            const cis_id_t id =
-                contents(me.offer(Memory::PLAIN, 8).key).body.export_id;
-
-            varied.word[0] |= id.word[0] ^ first.export_id.word[0];
-            varied.word[1] |= id.word[1] ^ first.export_id.word[1];
+        for (int i = 0; i < 40; ++i) {
+            varied |= secret() ^ first;
         }
-
-        EXPECT_EQ(UINT64_MAX, varied.word[0] & varied.word[1]);
-        EXPECT_NE(bytes_of(first.process),
-                  bytes_of(contents(exporter.offer().key).body.process));
+        EXPECT_EQ(UINT64_MAX, varied);
     });
 }
 
-TEST(Clients, ThatKeepGuessingAreDropped)
+TEST(Clients, ThatSubscribeToNothingWithoutEndAreDropped)
 {
     expect_harmless([](Actor &, const Offer &target) {
         const Line line(target.key);
-        cis_message_t request = open_request(target.key);
+        size_t sent = 0;
 
-        for (size_t i = 0; i < MAX_STRANGER_REQUESTS; ++i) {
-            ++request.export_id.word[0];
-            line.send(request);
-            EXPECT_EQ(CIS_REASON_STALE_KEY, line.receive().reason);
+        line.greet(target.key);
+        while ((sent < FLOOD) &&
+               line.send(cis_subscribe_t{cis_head(CIS_MESSAGE_SUBSCRIBE),
+                                         sent + 1, 1})) {
+            ++sent;
         }
-
-        line.send(request);
-        EXPECT_TRUE(line.hangs_up_in_silence());
+        EXPECT_GE(sent, MAX_UNANSWERED);
+        EXPECT_LT(sent, FLOOD);
         return 1;
     });
 }
@@ -199,7 +195,7 @@ TEST(Clients, ThatSendMalformedOrOversizedMessagesAreDropped)
             const Line stranger(target.key);
             const Line known(target.key);
 
-            EXPECT_TRUE(is_served(known, target.key));
+            EXPECT_TRUE(is_served(known.greet(target.key), target.key));
             for (const Line *line : {&stranger, &known}) {
                 EXPECT_TRUE(line->send(messages[i]));
                 EXPECT_TRUE(line->hangs_up_in_silence()) << "message " << i;
@@ -212,10 +208,11 @@ TEST(Clients, ThatSendMalformedOrOversizedMessagesAreDropped)
 TEST(Clients, CannotPlantDescriptors)
 {
     expect_harmless([](Actor &, const Offer &target) {
-        for (const size_t count : {1, 32, 253}) {
+        for (const size_t count : {1, 64, 253}) {
             const Line line(target.key);
 
-            EXPECT_TRUE(line.send(bytes_of(open_request(target.key)),
+            EXPECT_TRUE(line.greet(target.key)
+                            .send(bytes_of(question_about(target.key)),
                                   std::vector<int>(count, STDOUT_FILENO)));
             EXPECT_TRUE(line.hangs_up_in_silence());
         }
@@ -226,12 +223,13 @@ TEST(Clients, CannotPlantDescriptors)
 TEST(Clients, ThatFloodAndNeverReadAreDropped)
 {
     expect_harmless([](Actor &, const Offer &target) {
-        for (const unsigned count : {0U, CHUNKS}) {
+        for (const uint64_t flags : {0, int(CIS_ASK_HANDLES)}) {
             const Line line(target.key);
             size_t sent = 0;
 
+            line.greet(target.key);
             while ((sent < FLOOD) &&
-                   line.send(open_request(target.key, count))) {
+                   line.send(question_about(target.key, flags))) {
                 ++sent;
             }
             EXPECT_LT(sent, FLOOD);
@@ -252,8 +250,10 @@ TEST(Clients, ThatAskWithoutPauseOnAnotherThreadStarveNobody)
             if (thread == 0) {
                 const Line line(target.key);
 
+                line.greet(target.key);
                 for (int ahead = 0; !done; ++ahead) {
-                    ASSERT_TRUE(line.send(open_request(target.key, CHUNKS)));
+                    ASSERT_TRUE(
+                        line.send(question_about(target.key, CIS_ASK_HANDLES)));
                     if (ahead >= 64) {
                         line.receive();
                     }
@@ -271,16 +271,16 @@ TEST(Clients, ThatAskWithoutPauseOnAnotherThreadStarveNobody)
     });
 }
 
-TEST(Clients, ThatStaySilentAreDroppedUnlessTheyNamedAnExport)
+TEST(Clients, ThatStaySilentAreDroppedUnlessTheyHaveGreeted)
 {
     Stage stage;
 
     stage.rank(1).setting("PEER_TIMEOUT", std::to_string(scaled(1)) + "s");
     stage.play([](Actor &, const Remote &exporter) {
-        const Offer offer = exporter.offer(Memory::VMM_FD, UNIT + 1, CHUNKS);
+        const Offer offer = exporter.offer(Memory::VMM_FD);
         const Line known(offer.key);
 
-        EXPECT_TRUE(is_served(known, offer.key));
+        EXPECT_TRUE(is_served(known.greet(offer.key), offer.key));
         EXPECT_TRUE(Line(offer.key).hangs_up_in_silence());
         EXPECT_TRUE(is_served(known, offer.key));
         exporter.call(
@@ -299,7 +299,7 @@ TEST(Clients, InASilentCrowdGiveWayToAnImporter)
             crowd.emplace_back(target.key);
         }
 
-        EXPECT_TRUE(is_served(Line(target.key), target.key));
+        EXPECT_TRUE(is_served(Line(target.key).greet(target.key), target.key));
         EXPECT_TRUE(crowd.front().has_hung_up());
         EXPECT_FALSE(crowd.back().has_hung_up());
         return EXCESS + 1;
@@ -318,7 +318,8 @@ TEST(Clients, BeyondTheLimitAreTurnedAway)
         /* This process's own connection is the first. */
         for (size_t i = 1; i < MAX_CLIENTS; ++i) {
             EXPECT_TRUE(
-                is_served(crowd.emplace_back(target.key), target.key, 0));
+                is_served(crowd.emplace_back(target.key).greet(target.key),
+                          target.key, 0));
         }
 
         EXPECT_TRUE(Line(target.key).hangs_up_in_silence());
@@ -330,22 +331,42 @@ TEST(Clients, BeyondTheLimitAreTurnedAway)
 TEST(Clients, CannotAnswerForEachOther)
 {
     Stage().play([](Actor &, const Remote &exporter) {
-        const Offer offer = exporter.offer();
+        const Offer offer = exporter.offer(), second = exporter.offer();
         const Line importer(offer.key);
         const Line other(offer.key);
 
-        EXPECT_TRUE(is_served(importer, offer.key, 0));
+        EXPECT_TRUE(is_served(importer.greet(offer.key), offer.key, 0));
         exporter.start([=](Actor &it) { it.free(offer); });
-        const cis_message_t revoke = importer.receive();
-        const cis_message_t done =
-            cis_message_make(CIS_MESSAGE_DONE, revoke.sequence);
 
-        EXPECT_EQ(CIS_MESSAGE_REVOKE, revoke.type);
-        other.send(done);
-        EXPECT_TRUE(other.hangs_up_in_silence());
+        const cis_revoke_t revoke = importer.receive().revoke;
+        const cis_closed_t closed = {cis_head(CIS_MESSAGE_CLOSED),
+                                     revoke.region, 1, 1};
+
+        EXPECT_EQ(CIS_MESSAGE_REVOKE, revoke.head.type);
+        other.greet(offer.key).send(closed);
+        EXPECT_TRUE(is_served(other, second.key, 0));
         EXPECT_FALSE(exporter.finished());
-        importer.send(done);
+        importer.send(closed);
         exporter.finish();
         EXPECT_EQ(0U, exporter.counter("revoke_timeouts"));
+    });
+}
+
+/* The importer closes its mapping while another grant is on its way. */
+TEST(Clients, StaySubscribedUntilEveryGrantIsBack)
+{
+    Stage().play([](Actor &, const Remote &exporter) {
+        const Offer offer         = exporter.offer();
+        const cis_closed_t closed = {cis_head(CIS_MESSAGE_CLOSED),
+                                     contents(offer.key).region.id, 1, 1};
+        const Line line(offer.key);
+
+        EXPECT_TRUE(is_served(line.greet(offer.key), offer.key, 0));
+        EXPECT_TRUE(is_served(line, offer.key, 0));
+        line.send(closed);
+        exporter.start([=](Actor &it) { it.free(offer); });
+        EXPECT_EQ(CIS_MESSAGE_REVOKE, line.receive().head.type);
+        line.send(closed);
+        exporter.finish();
     });
 }

@@ -42,7 +42,7 @@ bool expect_whole_channel(Stage &stage, Memory kind)
         me.rank.kill(exporter.id);
         EXPECT_TRUE(reaches("mappings", 0));
         EXPECT_TRUE(falls_back(held.key, "stale_key"));
-        EXPECT_EQ(UCS_ERR_UNREACHABLE, me.ep(held).get(local, held_key));
+        EXPECT_EQ(UCS_ERR_CONNECTION_RESET, me.ep(held).get(local, held_key));
     });
 }
 

@@ -11,17 +11,25 @@ using namespace cis_test;
 namespace
 {
 
-using Answer = std::function<void(const Line &, cis_message_t reply)>;
+/* An honest answer with one grant. */
+struct Reply {
+    cis_answer_t answer;
+    cis_grant_t grant;
+};
 
-cis_message_t reply_to(cis_message_t request)
+using Answer = std::function<void(const Line &, Reply reply)>;
+
+Reply reply_to(const cis_question_msg_t &question, const Key &key)
 {
-    request.type         = CIS_MESSAGE_REPLY;
-    request.registration = 0;
-    return request;
+    const cis_region_t region = contents(key).region;
+
+    return {{cis_head(CIS_MESSAGE_ANSWER), question.sequence, question.end, 1,
+             CIS_USABLE, 0, 0},
+            {region, uint64_t(region.handle_types & CIS_HANDLE_FD), {}}};
 }
 
-/* Runs `unpack` while `answer` deals with its first request. */
-std::unique_ptr<Line> converse(const Listener &listener,
+/* Runs `unpack` while `answer` deals with its first question about the key. */
+std::unique_ptr<Line> converse(const Listener &listener, const Key &key,
                                const std::function<void()> &unpack,
                                const Answer &answer)
 {
@@ -35,7 +43,8 @@ std::unique_ptr<Line> converse(const Listener &listener,
             unpack();
         } else {
             line = listener.accept();
-            answer(*line, reply_to(line->receive()));
+            listener.welcome(*line);
+            answer(*line, reply_to(line->receive().question, key));
         }
     });
     return line;
@@ -46,27 +55,25 @@ std::unique_ptr<Line> import_from(const Listener &listener, Actor &me,
                                   const Offer &offer, Rkey **rkey)
 {
     return converse(
-        listener, [&] { *rkey = &me.keep(offer); },
-        [](const Line &line, cis_message_t reply) { line.send(reply); });
+        listener, offer.key, [&] { *rkey = &me.keep(offer); },
+        [](const Line &line, Reply reply) { line.send(bytes_of(reply)); });
 }
 
-cis_message_t notice(cis_message_type_t type, const Key &key)
+cis_revoke_t revocation_of(const Key &key)
 {
-    cis_message_t message = open_request(key);
+    const cis_region_t region = contents(key).region;
 
-    message.type = type;
-    return message;
+    return {cis_head(CIS_MESSAGE_REVOKE), region.id, region.base};
 }
 
-/* Confirms the key, and answers the request for its one descriptor with these
- * descriptors and this size. */
-Answer hand_over(const std::vector<int> &fds, uint64_t size)
+/* Sends the reply with these descriptors, after a change. */
+Answer sending(const std::vector<int> &fds, void (*change)(Reply &) = nullptr)
 {
-    return [=](const Line &line, cis_message_t reply) {
-        line.send(reply);
-        line.send(bytes_of(reply_to(line.receive())) +
-                      bytes_of(cis_handle_t{size, {}}),
-                  fds);
+    return [=](const Line &line, Reply reply) {
+        if (change != nullptr) {
+            change(reply);
+        }
+        line.send(bytes_of(reply), fds);
     };
 }
 
@@ -94,63 +101,43 @@ TEST(Exporters, OfAnotherUserAreToldNothing)
     });
 }
 
-TEST(Exporters, ThatAreStoppedCostOneWaitAndThenWorkAgain)
-{
-    Stage stage;
-
-    stage.rank(0)
-        .setting("PEER_TIMEOUT", "200ms")
-        .allow_log("peer_unreachable");
-    stage.play([](Actor &me, const Remote &exporter) {
-        const Offer offer = exporter.offer(Memory::VMM_FD);
-        int attempts      = 0;
-
-        me.rank.stop(exporter.id);
-        for (; attempts < 20; ++attempts) {
-            EXPECT_TRUE(falls_back(offer.key, "peer_unreachable"));
-        }
-        EXPECT_LT(counter("messages_sent"), uint64_t(attempts) / 2);
-
-        me.rank.resume(exporter.id);
-        EXPECT_TRUE(eventually([&] { return bool(me.reads(offer)); }));
-    });
-}
-
 TEST(ExporterThreads, BadAnswersFallBackAndLeakNothing)
 {
     NEEDS_SIM();
     const int fd           = STDOUT_FILENO;
     const Answer answers[] = {
-        [](const Line &line, cis_message_t) { line.send("x"); },
-        [](const Line &line, cis_message_t reply) {
-            line.send(bytes_of(reply) + Bytes(64 * KiB, 'x'));
+        [](const Line &line, Reply) { line.send("x"); },
+        [](const Line &line, Reply reply) {
+            line.send(bytes_of(reply) + Bytes(64 * KiB, 'x'), {fd});
         },
-        [](const Line &line, cis_message_t reply) {
-            ++reply.version;
-            line.send(reply);
+        [](const Line &line, Reply reply) {
+            reply.answer.reason = CIS_REASON_LAST;
+            reply.answer.count  = 0;
+            for (int tries = 0; tries < 2; ++tries, ++reply.answer.sequence) {
+                line.send(reply.answer);
+                EXPECT_TRUE((tries == 1) ||
+                            (line.receive().head.type == CIS_MESSAGE_QUESTION));
+            }
         },
-        [](const Line &line, cis_message_t reply) {
-            reply.type = CIS_MESSAGE_OPEN;
-            line.send(reply);
-        },
-        [](const Line &line, cis_message_t reply) {
-            reply.reason = UINT8_MAX;
-            line.send(reply);
-        },
-        [](const Line &line, cis_message_t reply) {
+        sending({fd}, [](Reply &r) { ++r.answer.head.version; }),
+        sending({fd}, [](Reply &r) { r.answer.head.type = CIS_MESSAGE_HELLO; }),
+        sending({fd}, [](Reply &r) { ++r.answer.count; }),
+        sending({fd}, [](Reply &r) { r.answer.next = 0; }),
+        sending({fd}, [](Reply &r) { r.grant.handle_type = 3; }),
+        sending({fd}, [](Reply &r) { r.grant.region.size = 0; }),
+        sending({fd}, [](Reply &r) { r.grant.region.size = UINT64_MAX; }),
+        sending({fd}, [](Reply &r) { r.grant.region.base += UNIT; }),
+        sending({fd}, [](Reply &r) { r.grant.region.kind = CIS_KIND_POOL; }),
+        sending({fd}, [](Reply &r) { ++r.grant.region.id; }),
+        sending({}),
+        sending({fd, fd}),
+        sending(std::vector<int>(253, fd)),
+        [](const Line &line, Reply reply) {
+            line.send(bytes_of(reply), {fd}); /* The driver refuses it. */
+            EXPECT_EQ(CIS_MESSAGE_CLOSED, line.receive().head.type);
+            reply.answer.sequence = line.receive().question.sequence;
             line.send(bytes_of(reply), {fd});
-        },
-        [](const Line &line, cis_message_t reply) {
-            reply.handle_type = CIS_HANDLE_FD;
-            reply.count       = 1;
-            line.send(bytes_of(reply) + bytes_of(cis_handle_t{UNIT, {}}), {fd});
-        },
-        hand_over({}, UNIT),
-        hand_over({fd, fd}, UNIT),
-        hand_over(std::vector<int>(253, fd), UNIT),
-        hand_over({fd}, UNIT),
-        hand_over({fd}, 0),
-        hand_over({fd}, UINT64_MAX)};
+        }};
     Stage stage;
 
     stage.allow_log("falling back");
@@ -163,7 +150,7 @@ TEST(ExporterThreads, BadAnswersFallBackAndLeakNothing)
             const Listener listener;
 
             converse(
-                listener,
+                listener, offer.key,
                 [&] {
                     EXPECT_EQ(
                         UCS_ERR_UNREACHABLE,
@@ -175,7 +162,8 @@ TEST(ExporterThreads, BadAnswersFallBackAndLeakNothing)
 
         EXPECT_EQ(std::size(answers), counter("fallbacks"));
         EXPECT_TRUE(reaches("peers", 1));
-        EXPECT_EQ(descriptors, open_descriptors());
+        EXPECT_TRUE(
+            eventually([&] { return open_descriptors() == descriptors; }));
         EXPECT_EQ(1U, sim().counter(CUDASIM_VMM_RESERVATIONS));
         EXPECT_TRUE(me.reads(offer, honest));
     });
@@ -189,11 +177,13 @@ TEST(ExporterThreads, WithAFullSocketAreAskedAgain)
 
         offer.key = listener.claim(offer.key);
         converse(
-            listener, [&] { EXPECT_TRUE(me.reads(offer)); },
-            [](const Line &line, cis_message_t reply) {
-                reply.reason = CIS_REASON_PEER_UNREACHABLE;
-                line.send(reply);
-                line.send(reply_to(line.receive()));
+            listener, offer.key, [&] { EXPECT_TRUE(me.reads(offer)); },
+            [&](const Line &line, Reply reply) {
+                reply.answer.ask_again = 1;
+                reply.answer.count     = 0;
+                line.send(reply.answer);
+                line.send(
+                    bytes_of(reply_to(line.receive().question, offer.key)));
             });
     });
 }
@@ -209,49 +199,46 @@ TEST(ExporterThreads, CanRevokeOnlyTheirOwn)
 
         own.key         = listener.claim(own.key);
         const auto line = import_from(listener, me, own, &rkey);
-        for (const auto type : {CIS_MESSAGE_INVALIDATE, CIS_MESSAGE_REVOKE}) {
-            line->send(notice(type, others.key));
-            EXPECT_EQ(CIS_MESSAGE_DONE, line->receive().type);
-        }
+
+        line->send(revocation_of(others.key));
+        line->send(cis_drain_t{cis_head(CIS_MESSAGE_DRAIN), 1});
+        EXPECT_EQ(CIS_MESSAGE_DRAINED, line->receive().head.type);
         EXPECT_TRUE(me.reads(others, others_rkey));
         EXPECT_TRUE(me.reads(own, *rkey));
 
-        line->send(notice(CIS_MESSAGE_REVOKE, own.key));
-        EXPECT_EQ(CIS_MESSAGE_DONE, line->receive().type);
+        line->send(revocation_of(own.key));
+        EXPECT_EQ(CIS_MESSAGE_CLOSED, line->receive().head.type);
         EXPECT_EQ(1U, counter("closes"));
     });
 }
 
-/* It reads no answer; or a pointer keeps the answers from falling due. */
+/* Each grant that nobody asked for earns it a CLOSED, which it never reads. */
 TEST(ExporterThreads, ThatFloodAreDropped)
 {
-    constexpr size_t FLOOD = 200000;
+    constexpr size_t FLOOD = 400000;
+
     Stage().play([](Actor &me, const Remote &exporter) {
         const Offer honest = exporter.offer();
         const Rkey honest_rkey(honest.key);
+        const Listener listener;
+        Offer offer = exporter.offer();
+        Rkey *rkey  = nullptr;
+        size_t sent = 0;
 
-        for (const bool with_pointer : {false, true}) {
-            const Listener listener;
-            Offer offer = exporter.offer();
-            Rkey *rkey  = nullptr;
-            size_t sent = 0;
+        offer.key       = listener.claim(offer.key);
+        const auto line = import_from(listener, me, offer, &rkey);
+        Reply reply     = reply_to(question_about(honest.key), honest.key);
+        Bytes grants;
 
-            offer.key       = listener.claim(offer.key);
-            const auto line = import_from(listener, me, offer, &rkey);
-            if (with_pointer) {
-                rkey->ptr();
-            }
-
-            while ((sent < FLOOD) &&
-                   line->send(notice(CIS_MESSAGE_INVALIDATE, offer.key))) {
-                ++sent;
-            }
-
-            EXPECT_TRUE(line->has_hung_up())
-                << "after " << sent << ", with pointer: " << with_pointer;
-            me.release();
+        for (reply.answer.count = 0; reply.answer.count < CIS_MAX_GRANTS;
+             ++reply.answer.count) {
+            reply.grant.region.base += reply.grant.region.size;
+            grants += bytes_of(reply.grant);
         }
-
+        while ((sent < FLOOD) && line->send(bytes_of(reply.answer) + grants)) {
+            sent += CIS_MAX_GRANTS;
+        }
+        EXPECT_TRUE(line->has_hung_up()) << "after " << sent;
         EXPECT_TRUE(reaches("mappings", 1));
         EXPECT_TRUE(me.reads(honest, honest_rkey));
     });

@@ -52,6 +52,30 @@ pid_t fork_sleeper(Actor &)
 } // namespace
 
 /* The import is held up, to see the descriptors that it received. */
+/* CRIU cannot checkpoint a process that has a socket to another. */
+TEST(Hygiene, NoSocketOutlastsThePeersLastEndpointAndKey)
+{
+    Stage().run(2, [](Rank &r) {
+        Actor me(r);
+        const Offer theirs   = me.trade(me.offer());
+        const size_t sockets = open_sockets();
+        Ep ep(me.iface, theirs.address);
+
+        r.barrier();
+        Rkey rkey(theirs.key);
+
+        r.barrier();
+        EXPECT_EQ(sockets + 2, open_sockets());
+        r.barrier();
+        ep.close();
+        rkey.release();
+        EXPECT_TRUE(eventually([&] { return open_sockets() == sockets; }));
+        r.barrier();
+        EXPECT_TRUE(me.reads(theirs));
+        r.barrier();
+    });
+}
+
 TEST(HygieneThreads, DescriptorsAreClosedOnExec)
 {
     NEEDS_SIM();

@@ -281,6 +281,14 @@ Stage::Stage(Memory kind) : m_kind(kind)
     }
 }
 
+Stage &Stage::with_default_waits()
+{
+    for (const std::string wait : {"SHORT", "REVOKE", "PEER"}) {
+        unset_env("UCX_CUDA_IPC_SAFE_" + wait + "_TIMEOUT");
+    }
+    return *this;
+}
+
 bool Stage::direct(int followers, const Body &script)
 {
     return run(1 + followers, [&](Rank &r) {

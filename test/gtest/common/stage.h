@@ -184,6 +184,9 @@ public:
     /* With what this kind of memory needs. */
     explicit Stage(Memory kind = Memory::PLAIN);
 
+    /* Gives all ranks the limits that users have. */
+    Stage &with_default_waits();
+
     /* Each runs the job, with a follower for each Remote that the script takes.
      * Give one of them options beforehand with rank(). */
     bool play(const std::function<void(Actor &)> &script, int followers = 0);

@@ -159,7 +159,7 @@ TEST(Bounds, ALocalBufferThatCudaDoesNotCoverIsRefused)
 }
 
 /* Pinned host memory is on no device, but the driver can copy to it. */
-TEST(Bounds, ALaterEntryThatIsRefusedFailsTheOperationOnce)
+TEST(Bounds, ALaterEntryThatIsRefusedStopsTheEarlierOnes)
 {
     run_with_neighbours(
         Memory::PLAIN, SIZE,
@@ -170,13 +170,14 @@ TEST(Bounds, ALaterEntryThatIsRefusedFailsTheOperationOnce)
 
             pinned.fill(4);
             pageable.fill(5);
-            EXPECT_EQ(UCS_INPROGRESS,
+            EXPECT_EQ(UCS_ERR_INVALID_ADDR,
                       ep.getv({{pinned, 0, KiB}, {pageable, 0, KiB}}, rkey, 0,
                               &done));
             EXPECT_EQ(UCS_OK, ep.flush());
-            EXPECT_EQ(1, done.calls);
-            EXPECT_EQ(UCS_ERR_INVALID_ADDR, done.status);
-            EXPECT_TRUE(pinned.holds(seed));
+            EXPECT_EQ(0, done.calls);
+            EXPECT_TRUE(pinned.holds(4));
             EXPECT_TRUE(pageable.holds(5));
+            EXPECT_EQ(UCS_OK, ep.get_sync(pinned, rkey));
+            EXPECT_TRUE(pinned.holds(seed));
         });
 }

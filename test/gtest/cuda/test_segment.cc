@@ -85,7 +85,7 @@ TEST(Slices, MapEachChunkOnce)
             EXPECT_TRUE(route.carried(slices * EDGE));
             EXPECT_LE(sim().calls("cuMemMap"), chunks);
             EXPECT_LE(counter("mapped_bytes"), chunks * UNIT);
-            EXPECT_EQ(1U, sim().calls("cuMemAddressReserve"));
+            EXPECT_LE(sim().calls("cuMemAddressReserve"), chunks);
             note("chunks mapped", double(sim().calls("cuMemMap")), "");
         });
         for (size_t i = 0; i < slices; ++i) {

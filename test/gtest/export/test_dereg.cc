@@ -155,8 +155,6 @@ TEST(Invalidation, GivesUpOnAStoppedImporterWhichThenObeys)
 {
     Stage stage;
 
-    stage.allow_log("did not confirm an invalidation");
-
     stage.setting("REVOKE_TIMEOUT", "50ms");
     stage.play([](Actor &me, const Remote &importer) {
         const Offer offer = me.offer();

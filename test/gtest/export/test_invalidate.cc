@@ -36,8 +36,7 @@ void wait_for_the_driver()
 
 Stage &impatient(Stage &stage)
 {
-    stage.setting("REVOKE_TIMEOUT", "100ms");
-    stage.allow_log("did not confirm an invalidation");
+    stage.setting("REVOKE_TIMEOUT", "100ms").env("UCX_LOG_LEVEL", "diag");
     return stage;
 }
 
@@ -73,8 +72,11 @@ TEST_P(Gathered, CopiesDoNotStartAndTheirNeighboursDo)
         }
 
         EXPECT_EQ(UCS_OK, first.wait(me.iface));
-        EXPECT_EQ(UCS_ERR_UNREACHABLE, put.wait(me.iface));
-        EXPECT_EQ(UCS_ERR_UNREACHABLE, get.wait(me.iface));
+        for (const Completion *dropped : {&put, &get}) {
+            EXPECT_EQ((GetParam() == Ending::DEATH) ? UCS_ERR_CONNECTION_RESET
+                                                    : UCS_ERR_UNREACHABLE,
+                      dropped->wait(me.iface));
+        }
         EXPECT_EQ(UCS_OK, neighbour.wait(me.iface));
         EXPECT_TRUE(local.holds(1, PIECE, 2 * PIECE, PIECE));
         EXPECT_TRUE(local.holds(kept.seed, 3 * PIECE, PIECE, PIECE));
@@ -93,7 +95,6 @@ TEST(Invalidation, HoldsForAnImporterThatWasStoppedThroughout)
     Stage stage;
 
     stage.setting("REVOKE_TIMEOUT", "10ms");
-    stage.allow_log("did not confirm an invalidation");
     stage.play([](Actor &me, const Remote &importer) {
         for (int round = 0; round < 20; ++round) {
             const Offer offer = me.offer(), other = me.offer();
@@ -158,7 +159,7 @@ TEST(Invalidation, WaitsForAnImporterThatAFreeGaveUpOn)
     NEEDS_SIM();
     Stage stage;
 
-    stage.setting("SHORT_TIMEOUT", "10ms");
+    stage.setting("SHORT_TIMEOUT", std::to_string(scaled(3)) + "s");
     stage.play([](Actor &me, const Remote &owner) {
         const Offer freed = owner.offer(), offer = owner.offer();
         const Rkey rkey(offer.key);
@@ -279,11 +280,12 @@ TEST(LateCopy, OneThatHasEndedHoldsUpNoFree)
 }
 
 /* With CLOSE=progress, nobody looks at the copy before the owner is gone. */
-TEST(LateCopy, APutSucceedsIfItsOwnerSawItAndLeftInOrder)
+TEST(LateCopy, APutSucceedsIfItsOwnerSawItAndLeft)
 {
     NEEDS_SIM();
     for (const char *mode : {"background", "progress"}) {
-        for (const bool cleans_up : {true, false}) {
+        for (const std::string way : {"cleanup", "exit", "kill"}) {
+            const bool cleans_up = way == "cleanup", dies = way == "kill";
             Stage stage;
 
             stage.setting("CLOSE", mode).setting("SHORT_TIMEOUT", "200ms");
@@ -294,8 +296,6 @@ TEST(LateCopy, APutSucceedsIfItsOwnerSawItAndLeftInOrder)
                 Completion put;
 
                 local.fill(1);
-                wait_until("the owner's answers",
-                           [] { return counter("messages_received") == 2; });
                 ASSERT_EQ(UCS_INPROGRESS,
                           me.ep(offer).put(local, rkey, 0, &put));
                 wait_for_the_driver();
@@ -304,6 +304,9 @@ TEST(LateCopy, APutSucceedsIfItsOwnerSawItAndLeftInOrder)
                     if (cleans_up) {
                         it.close();
                         EXPECT_EQ(0U, counter("revoke_timeouts"));
+                    }
+                    if (dies) {
+                        it.rank.kill(it.rank.id());
                     }
                     it.rank.exit();
                 });

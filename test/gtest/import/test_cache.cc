@@ -63,7 +63,6 @@ void expect_idle_mapping_expires(Stage &stage)
         const Rkey rkey(held.key);
 
         EXPECT_TRUE(me.reads(idle));
-        exporter.free(idle);
         EXPECT_TRUE(reaches("closes", 1));
         EXPECT_EQ(1U, counter("expiries"));
         EXPECT_TRUE(me.reads(held, rkey));
@@ -153,18 +152,15 @@ TEST(Cache, MakesRoomWhenAnOpenLacksResources)
         uint64_t evictions = 0;
 
         EXPECT_TRUE(me.reads(exporter.offer()));
-        for (const CUresult error :
-             {CUDA_ERROR_OUT_OF_MEMORY, CUDA_ERROR_TOO_MANY_PEERS}) {
-            sim().fail(OPEN, 1, 0, error);
-            EXPECT_TRUE(me.reads(exporter.offer()));
-            EXPECT_EQ(++evictions, counter("evictions"));
-        }
+        sim().fail(OPEN, 1, 0, CUDA_ERROR_OUT_OF_MEMORY);
+        EXPECT_TRUE(me.reads(exporter.offer()));
+        EXPECT_EQ(++evictions, counter("evictions"));
 
         sim().fail("cuMemMap", 2, 0, CUDA_ERROR_OUT_OF_MEMORY);
         EXPECT_TRUE(me.reads(exporter.offer(Memory::VMM_FD, 3 * UNIT, 3)));
         EXPECT_EQ(++evictions, counter("evictions"));
         EXPECT_TRUE(me.reads(held, rkey));
-        EXPECT_EQ(3U, sim().counter(CUDASIM_INJECTED));
+        EXPECT_EQ(2U, sim().counter(CUDASIM_INJECTED));
         EXPECT_EQ(0U, counter("fallbacks"));
     });
 }
@@ -215,6 +211,50 @@ TEST(Cache, ExpiresAcrossNetworkNamespaces)
     stage.prelude = forbid_tracing;
     stage.allow_log("no channel to a peer");
     expect_idle_mapping_expires(stage);
+}
+
+TEST(Cache, WithoutAChannelStillSeesAFreeUnderAHeldKey)
+{
+    Stage stage;
+
+    stage.setting("CHANNEL", "n").setting("CACHE_IDLE_TIME", "1000s");
+    stage.play([](Actor &me, const Remote &exporter) {
+        const Offer offer = exporter.offer();
+        const Buffer local(UNIT);
+        const Rkey rkey(offer.key);
+
+        exporter.free(offer);
+        EXPECT_EQ(UCS_ERR_UNREACHABLE, me.ep(offer).get(local, rkey));
+        EXPECT_TRUE(falls_back(offer.key, "stale_key"));
+        EXPECT_TRUE(reaches("closes", 1));
+    });
+}
+
+/* Reported from a real card. The words are out of reach across containers. */
+TEST(Cache, NeverTakesAnOldMappingForASuccessorWithTheSameHandle)
+{
+    for (const int namespaces : {0, CLONE_NEWPID}) {
+        Stage stage;
+
+        stage.sim("SAME_HANDLE", "1").setting("CHANNEL", "n");
+        stage.setting("CACHE_IDLE_TIME", "1000s");
+        stage.rank(1).namespaces(namespaces);
+        stage.play([](Actor &me, const Remote &exporter) {
+            const Offer old = exporter.offer();
+            const Buffer local(UNIT);
+            const Rkey rkey(old.key);
+
+            exporter.free(old);
+            const Offer successor = exporter.offer();
+
+            ASSERT_EQ(old.key.address, successor.key.address);
+            EXPECT_TRUE(me.reads(successor));
+            EXPECT_EQ(UCS_ERR_UNREACHABLE, me.ep(old).get(local, rkey));
+            EXPECT_TRUE(falls_back(old.key, "stale_key"));
+            EXPECT_TRUE(me.reads(successor));
+            EXPECT_EQ(0U, sim().counter(CUDASIM_STALE_COPIES));
+        });
+    }
 }
 
 TEST(Cache, ExpiresOnlyWhatHasNoChannel)

@@ -54,7 +54,8 @@ TEST_P(Killed, ExporterGivesItsMemoryBack)
         me.rank.kill(victim.id);
         expect_revoked("SIGKILL", start, exports_in(kind, 2));
         EXPECT_EQ(0U, on_sim() ? sim().device_used(0) : 0);
-        EXPECT_EQ(UCS_ERR_UNREACHABLE, me.ep(offer).get(Buffer(UNIT), rkey));
+        EXPECT_EQ(UCS_ERR_CONNECTION_RESET,
+                  me.ep(offer).get(Buffer(UNIT), rkey));
         EXPECT_TRUE(falls_back(offer.key, "stale_key"));
         EXPECT_TRUE(me.reads(successor.offer(kind, 2 * UNIT, 2)));
     });

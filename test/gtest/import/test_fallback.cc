@@ -174,7 +174,7 @@ TEST(Fallback, BlankAndNewerKeys)
         const Offer offer = exporter.offer();
         Key other         = offer.key;
 
-        other.packed[VERSION_OFFSET] = 3;
+        other.packed[VERSION_OFFSET] = 4;
         EXPECT_PRED2(contains, expect_unreachable(other, "newer_key"),
                      "same release");
         for (const uint8_t byte : {0x00, 0xff}) {

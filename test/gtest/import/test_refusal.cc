@@ -60,7 +60,7 @@ TEST(Refused, WhatMightHelpIsEvictedOnce)
     NEEDS_SIM();
     for (const auto &[error, reason, evictions] :
          {std::tuple(CUDA_ERROR_OUT_OF_MEMORY, "out_of_memory", uint64_t(1)),
-          std::tuple(CUDA_ERROR_TOO_MANY_PEERS, "too_many_peers", BUFFERS),
+          std::tuple(CUDA_ERROR_TOO_MANY_PEERS, "too_many_peers", uint64_t(0)),
           std::tuple(CUDA_ERROR_ALREADY_MAPPED, "open_refused", uint64_t(0))}) {
         Stage stage;
 
@@ -102,6 +102,76 @@ TEST(Refused, TheKeyFallsBackRatherThanWaitForAKernel)
     });
 }
 
+/* NIXL unpacks once for a peer's whole life. */
+TEST(Refused, OnceTheKeyIsStillDirect)
+{
+    NEEDS_SIM();
+    Stage().play([](Actor &me, const Remote &owner) {
+        for (const Memory kind : SHAREABLE) {
+            for (const CUresult error :
+                 {CUDA_ERROR_OUT_OF_MEMORY, CUDA_ERROR_UNKNOWN}) {
+                const Offer offer = owner.offer(kind);
+
+                sim().fail(OPEN_CALLS, 1, 0, error);
+                EXPECT_TRUE(me.reads(offer)) << kind << " " << error;
+                owner.free(offer);
+            }
+        }
+        EXPECT_EQ(6U, sim().counter(CUDASIM_INJECTED));
+    });
+}
+
+TEST(Refused, ForGoodItIsTriedEverMoreRarelyAndStillHeals)
+{
+    NEEDS_SIM();
+    constexpr uint64_t MESSAGES = 2000;
+
+    for (const CUresult error :
+         {CUDA_ERROR_PEER_ACCESS_UNSUPPORTED, CUDA_ERROR_UNKNOWN}) {
+        Stage stage;
+
+        stage.allow_log("falling back");
+        stage.play([=](Actor &me, const Remote &owner) {
+            const std::vector<Offer> offers = offers_of(owner);
+
+            sim().fail(OPEN_CALLS, 1, 1, error);
+            for (uint64_t i = 0; i < MESSAGES; ++i) {
+                ASSERT_EQ(UCS_ERR_UNREACHABLE,
+                          Rkey(offers[i % BUFFERS].key, std::nothrow).status);
+            }
+            EXPECT_LT(sim().calls(OPEN_CALLS), MESSAGES / 20);
+            sim().fail_clear();
+            EXPECT_TRUE(eventually([&] { return bool(me.reads(offers[0])); }));
+            EXPECT_TRUE(me.reads(offers[1]));
+        });
+    }
+}
+
+TEST(Refused, ANinthGpuCostsTheOtherEightLittle)
+{
+    constexpr int GPUS = 9, ROUNDS = 10;
+    Stage stage;
+
+    stage.sim("DEVICES", "10").allow_log("too_many_peers");
+    stage.play([](Actor &me, const Remote &owner) {
+        std::vector<Offer> offers;
+        int direct = 0;
+
+        for (int gpu = 1; gpu <= GPUS; ++gpu) {
+            offers.push_back(owner.offer_on(gpu));
+        }
+        for (int round = 0; round < ROUNDS; ++round) {
+            for (const Offer &offer : offers) {
+                const Rkey rkey(offer.key, std::nothrow);
+
+                direct += (rkey.status == UCS_OK) && me.reads(offer, rkey);
+            }
+        }
+        EXPECT_GE(direct, (GPUS - 1) * ROUNDS);
+        EXPECT_LE(counter("closes"), 2U * ROUNDS);
+    });
+}
+
 TEST(CachedKey, NeedsNoMessageAfterAnotherWasInvalidated)
 {
     Stage().play([](Actor &me, const Remote &owner) {
@@ -126,7 +196,7 @@ TEST(CachedKey, NeedsNoMessageAfterAnotherWasInvalidated)
     });
 }
 
-/* The importer remembers only so many, and must then ask. */
+/* They all share one word. */
 TEST(CachedKey, StaysStaleAfterThousandsOfInvalidations)
 {
     Stage().play([](Actor &me, const Remote &importer) {

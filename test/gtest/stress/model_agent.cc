@@ -10,6 +10,8 @@ namespace cis_test
 namespace
 {
 
+constexpr size_t MANY = 600;
+
 struct Area {
     explicit Area(Memory kind)
         : kind(kind),
@@ -52,6 +54,8 @@ private:
     std::list<Ep> m_eps;
     std::map<uint64_t, uct_mem_h> m_registrations;
     std::map<uint64_t, Rkey> m_rkeys;
+    std::optional<Buffer> m_many;
+    std::thread m_unmapper;
     std::optional<Hold> m_hold;
     bool m_computing = false;
 };
@@ -139,7 +143,12 @@ void Agent::reset()
 
 void Agent::close(Order::Verb verb)
 {
-    if (verb == Order::CLOSE_ENDPOINTS) {
+    if (verb == Order::FORCE_ENDPOINTS) {
+        for (const Ep &ep : m_eps) {
+            uct_ep_flush(ep.handle, UCT_FLUSH_FLAG_CANCEL, nullptr);
+        }
+    }
+    if (verb <= Order::CLOSE_ENDPOINTS) {
         m_eps.clear();
         return;
     }
@@ -176,10 +185,33 @@ void Agent::obey(const Order &order, Answer &answer)
         m_areas.at(order.id).buffer.free();
         m_areas.erase(order.id);
         break;
+    case Order::START_REMAP:
+        sim().kernel_begin();
+        m_unmapper = std::thread(
+            [&area = m_areas.at(order.buffer)] { area.buffer.unmap_chunk(1); });
+        wait_until("the unmap", [] { return sim().waiting("cuMemUnmap") > 0; });
+        break;
+    case Order::SHARE_MANY: {
+        const Buffer &many = m_many.emplace(MANY * UNIT, Memory::VMM_FD, MANY);
+        uct_mem_h memh     = m_md->reg(many);
+
+        answer.key = m_md->pack(memh, many.ptr(), many.size());
+        m_md->dereg(memh);
+        break;
+    }
+    case Order::FREE_MANY:
+        m_many.reset();
+        break;
+    case Order::END_REMAP:
     case Order::REMAP: {
         Area &area = m_areas.at(order.buffer);
 
-        area.buffer.unmap_chunk(order.count);
+        if (order.verb == Order::REMAP) {
+            area.buffer.unmap_chunk(order.count);
+        } else {
+            sim().kernel_end();
+            m_unmapper.join();
+        }
         area.buffer.map_chunk(order.count);
         area.buffer.write(area.start + (order.count * AREA / 2),
                           pattern(order.id, AREA / 2));
@@ -208,6 +240,16 @@ void Agent::obey(const Order &order, Answer &answer)
             m_rkeys.erase(order.id);
         }
         break;
+    case Order::POINT: {
+        /* The pointer goes with this key; the other keeps the mappings. */
+        Rkey rkey(order.key);
+        void *pointer = nullptr;
+
+        answer.status[0] =
+            uct_rkey_ptr(component(), &rkey.bundle, rkey.address, &pointer);
+        m_rkeys.try_emplace(order.id, order.key);
+        break;
+    }
     case Order::RELEASE:
         m_rkeys.erase(order.id);
         break;
@@ -249,6 +291,7 @@ void run_agent(Rank &rank, int director)
             }
 
             agent.obey(order, answer);
+            answer.timeouts = counter("revoke_timeouts");
             rank.send(director, answer);
         }
     }

@@ -24,20 +24,26 @@ struct Copy {
 /* The director numbers buffers, registrations and keys. */
 struct Order {
     enum Verb {
-        ALLOCATE,   /* id, kind: holds pattern(id) */
-        FREE,       /* id */
-        REMAP,      /* id, buffer, count: that chunk's half is pattern(id) */
+        ALLOCATE,    /* id, kind: holds pattern(id) */
+        FREE,        /* id */
+        REMAP,       /* id, buffer, count: that chunk's half is pattern(id) */
+        START_REMAP, /* buffer: its second chunk's unmap waits for a kernel */
+        END_REMAP,   /* ends the kernel, and goes on as REMAP */
+        SHARE_MANY,  /* answers with a key to more chunks than a socket holds */
+        FREE_MANY,
         READ,       /* id: answers with the bytes */
         REGISTER,   /* id, buffer, range: answers with address and key */
         DEREGISTER, /* id */
         INVALIDATE, /* id */
         UNPACK,     /* id, key: answers with a status */
+        POINT,      /* as UNPACK, but waits until all of it is mapped */
         RELEASE,    /* id */
         PUT, /* id of a key, buffer, address, copies; leaves them going */
         GET,
         AWAIT_REFUSAL, /* key; ends the computing */
         SETTLE,        /* answers with the status of each copy */
         RESET,         /* the primary context, and plain buffers with it */
+        FORCE_ENDPOINTS,
         CLOSE_ENDPOINTS,
         CLOSE_INTERFACE,
         CLOSE_DOMAIN, /* and registrations with it */
@@ -61,6 +67,7 @@ struct Answer {
     Key key;
     /* UCS_ERR_CANCELED if the interface was closed over the copy. */
     ucs_status_t status[MAX_COPIES];
+    uint64_t timeouts; /* of its waits for peers, so far */
     char bytes[AREA];
 };
 

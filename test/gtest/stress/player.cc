@@ -117,7 +117,7 @@ void Player::post(const Call &call)
         void *piece     = m_buffers.at(call.buffer).buffer.ptr(at);
         ucs_status_ptr_t &request = m_requests.emplace_back();
 
-        if (call.verb == Call::SEND) {
+        if ((call.verb == Call::SEND) || (call.verb == Call::FORCE)) {
             request = tag ? peer.ep->tag_send(piece, length)
                           : peer.ep->am_send(piece, length);
         } else if (call.verb == Call::RECEIVE) {
@@ -222,6 +222,13 @@ void Player::obey(const Call &call)
         break;
     case Call::EXIT:
         m_rank.exit();
+    case Call::FORCE:
+        post(call);
+        m_ucp->progress();
+        m_peers.at(call.peer).keys.clear();
+        m_peers.at(call.peer).ep->close(UCP_EP_CLOSE_FLAG_FORCE);
+        m_ucp->wait_all(std::exchange(m_requests, {}));
+        break;
     case Call::OUTLIVE:
         post(call);
         m_ucp->wait_all(std::exchange(m_requests, {}));

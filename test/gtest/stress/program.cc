@@ -45,7 +45,6 @@ private:
     uint64_t allocate(int rank, Memory kind);
     uint64_t buffer_of(int rank);
     Call transfer(int rank, int peer, uint64_t source);
-    bool opening_may_wait(int owner, uint64_t buffer, int importer) const;
     void message(int sender, int receiver, uint64_t from, uint64_t to,
                  bool first);
     void unpack(int rank, int owner, uint64_t key);
@@ -104,19 +103,6 @@ Call Author::transfer(int rank, int peer, uint64_t source)
     return add(call);
 }
 
-/* Stock is no measure for these, because it may not map such memory at all. A
- * descriptor must come from the owner, and giving access to virtual memory
- * waits for the importer's kernels. */
-bool Author::opening_may_wait(int owner, uint64_t buffer, int importer) const
-{
-    const Memory kind = m_kinds[buffer];
-
-    return (((kind == Memory::VMM_FD) || (kind == Memory::POOL_FD)) &&
-            (m_states[owner] == State::STOPPED)) ||
-           ((kind == Memory::VMM_FD) &&
-            (m_states[importer] == State::IN_KERNEL));
-}
-
 /* How far the first message gets alone depends on when wire-up ends. */
 void Author::message(int sender, int receiver, uint64_t from, uint64_t to,
                      bool first)
@@ -124,8 +110,7 @@ void Author::message(int sender, int receiver, uint64_t from, uint64_t to,
     Call call = transfer(sender, receiver, from);
 
     call.api       = (below(3) == 0) ? Api::AM : Api::TAG;
-    call.may_wait  = first || opening_may_wait(sender, from, receiver) ||
-                     opening_may_wait(receiver, to, sender);
+    call.may_wait  = first;
     add(call).verb = Call::SEND;
 
     Call &receive  = add(call);
@@ -138,8 +123,7 @@ void Author::message(int sender, int receiver, uint64_t from, uint64_t to,
 void Author::unpack(int rank, int owner, uint64_t key)
 {
     add({Call::MAP, owner, 0, key});
-    add({Call::UNPACK, rank, owner, 0, key}).may_wait =
-        opening_may_wait(owner, key, rank);
+    add({Call::UNPACK, rank, owner, 0, key});
     m_keys[rank][owner].insert(key);
 }
 
@@ -238,6 +222,17 @@ void Author::write(ucp_err_handling_mode_t mode)
         m_calls.back().may_end = true;
     }
 
+    if (mode == UCP_ERR_HANDLING_MODE_PEER) {
+        const uint64_t from = allocate(1, Memory::PLAIN);
+
+        become(1, State::PROGRESSING);
+        become(3, State::PROGRESSING);
+        message(1, 3, from, allocate(3, Memory::PLAIN), false);
+        become(3, State::STOPPED);
+        add({Call::FORCE, 1, 3, from, 0, 0, {16, 0, 16 * KiB, 16 * KiB}})
+            .may_end = true;
+    }
+
     if (mode != UCP_ERR_HANDLING_MODE_NONE) {
         const uint64_t local = allocate(1, Memory::PLAIN);
         const uint64_t key   = allocate(2, Memory::PLAIN);
@@ -257,9 +252,10 @@ void Author::write(ucp_err_handling_mode_t mode)
 std::ostream &operator<<(std::ostream &os, const Call &call)
 {
     static const char *const verbs[] = {
-        "become",  "connect", "disconnect", "allocate", "free", "fill", "send",
-        "receive", "finish",  "map",        "unpack",   "put",  "get",  "check",
-        "fork",    "reset",   "exit",       "outlive",  "quit"};
+        "become", "connect", "disconnect", "allocate", "free",
+        "fill",   "send",    "receive",    "finish",   "map",
+        "unpack", "put",     "get",        "check",    "fork",
+        "reset",  "exit",    "outlive",    "force",    "quit"};
     static const char *const states[] = {"progressing", "computing",
                                          "in a kernel", "stopped"};
 

@@ -44,6 +44,7 @@ struct Call {
         RESET,   /* closes UCP, resets the device, and opens UCP again */
         EXIT,    /* with everything open */
         OUTLIVE, /* as PUT, to a peer that is gone; it only has to end */
+        FORCE,   /* as SEND, and then closes the endpoint by force */
         QUIT
     } verb;
     int rank;

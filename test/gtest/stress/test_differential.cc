@@ -317,10 +317,9 @@ TEST_P(Differential, IsNeverWorseThanStock)
     Job ours;
 
     /* Half of the programs run with the defaults. In the others no limit ends a
-     * wait, except the short one for a busy or stopped peer. */
+     * wait for a peer, except the short one for a busy or stopped one. */
     if (GetParam() % 2 == 0) {
-        ours.setting("REVOKE_TIMEOUT", "1000s")
-            .setting("PEER_TIMEOUT", "1000s");
+        ours.setting("REVOKE_TIMEOUT", "1000s");
     }
 
     cast(ours, program, [&](Director &director) {

@@ -107,14 +107,15 @@ TEST(Growth, ExportsAndFreesCostAFewCallsEachAndDropNoClient)
         auto exports       = std::make_unique<Exports>(me, count);
         const Line client(exports->keys[0]);
 
+        client.greet(exports->keys[0]);
         note("the exports", now() - start, "s");
         EXPECT_LE(sim().calls("*"), 12 * count);
-        for (size_t first = 0; first < count; first += 100) {
-            for (size_t i = first; i < (first + 100); ++i) {
-                client.send(open_request(exports->keys[i]));
+        for (size_t first = 0; first < count; first += 50) {
+            for (size_t i = first; i < (first + 50); ++i) {
+                client.send(question_about(exports->keys[i]));
             }
-            for (size_t i = 0; i < 100; ++i) {
-                ASSERT_EQ(CIS_USABLE, client.receive().reason);
+            for (size_t i = 0; i < 50; ++i) {
+                ASSERT_EQ(1U, client.receive().answer.count);
             }
         }
 
@@ -125,7 +126,7 @@ TEST(Growth, ExportsAndFreesCostAFewCallsEachAndDropNoClient)
         EXPECT_LE(sim().calls("*"), 2 * count);
         EXPECT_EQ(0U, counter("exports"));
         for (size_t i = 0; i < count; ++i) {
-            ASSERT_EQ(CIS_MESSAGE_REVOKE, client.receive().type);
+            ASSERT_EQ(CIS_MESSAGE_REVOKE, client.receive().head.type);
         }
         EXPECT_EQ(0U, counter("clients_dropped"));
     });

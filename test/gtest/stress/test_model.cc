@@ -17,6 +17,9 @@ namespace
 
 constexpr int ACTIVE = 3;
 
+/* Steps between two of those that stop a process or an unmap. */
+constexpr uint64_t STALL_PERIOD = 400;
+
 /* What a key is good for, from best to worst. */
 enum Standing {
     GOOD,     /* It must work. */
@@ -60,7 +63,8 @@ struct Burst {
 class Director
 {
 public:
-    Director(Rank &rank, uint64_t seed) : m_rank(rank), m_random(seed)
+    Director(Rank &rank, uint64_t seed, bool impatient)
+        : m_rank(rank), m_random(seed), m_impatient(impatient)
     {
     }
 
@@ -108,7 +112,14 @@ private:
     void replace_chunk(int agent);
     void register_or_deregister(int agent);
     void unpack_or_release(int agent);
-    void start_copies(int agent);
+    uint64_t allocate(int agent, Memory kind);
+    uint64_t share(uint64_t buffer, size_t offset, size_t length);
+    uint64_t unpack(int agent, uint64_t key);
+    void remap(Order::Verb verb, uint64_t buffer, size_t chunk);
+    void start_copies(int agent, uint64_t chosen = 0);
+    void stop(int agent);
+    void copy_behind_a_backlog(int owner, int importer);
+    void copy_after_a_slow_unmap(int owner, int importer);
     void invalidate_under_unstarted_copies();
     void settle(const Burst &burst);
     void close(int agent);
@@ -118,8 +129,10 @@ private:
 
     Rank &m_rank;
     std::mt19937_64 m_random;
+    const bool m_impatient; /* The agents have the default limits. */
     std::vector<int> m_agents = {1, 2, 3};
     int m_next_agent          = ACTIVE + 1;
+    uint64_t m_next_stall     = STALL_PERIOD / 2;
     uint64_t m_next_id        = 1;
     std::map<uint64_t, ModelBuffer> m_buffers;
     std::map<uint64_t, ModelKey> m_keys;
@@ -185,18 +198,64 @@ void Director::deregister_freed(int agent)
     }
 }
 
+uint64_t Director::allocate(int agent, Memory kind)
+{
+    const uint64_t id = m_next_id++;
+
+    if (kind == Memory::VMM_FD) {
+        deregister_freed(agent);
+    }
+    ask(agent, {Order::ALLOCATE, id, 0, kind});
+    m_buffers[id] = {agent, kind, pattern(id, AREA)};
+    return id;
+}
+
+uint64_t Director::share(uint64_t buffer, size_t offset, size_t length)
+{
+    const int owner = m_buffers.at(buffer).owner;
+    Order order     = {Order::REGISTER, m_next_id++, buffer};
+
+    order.range         = {offset, 0, length};
+    const Answer answer = ask(owner, order);
+
+    m_keys[order.id] = {owner,      buffer, offset, answer.address,
+                        answer.key, GOOD,   true};
+    return order.id;
+}
+
+uint64_t Director::unpack(int agent, uint64_t key)
+{
+    Order order = {Order::UNPACK, m_next_id++};
+
+    order.key                 = m_keys.at(key).key;
+    const ucs_status_t status = ask(agent, order).status[0];
+
+    if (status != UCS_OK) {
+        EXPECT_EQ(UCS_ERR_UNREACHABLE, status);
+        EXPECT_NE(GOOD, m_keys.at(key).standing);
+        ++m_seen["refused unpacks"];
+        return 0;
+    }
+
+    m_rkeys[order.id] = {agent, key, GOOD};
+    return order.id;
+}
+
+void Director::remap(Order::Verb verb, uint64_t buffer, size_t chunk)
+{
+    Order order = {verb, m_next_id++, buffer};
+
+    order.count = chunk;
+    ask(m_buffers.at(buffer).owner, order);
+    m_buffers.at(buffer).bytes.replace(chunk * AREA / 2, AREA / 2,
+                                       pattern(order.id, AREA / 2));
+    ++m_seen["replaced chunks"];
+}
+
 void Director::allocate_or_free(int agent)
 {
     if (count_of(m_buffers, agent) <= 1 + below(4)) {
-        const uint64_t id = m_next_id++;
-        const Memory kind = SHAREABLE[below(std::size(SHAREABLE))];
-
-        if (kind == Memory::VMM_FD) {
-            deregister_freed(agent);
-        }
-
-        ask(agent, {Order::ALLOCATE, id, 0, kind});
-        m_buffers[id] = {agent, kind, pattern(id, AREA)};
+        allocate(agent, SHAREABLE[below(std::size(SHAREABLE))]);
         return;
     }
 
@@ -223,12 +282,7 @@ void Director::replace_chunk(int agent)
         return;
     }
 
-    Order order = {Order::REMAP, m_next_id++, id};
-    order.count = below(2);
-    ask(agent, order);
-    m_buffers.at(id).bytes.replace(order.count * AREA / 2, AREA / 2,
-                                   pattern(order.id, AREA / 2));
-    ++m_seen["replaced chunks"];
+    remap(Order::REMAP, id, below(2));
 }
 
 void Director::register_or_deregister(int agent)
@@ -246,14 +300,9 @@ void Director::register_or_deregister(int agent)
         demote(invalidate ? REVOKED : DOUBTFUL,
                [&](auto &key) { return &key == &m_keys.at(old); });
     } else if (buffer != 0) {
-        Order order = {Order::REGISTER, m_next_id++, buffer};
+        const size_t offset = below(AREA - KiB);
 
-        order.range.local   = below(AREA - KiB);
-        order.range.length  = KiB + below(AREA - KiB - order.range.local + 1);
-        const Answer answer = ask(agent, order);
-        m_keys[order.id]    = {
-            agent, buffer, order.range.local, answer.address, answer.key,
-            GOOD,  true};
+        share(buffer, offset, KiB + below(AREA - KiB - offset + 1));
     }
 }
 
@@ -271,26 +320,15 @@ void Director::unpack_or_release(int agent)
     const uint64_t id    = pick(m_keys, [&](const ModelKey &key) {
         return (key.owner != agent) && (key.standing <= worst);
     });
-    if (id == 0) {
-        return;
-    }
-
-    Order order               = {Order::UNPACK, m_next_id++};
-    order.key                 = m_keys.at(id).key;
-    const ucs_status_t status = ask(agent, order).status[0];
-    if (status == UCS_OK) {
-        m_rkeys[order.id] = {agent, id, GOOD};
-    } else {
-        EXPECT_EQ(UCS_ERR_UNREACHABLE, status);
-        EXPECT_NE(GOOD, m_keys.at(id).standing);
-        ++m_seen["refused unpacks"];
+    if (id != 0) {
+        unpack(agent, id);
     }
 }
 
-void Director::start_copies(int agent)
+void Director::start_copies(int agent, uint64_t chosen)
 {
     const uint64_t buffer = pick_of(m_buffers, agent);
-    const uint64_t id     = pick_of(m_rkeys, agent);
+    const uint64_t id     = (chosen != 0) ? chosen : pick_of(m_rkeys, agent);
 
     if (m_burst || (buffer == 0) || (id == 0)) {
         return;
@@ -315,8 +353,9 @@ void Director::start_copies(int agent)
                            length};
     }
 
-    order.computes = key.registered && (key.standing == GOOD) &&
-                     (rkey.standing == GOOD) && (below(8) == 0);
+    order.computes = (chosen == 0) && key.registered &&
+                     (key.standing == GOOD) && (rkey.standing == GOOD) &&
+                     (below(8) == 0);
 
     const auto source = m_buffers.find(put ? buffer : key.buffer);
     m_burst           = {agent,
@@ -354,6 +393,78 @@ void Director::invalidate_under_unstarted_copies()
     ++m_seen["invalidations under unstarted copies"];
 }
 
+/* One that is stopped inside the simulator could block the other processes. */
+void Director::stop(int agent)
+{
+    wait_until("idle threads", [&] {
+        const auto states = thread_status("State:", m_rank.pid(agent));
+
+        return std::all_of(states.begin(), states.end(), [](const auto &line) {
+            return contains(line, "State:\tS");
+        });
+    });
+    m_rank.stop(agent);
+}
+
+/* The owner changes more than the socket can tell the stopped importer, and is
+ * stopped itself before the importer goes on. */
+void Director::copy_behind_a_backlog(int owner, int importer)
+{
+    allocate(importer, Memory::PLAIN);
+    const uint64_t buffer = allocate(owner, Memory::VMM_FD);
+    const uint64_t rkey   = unpack(importer, share(buffer, 0, AREA));
+    Order many            = {Order::POINT, m_next_id++};
+
+    start_copies(importer, rkey);
+    settle(*std::exchange(m_burst, std::nullopt));
+    many.key = ask(owner, {Order::SHARE_MANY}).key;
+    ASSERT_EQ(UCS_OK, ask(importer, many).status[0]);
+
+    /* As in a forced close with sends pending. */
+    const uint64_t before = ask(owner, {Order::READ, buffer}).timeouts;
+    uint64_t timeouts     = 0;
+
+    stop(importer);
+    for (int send = 0; send < 3; ++send) {
+        const uint64_t key = share(buffer, 0, AREA);
+
+        timeouts = ask(owner, {Order::INVALIDATE, key}).timeouts - before;
+        m_keys.at(key).standing   = REVOKED;
+        m_keys.at(key).registered = false;
+    }
+    EXPECT_LE(timeouts, 1U) << "it waited for the same peer again";
+
+    ask(owner, {Order::FREE_MANY});
+    remap(Order::REMAP, buffer, 0);
+    remap(Order::REMAP, buffer, 1);
+    stop(owner);
+    m_rank.resume(importer);
+    start_copies(importer, rkey);
+    m_rank.resume(owner);
+    settle(*std::exchange(m_burst, std::nullopt));
+    ask(importer, {Order::RELEASE, many.id});
+    ++m_seen["backlogs"];
+}
+
+/* The importer unpacks while the owner's unmap waits for a kernel. */
+void Director::copy_after_a_slow_unmap(int owner, int importer)
+{
+    allocate(importer, Memory::PLAIN);
+    const uint64_t buffer = allocate(owner, Memory::VMM_FD);
+    const uint64_t key    = share(buffer, 0, AREA);
+
+    ask(owner, {Order::START_REMAP, 0, buffer});
+    std::this_thread::sleep_for(std::chrono::milliseconds(60));
+    const uint64_t rkey = unpack(importer, key);
+
+    remap(Order::END_REMAP, buffer, 1);
+    for (int burst = 0; burst < 3; ++burst) {
+        start_copies(importer, rkey);
+        settle(*std::exchange(m_burst, std::nullopt));
+    }
+    ++m_seen["slow unmaps"];
+}
+
 void Director::settle(const Burst &burst)
 {
     const ModelKey &key = m_keys.at(burst.key);
@@ -380,15 +491,16 @@ void Director::settle(const Burst &burst)
             continue;
         }
 
-        /* A close drains, so what it cancelled has arrived too. */
-        Bytes &model = target->second.bytes;
+        /* A close drains, so what it cancelled has arrived too, unless it was
+         * still waiting for a slow owner. */
+        const bool arrived = (status == UCS_OK) || (sure && !m_impatient);
+        Bytes &model       = target->second.bytes;
         for (size_t at = 0; at < copy.length; ++at) {
             const char sent = burst.source[from + at];
 
             if (burst.standing == LOST) {
                 model[to + at] = actual[to + at];
-            } else if (sure || (status == UCS_OK) ||
-                       (actual[to + at] == sent)) {
+            } else if (arrived || (actual[to + at] == sent)) {
                 model[to + at] = sent;
             }
         }
@@ -401,7 +513,7 @@ void Director::settle(const Burst &burst)
 
 void Director::close(int agent)
 {
-    const auto verb = Order::Verb(Order::CLOSE_ENDPOINTS + below(3));
+    const auto verb = Order::Verb(Order::FORCE_ENDPOINTS + below(4));
 
     ask(agent, {verb});
     ++m_seen["closes"];
@@ -481,6 +593,18 @@ void Director::run(uint64_t steps)
         step((m_next_agent < m_rank.size()) &&
              (i > (m_next_agent - ACTIVE) * steps / lives));
 
+        if (m_impatient && on_sim() && !m_burst && (i >= m_next_stall)) {
+            const size_t owner = below(ACTIVE);
+            const int importer = m_agents[(owner + 1 + below(2)) % ACTIVE];
+
+            if (m_seen["backlogs"] < m_seen["slow unmaps"]) {
+                copy_behind_a_backlog(m_agents[owner], importer);
+            } else {
+                copy_after_a_slow_unmap(m_agents[owner], importer);
+            }
+            m_next_stall += STALL_PERIOD;
+        }
+
         /* A stray write would show in a buffer that took no part. */
         if (!m_burst && ((i % 50 == 0) || (i >= steps))) {
             for (const auto &[id, buffer] : m_buffers) {
@@ -508,11 +632,10 @@ void Director::run(uint64_t steps)
         EXPECT_NE(0U, m_seen[event]) << "the run had no " << event;
         printf("model: %zu %s\n", size_t(m_seen[event]), event);
     }
+    EXPECT_EQ(m_impatient && on_sim(), m_seen["backlogs"] > 0);
 }
 
-} // namespace
-
-TEST(Model, RandomOrdersKeepEveryByte)
+void run_model(bool impatient)
 {
     const uint64_t steps = number_from_env("CIS_MODEL_STEPS", 2000);
     const int spares     = int(std::clamp<uint64_t>(steps / 1000, 3, 12));
@@ -522,8 +645,23 @@ TEST(Model, RandomOrdersKeepEveryByte)
     SCOPED_TRACE("CIS_TEST_SEED=" + std::to_string(test_seed()));
     stage.time_limit(60 + (double(steps) / 20)).allow_log("cuda_safe: ");
     stage.setting("CACHE_MAX_REGIONS", "3");
-    stage.add([&](Rank &r) { Director(r, test_seed()).run(steps); })
+    if (impatient) {
+        stage.with_default_waits();
+    }
+    stage.add([&](Rank &r) { Director(r, test_seed(), impatient).run(steps); })
         .no_context();
     stage.add(ACTIVE + spares, [](Rank &r) { run_agent(r, 0); });
     stage.run();
+}
+
+} // namespace
+
+TEST(Model, RandomOrdersKeepEveryByte)
+{
+    run_model(false);
+}
+
+TEST(Model, RandomOrdersKeepEveryByteWithTheDefaultLimits)
+{
+    run_model(true);
 }

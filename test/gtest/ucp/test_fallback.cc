@@ -183,7 +183,7 @@ TEST(Fallback, UcpDeliversWithADamagedKey)
 TEST(Fallback, UcpDeliversWithANewerKey)
 {
     spoil_ucp_key("newer_key", [](std::string &packed, size_t start, auto &) {
-        packed[start + VERSION_OFFSET] = 3;
+        packed[start + VERSION_OFFSET] = 4;
     });
 }
 

@@ -213,7 +213,7 @@ TEST(Lifetime, DomainCloseReleasesForgottenRegistrations)
         EXPECT_EQ(1U, log.take("3 registration").size());
         for (const auto &one : kept) {
             importer.call([rkey = one.first, offer = one.second](Actor &it) {
-                EXPECT_EQ(UCS_ERR_UNREACHABLE,
+                EXPECT_EQ(UCS_ERR_CONNECTION_RESET,
                           it.ep(offer).put_sync(Buffer(SIZE), *rkey));
             });
             EXPECT_TRUE(buffers[one.second.seed].holds(one.second.seed));

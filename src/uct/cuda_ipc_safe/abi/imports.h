@@ -14,6 +14,7 @@
 
 #define CIS_ABI_FUNCTIONS(X)                                                   \
     X(ucm_set_event_handler)                                                   \
+    X(ucm_unset_event_handler)                                                 \
     X(ucs_class_call_cleanup_chain)                                            \
     X(ucs_config_clone_double)                                                 \
     X(ucs_config_clone_int)                                                    \

@@ -103,6 +103,15 @@ bool cis_wait(double deadline)
     return cis_wait_on(&changed, deadline);
 }
 
+bool cis_wait_within(double *patience)
+{
+    double start = cis_now();
+    bool waited  = cis_wait(start + *patience);
+
+    *patience -= cis_now() - start;
+    return waited;
+}
+
 void cis_wake_waiters(void)
 {
     cis_signal(&changed);

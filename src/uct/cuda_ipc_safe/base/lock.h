@@ -46,6 +46,9 @@ void cis_signal(pthread_cond_t *cond);
 bool cis_wait(double deadline);
 void cis_wake_waiters(void);
 
+/* As cis_wait, for at most *patience seconds, from which it takes its time. */
+bool cis_wait_within(double *patience);
+
 /* Call it once, before any wait. */
 void cis_lock_init(void);
 

@@ -36,8 +36,12 @@ typedef struct {
     /* Constant while a domain is open; the first one's settings count. */
     cis_settings_t settings;
     cis_id_t id;
+    uint64_t secret;
     uint64_t node;
-    uint64_t network;
+    uint32_t network;
+    /* Constant. Tells this process's buffer ids from those of any other. */
+    uint64_t salt;
+
     /* Under the lock. False without a domain: nothing new may start. */
     bool running;
     /* Under the lock. exit() is under way, so our threads leave the driver
@@ -46,5 +50,15 @@ typedef struct {
 } cis_process_t;
 
 extern cis_process_t cis_process;
+
+/* The longest that closing a registration or a domain waits for peers. */
+static inline double cis_close_timeout(void)
+{
+    const cis_settings_t *settings = &cis_process.settings;
+
+    return (settings->short_timeout < settings->revoke_timeout)
+               ? settings->short_timeout
+               : settings->revoke_timeout;
+}
 
 #endif

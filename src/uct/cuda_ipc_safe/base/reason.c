@@ -41,14 +41,13 @@ static const struct {
                                 "the key did not arrive as it was packed"},
     [CIS_REASON_NEWER_KEY] =
         {"newer_key", UCS_LOG_LEVEL_WARN,
-         "the peer uses a newer key format; install the same release of "
+         "the peer uses another key format; install the same release of "
          "cuda_ipc_safe on both sides"},
     [CIS_REASON_PEER_UNREACHABLE] =
         {"peer_unreachable", UCS_LOG_LEVEL_WARN,
-         "this memory is shared through the channel, and its owner did not "
-         "answer; run both as one user, in one network namespace or with one "
-         "UCX_CUDA_IPC_SAFE_CHANNEL_DIR, and with UCX_CUDA_IPC_SAFE_CHANNEL=y, "
-         "or raise UCX_CUDA_IPC_SAFE_PEER_TIMEOUT"},
+         "this memory is shared through the channel, which does not reach its "
+         "owner; run both as one user, in one network namespace or with one "
+         "UCX_CUDA_IPC_SAFE_CHANNEL_DIR, and with UCX_CUDA_IPC_SAFE_CHANNEL=y"},
     [CIS_REASON_OWN_PROCESS]       = {"own_process", UCS_LOG_LEVEL_DEBUG,
                                       "the key is from this very process"},
     [CIS_REASON_NOT_DEVICE_MEMORY] = {"not_device_memory", UCS_LOG_LEVEL_DIAG,
@@ -73,6 +72,9 @@ static const struct {
         {"no_fabric", UCS_LOG_LEVEL_WARN,
          "the peer's memory needs a fabric handle here; use a pool or a single "
          "VMM chunk with that handle type, and an IMEX channel on both sides"},
+    [CIS_REASON_GPU_BUSY] = {"gpu_busy", UCS_LOG_LEVEL_DIAG,
+                             "mapping the peer's chunks waits for a kernel of "
+                             "this process, which may wait for the transfer"},
 };
 
 const char *cis_reason_name(cis_reason_t reason)

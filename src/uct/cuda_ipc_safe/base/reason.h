@@ -26,7 +26,11 @@ typedef enum {
     CIS_REASON_VMM_HOLE,
     CIS_REASON_EXPORT_FAILED,
     CIS_REASON_NO_FABRIC,
-    CIS_REASON_LAST
+    CIS_REASON_GPU_BUSY,
+    CIS_REASON_LAST,
+    /* No refusal, and never counted or sent: the caller must try again after
+     * the next news (see news.h). */
+    CIS_NOT_YET = CIS_REASON_LAST
 } cis_reason_t;
 
 /* A reason as a peer gave it. One that a later release added is still a

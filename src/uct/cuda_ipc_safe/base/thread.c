@@ -31,10 +31,11 @@ static void *thread_main(void *arg)
     while (!thread->stopping) {
         double next;
 
-        thread->woken   = false;
-        thread->working = true;
-        next            = thread->work();
-        thread->working = false;
+        thread->woken         = false;
+        thread->working       = true;
+        thread->working_since = cis_now();
+        next                  = thread->work();
+        thread->working       = false;
         while (!thread->woken && cis_wait_on(&thread->wake, next)) {
         }
     }

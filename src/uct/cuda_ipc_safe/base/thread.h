@@ -16,6 +16,7 @@ typedef struct {
     pthread_cond_t wake;
     bool started;
     bool working;
+    double working_since;
     bool woken;
     bool stopping;
 } cis_thread_t;

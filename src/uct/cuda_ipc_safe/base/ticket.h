@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * How memory is described to another process. Part of the wire format.
  */
+
 #ifndef CIS_TICKET_H
 #define CIS_TICKET_H
 
-#include "id.h"
+#include <stdint.h>
 
 typedef enum {
     CIS_KIND_NONE,
@@ -15,35 +16,40 @@ typedef enum {
 } cis_kind_id_t;
 
 typedef enum {
+    CIS_HANDLE_NONE   = 0,
     CIS_HANDLE_FD     = 1,
     CIS_HANDLE_FABRIC = 2
 } cis_handle_type_t;
 
 #define CIS_OPAQUE_SIZE 64
 
-/* A VMM reservation. Its id is a password, like an export's. */
+/* The VMM chunks that a key covers. */
 typedef struct {
-    cis_id_t id;
-    uint64_t base;
-    uint64_t size;
-} cis_segment_info_t;
+    uint64_t start; /* Whole chunks, and the holes among them. */
+    uint64_t end;
+    /* Names the reservation. 0 if the range crosses reservations: such a key
+     * has no holes, and reaches no chunk that is mapped later. */
+    uint64_t reservation;
+    /* A chunk with a greater id was not there when the key was packed, and is
+     * reached only while the key's registration lives. */
+    uint64_t latest;
+    uint64_t chunk_count;
+    uint64_t spare[4]; /* Zero. Room to name a table of chunks. */
+} cis_span_t;
 
-/* What a key tells an importer about the memory. Unused parts are zero. */
+/* What a key holds for one kind of memory. Unused parts are zero. */
 typedef struct {
-    /* An IPC handle, or the fabric handle of a pool or of a lone chunk. */
+    /* An IPC handle, or the fabric handle of a pool or of the first chunk. */
     uint8_t handle[CIS_OPAQUE_SIZE];
-    union {
-        uint8_t pool_pointer[CIS_OPAQUE_SIZE];
-        /* Not on the wire: an importer notes here whose chunk it is. */
-        cis_segment_info_t segment;
-    };
-    uint64_t pool_id;
-} cis_ticket_t;
 
-/* The driver's handle to one chunk, or to the pool. */
-typedef struct {
-    uint64_t size;
-    uint8_t fabric[CIS_OPAQUE_SIZE];
-} cis_handle_t;
+    union {
+        struct {
+            uint8_t pointer[CIS_OPAQUE_SIZE];
+            uint64_t id;
+        } pool;
+
+        cis_span_t span;
+    };
+} cis_ticket_t;
 
 #endif

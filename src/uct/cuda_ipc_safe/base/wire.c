@@ -1,61 +1,77 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * Checks on everything that arrives from another process.
+ * Checks on the keys and addresses that arrive from another process.
  */
+
 #include "wire.h"
 
-#include <ucs/algorithm/crc.h>
-
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "as on the wire");
-_Static_assert(sizeof(cis_key_t) == 240, "version 1; UCP allows 255");
-_Static_assert(sizeof(cis_device_address_t) == 17, "version 1");
-_Static_assert(sizeof(cis_iface_address_t) == 17, "version 1");
-_Static_assert(sizeof(cis_message_t) == 48, "version 1");
-_Static_assert(sizeof(cis_handle_t) == 72, "version 1");
+_Static_assert(sizeof(cis_key_t) == 248, "version 3; UCP allows 255");
+_Static_assert(sizeof(cis_device_address_t) == 17, "version 3");
+_Static_assert(sizeof(cis_iface_address_t) == 17, "version 3");
 
-static uint32_t checksum_of(cis_key_body_t body)
+/* UCP may pack and unpack a key for each message, which a CRC would slow. Each
+ * step is one to one, so any change within one word changes the result. */
+static uint64_t check_of(const cis_key_t *key)
 {
-    body.checksum = 0;
-    return ucs_crc32(0, &body, sizeof(body));
+    uint64_t check = 0;
+
+#pragma GCC unroll 32
+    for (size_t at = 0; at < offsetof(cis_key_t, check); at += sizeof(check)) {
+        uint64_t word;
+
+        memcpy(&word, (const char *)key + at, sizeof(word));
+        check = cis_mix(check, word);
+    }
+
+    return check;
 }
 
-void cis_key_seal(cis_key_body_t *body)
+void cis_key_seal(cis_key_t *key)
 {
-    body->magic    = CIS_KEY_MAGIC;
-    body->version  = CIS_WIRE_VERSION;
-    body->checksum = checksum_of(*body);
+    key->magic   = CIS_KEY_MAGIC;
+    key->version = CIS_WIRE_VERSION;
+    key->check   = check_of(key);
 }
 
-static bool is_consistent(const cis_key_body_t *body)
+bool cis_region_is_consistent(const cis_region_t *region)
 {
     const unsigned known_types = CIS_HANDLE_FD | CIS_HANDLE_FABRIC;
 
-    return (body->kind > CIS_KIND_NONE) && (body->kind < CIS_KIND_LAST) &&
-           (body->base != 0) && ((body->base + body->size) > body->base) &&
-           (body->chunk_count > 0) && !cis_key_is_chunk(body) &&
-           ((body->chunk_count == 1) || (body->kind == CIS_KIND_VMM)) &&
-           ((body->handle_types & ~known_types) == 0) &&
-           ((body->handle_types == 0) == (body->kind == CIS_KIND_LEGACY));
+    return (region->id != 0) && (region->kind > CIS_KIND_NONE) &&
+           (region->kind < CIS_KIND_LAST) && (region->base != 0) &&
+           (cis_region_end(region) > region->base) &&
+           ((region->handle_types & ~known_types) == 0) &&
+           ((region->handle_types == 0) == (region->kind == CIS_KIND_LEGACY));
+}
+
+static bool is_consistent(const cis_key_t *key)
+{
+    return cis_region_is_consistent(&key->region) &&
+           (cis_key_start(key) <= key->region.base) &&
+           (cis_key_end(key) >= cis_region_end(&key->region));
 }
 
 cis_reason_t cis_key_parse(const void *packed, cis_key_t *key)
 {
-    cis_reason_t reason = cis_key_check_format(packed);
-
-    if (reason != CIS_USABLE) {
-        return reason;
-    }
-
-    memcpy(key, packed, sizeof(*key));
-    if ((key->body.checksum != checksum_of(key->body)) ||
-        !cis_key_tail_is_intact(key)) {
+    memcpy(key, packed, offsetof(cis_key_t, reason));
+    if (key->magic != CIS_KEY_MAGIC) {
         return CIS_REASON_DAMAGED_KEY;
     }
 
-    if (key->body.reason != CIS_USABLE) {
-        return cis_reason_from_wire(key->body.reason);
+    if (key->version != CIS_WIRE_VERSION) {
+        return CIS_REASON_NEWER_KEY;
     }
 
-    return is_consistent(&key->body) ? CIS_USABLE : CIS_REASON_DAMAGED_KEY;
+    memcpy(key, packed, sizeof(*key));
+    if (key->check != check_of(key)) {
+        return CIS_REASON_DAMAGED_KEY;
+    }
+
+    if (key->reason != CIS_USABLE) {
+        return cis_reason_from_wire(key->reason);
+    }
+
+    return is_consistent(key) ? CIS_USABLE : CIS_REASON_DAMAGED_KEY;
 }
 
 static bool address_parse(const void *data, size_t length, void *address,
@@ -86,45 +102,4 @@ bool cis_iface_address_parse(const void *data, size_t length, cis_id_t *process)
 
     *process = address.process;
     return true;
-}
-
-static unsigned handle_count(const cis_message_t *message)
-{
-    return (message->type == CIS_MESSAGE_REPLY) ? message->count : 0;
-}
-
-size_t cis_message_length(const cis_message_t *message)
-{
-    return sizeof(*message) + (handle_count(message) * sizeof(cis_handle_t));
-}
-
-unsigned cis_message_fd_count(const cis_message_t *message)
-{
-    return (message->handle_type == CIS_HANDLE_FD) ? handle_count(message) : 0;
-}
-
-bool cis_packet_is_valid(const cis_packet_t *packet, size_t length)
-{
-    const cis_message_t *head = &packet->head;
-
-    if ((length < sizeof(*head)) || (head->magic != CIS_MESSAGE_MAGIC)) {
-        return false;
-    }
-
-    if (head->type == CIS_MESSAGE_LIST) {
-        return (head->version == CIS_SPAN_VERSION) &&
-               (length == sizeof(*head)) && (head->first < head->count);
-    }
-
-    if ((head->version != CIS_WIRE_VERSION) ||
-        (head->type < CIS_MESSAGE_OPEN) || (head->type > CIS_MESSAGE_DONE) ||
-        (head->count > CIS_MAX_HANDLES) ||
-        (length != cis_message_length(head))) {
-        return false;
-    }
-
-    return (head->count == 0) ||
-           ((head->type <= CIS_MESSAGE_REPLY) && (head->reason == CIS_USABLE) &&
-            ((head->handle_type == CIS_HANDLE_FD) ||
-             (head->handle_type == CIS_HANDLE_FABRIC)));
 }

@@ -96,7 +96,13 @@ void cis_conn_drop(cis_conn_t *conn)
     }
 }
 
-static cis_io_t transmit(cis_conn_t *conn, const cis_message_t *message,
+void cis_conn_expel(cis_conn_t *conn)
+{
+    conn->misbehaved = true;
+    cis_conn_drop(conn);
+}
+
+static cis_io_t transmit(cis_conn_t *conn, const cis_head_t *message,
                          const int *fds, unsigned fd_count)
 {
     cis_io_t result = cis_socket_send(conn->fd, message, fds, fd_count);
@@ -113,11 +119,11 @@ static cis_io_t transmit(cis_conn_t *conn, const cis_message_t *message,
 bool cis_conn_try_send(cis_conn_t *conn, const cis_msg_with_fds_t *msg)
 {
     return !conn->dropped && (conn->queued == 0) &&
-           (transmit(conn, &msg->packet.head, msg->fds, msg->fd_count) ==
-            CIS_IO_DONE);
+           (transmit(conn, &msg->packet.message.head, msg->fds,
+                     msg->fd_count) == CIS_IO_DONE);
 }
 
-void cis_conn_send(cis_conn_t *conn, const cis_message_t *message)
+void cis_conn_send(cis_conn_t *conn, const cis_head_t *message)
 {
     cis_queued_t *queued;
 
@@ -135,7 +141,7 @@ void cis_conn_send(cis_conn_t *conn, const cis_message_t *message)
         return;
     }
 
-    queued->message = *message;
+    memcpy(&queued->message, message, cis_message_length(message));
     ucs_list_add_tail(&conn->queue, &queued->link);
     ++conn->queued;
 }
@@ -148,7 +154,7 @@ static void conn_send_queued(cis_conn_t *conn)
     /* No faster than we read, or the answers would pile up at the peer. */
     ucs_list_for_each_safe (queued, next, &conn->queue, link) {
         if ((++sent > (CIS_TURN / 2)) ||
-            (transmit(conn, &queued->message, NULL, 0) != CIS_IO_DONE)) {
+            (transmit(conn, &queued->message.head, NULL, 0) != CIS_IO_DONE)) {
             return;
         }
 
@@ -263,8 +269,7 @@ static double run_timers(double now)
         if (conn->deadline > now) {
             next = (conn->deadline < next) ? conn->deadline : next;
         } else if (conn->deadline != 0) {
-            conn->misbehaved = true;
-            cis_conn_drop(conn);
+            cis_conn_expel(conn);
         }
     }
 
@@ -406,26 +411,22 @@ bool cis_channel_listen(void)
     return true;
 }
 
-uint32_t cis_channel_key_flags(void)
+void cis_channel_describe(cis_owner_t *owner)
 {
-    uint32_t door = (service.door.inner < 0) ? 0 : (service.door.outer + 1);
-
-    return ((door >> (32 - CIS_KEY_DOOR_SHIFT))
-                ? 0
-                : (door << CIS_KEY_DOOR_SHIFT)) |
-           ((service.directory_listener < 0) ? 0 : cis_directory_digest());
+    owner->network = (service.listener < 0) ? 0 : cis_process.network;
+    owner->door    = (service.door.inner < 0) ? -1 : service.door.outer;
+    owner->directory =
+        (service.directory_listener < 0) ? 0 : cis_directory_digest();
 }
 
-static cis_connect_t reach(const cis_key_t *key, int *fd_p)
+static cis_connect_t reach(const cis_owner_t *owner, int *fd_p)
 {
-    const cis_id_t *process = &key->body.process;
-    int door                = (int)(key->tail.flags >> CIS_KEY_DOOR_SHIFT) - 1;
-    uint32_t directory      = key->tail.flags & CIS_KEY_DIRECTORY;
+    const cis_id_t *process = &owner->process;
     cis_connect_t result    = cis_socket_connect(process, fd_p);
 
     /* Silence in its own namespace means that the exporter is gone. */
     if ((result == CIS_CONNECT_ABSENT) &&
-        (key->body.network == cis_process.network)) {
+        (owner->network == cis_process.network)) {
         return CIS_CONNECT_DEAD;
     }
 
@@ -433,21 +434,21 @@ static cis_connect_t reach(const cis_key_t *key, int *fd_p)
         result = cis_directory_connect(process, fd_p);
     }
 
-    if ((result == CIS_CONNECT_ABSENT) && (door >= 0)) {
-        result = cis_door_connect(process, door, fd_p);
+    if ((result == CIS_CONNECT_ABSENT) && (owner->door >= 0)) {
+        result = cis_door_connect(process, owner->door, fd_p);
     }
 
     /* It had a socket in our directory, which has been removed. */
-    return ((result == CIS_CONNECT_ABSENT) && (directory != 0) &&
-            (directory == cis_directory_digest()))
+    return ((result == CIS_CONNECT_ABSENT) && (owner->directory != 0) &&
+            (owner->directory == cis_directory_digest()))
                ? CIS_CONNECT_DEAD
                : result;
 }
 
-cis_connect_t cis_channel_connect(cis_conn_t *conn, const cis_key_t *key)
+cis_connect_t cis_channel_connect(cis_conn_t *conn, const cis_owner_t *owner)
 {
     int fd;
-    cis_connect_t result = reach(key, &fd);
+    cis_connect_t result = reach(owner, &fd);
 
     if (result != CIS_CONNECTED) {
         return result;

@@ -44,21 +44,24 @@ bool cis_channel_start(void);
 /* Listens under this process's id, if it does not yet. */
 bool cis_channel_listen(void);
 
-/* The bits that tell of our door and directory in a key's flags. */
-uint32_t cis_channel_key_flags(void);
+/* Fills the members that say where this process listens. */
+void cis_channel_describe(cis_owner_t *owner);
 
 /* conn is zeroed but for its ops, and stays the caller's on failure. */
-cis_connect_t cis_channel_connect(cis_conn_t *conn, const cis_key_t *key);
+cis_connect_t cis_channel_connect(cis_conn_t *conn, const cis_owner_t *owner);
 
-/* Sends a message without handles, now or later. If that is impossible it
+/* Sends a message without grants, now or later. If that is impossible it
  * drops the connection. */
-void cis_conn_send(cis_conn_t *conn, const cis_message_t *message);
+void cis_conn_send(cis_conn_t *conn, const cis_head_t *message);
 
 /* Sends at once or not at all. The descriptors stay the caller's. */
 bool cis_conn_try_send(cis_conn_t *conn, const cis_msg_with_fds_t *msg);
 
 /* Hangs up. The closed callback follows later. */
 void cis_conn_drop(cis_conn_t *conn);
+
+/* The same, for a peer that has passed a limit. */
+void cis_conn_expel(cis_conn_t *conn);
 
 /* Waits until what has arrived so far has been read, or until deadline. */
 void cis_channel_catch_up_unlocking(double deadline);

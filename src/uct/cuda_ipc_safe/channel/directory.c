@@ -95,8 +95,7 @@ void cis_directory_use(const char *path)
     } else if (stat(directory, &info) == 0) {
         /* Each container may have it at another path. The roots of all tmpfs
          * mounts have one inode number. */
-        digest = (1 + ((info.st_ino + info.st_dev) % (CIS_KEY_DIRECTORY >> 2)))
-                 << 2;
+        digest = (uint32_t)cis_mix(cis_mix(0, info.st_dev), info.st_ino) | 1;
     }
 }
 

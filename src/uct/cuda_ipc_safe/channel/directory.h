@@ -17,7 +17,7 @@ int cis_directory_listen(void);
 /* Removes our own socket, as exit does. */
 void cis_directory_leave(void);
 
-/* For CIS_KEY_DIRECTORY; 0 without one. */
+/* For a key; 0 without a directory. */
 uint32_t cis_directory_digest(void);
 
 cis_connect_t cis_directory_connect(const cis_id_t *process, int *fd_p);

@@ -67,13 +67,11 @@ int cis_door_accept(int inner)
 
 static cis_connect_t knock(int door, int *fd_p)
 {
-    cis_packet_t packet = {.head = cis_message_make(CIS_MESSAGE_REPLY, 0)};
+    const cis_head_t message = cis_head(CIS_MESSAGE_KNOCK);
     int theirs;
 
-    packet.head.handle_type = CIS_HANDLE_FD;
-    packet.head.count       = 1;
     if (make_pair(fd_p, &theirs) &&
-        (cis_socket_send(door, &packet.head, &theirs, 1) != CIS_IO_DONE)) {
+        (cis_socket_send(door, &message, &theirs, 1) != CIS_IO_DONE)) {
         cis_fd_close(fd_p);
     }
 
@@ -81,18 +79,26 @@ static cis_connect_t knock(int door, int *fd_p)
     return (*fd_p >= 0) ? CIS_CONNECTED : CIS_CONNECT_FAILED;
 }
 
-cis_connect_t cis_door_connect(const cis_id_t *process, int outer, int *fd_p)
+pid_t cis_door_pid(const cis_id_t *process)
 {
     uint32_t namespace = process->word[1] >> 32;
+
+    return ((namespace != 0) && (namespace == pid_namespace()))
+               ? (pid_t)process->word[1]
+               : 0;
+}
+
+cis_connect_t cis_door_connect(const cis_id_t *process, int outer, int *fd_p)
+{
+    pid_t pid = cis_door_pid(process);
     cis_connect_t result;
     int pidfd, door;
 
-    if ((namespace == 0) || (namespace != pid_namespace())) {
+    if (pid == 0) {
         return CIS_CONNECT_ABSENT;
     }
 
-    pidfd = CIS_FD_FROM(
-        (int)syscall(CIS_SYS_PIDFD_OPEN, (pid_t)process->word[1], 0));
+    pidfd = CIS_FD_FROM((int)syscall(CIS_SYS_PIDFD_OPEN, pid, 0));
     door =
         (pidfd < 0)
             ? -1

@@ -19,6 +19,9 @@ typedef struct {
 /* Makes this process's id, which says where its door is. */
 bool cis_door_make_id(cis_id_t *process);
 
+/* The number of that process, or 0 if it is in another PID namespace. */
+pid_t cis_door_pid(const cis_id_t *process);
+
 /* The caller owns both ends, or gets -1 for them. */
 void cis_door_open(const cis_id_t *process, cis_door_t *door);
 

@@ -21,7 +21,7 @@ typedef struct {
 
 typedef union {
     struct cmsghdr align;
-    char bytes[CMSG_SPACE(CIS_MAX_HANDLES * sizeof(int))];
+    char bytes[CMSG_SPACE(CIS_MAX_GRANTS * sizeof(int))];
 } cis_control_t;
 
 /* An abstract name leaves no file behind, however the process ends. */
@@ -158,7 +158,7 @@ static cis_io_t io_failure(void)
                : CIS_IO_CLOSED;
 }
 
-cis_io_t cis_socket_send(int fd, const cis_message_t *message, const int *fds,
+cis_io_t cis_socket_send(int fd, const cis_head_t *message, const int *fds,
                          unsigned fd_count)
 {
     struct iovec data     = {(void *)message, cis_message_length(message)};
@@ -215,7 +215,7 @@ cis_io_t cis_socket_receive(int fd, cis_msg_with_fds_t *msg)
     if (!(header.msg_flags & MSG_TRUNC) &&
         cis_packet_is_valid(&msg->packet, length)) {
         /* Truncation with too few is our own shortage, not the peer's fault. */
-        expected = cis_message_fd_count(&msg->packet.head);
+        expected = cis_packet_fd_count(&msg->packet);
         if ((header.msg_flags & MSG_CTRUNC) ? (msg->fd_count < expected)
                                             : (msg->fd_count == expected)) {
             return CIS_IO_DONE;

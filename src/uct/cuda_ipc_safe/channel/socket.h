@@ -7,13 +7,13 @@
 #ifndef CIS_SOCKET_H
 #define CIS_SOCKET_H
 
-#include "base/wire.h"
+#include "message.h"
 
 /* A message with its descriptors, which the holder must close. There are fewer
- * than the head says if this process had run out of them. */
+ * than the message says if this process had run out of them. */
 typedef struct {
     cis_packet_t packet;
-    int fds[CIS_MAX_HANDLES];
+    int fds[CIS_MAX_GRANTS];
     unsigned fd_count;
 } cis_msg_with_fds_t;
 
@@ -55,7 +55,7 @@ bool cis_socket_has_name(int fd, const char *prefix, const cis_id_t *process);
 /* Whether the other end was opened by our own user. */
 bool cis_socket_is_ours(int fd);
 
-cis_io_t cis_socket_send(int fd, const cis_message_t *message, const int *fds,
+cis_io_t cis_socket_send(int fd, const cis_head_t *message, const int *fds,
                          unsigned fd_count);
 
 /* Only after CIS_IO_DONE does msg hold a message and descriptors. */

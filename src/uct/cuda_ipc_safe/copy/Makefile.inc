@@ -8,7 +8,6 @@ libcis_la_SOURCES += \
 	copy/gather.c copy/gather.h \
 	copy/kernel/launch.c copy/kernel/launch.h \
 	copy/kernel/pieces.h copy/kernel/ptx.inc \
-	copy/list.c copy/list.h \
 	copy/local.c copy/local.h \
 	copy/mover.c copy/mover.h \
 	copy/post.c copy/post.h \
@@ -16,8 +15,10 @@ libcis_la_SOURCES += \
 	copy/queue.c copy/queue.h \
 	copy/release.c copy/release.h \
 	copy/run.h \
+	copy/start.c copy/start.h \
 	copy/stream.c copy/stream.h \
 	copy/submit.c copy/submit.h \
+	copy/waiting.c copy/waiting.h \
 	copy/wakeup.c copy/wakeup.h
 
 EXTRA_DIST = copy/kernel/copy.cu

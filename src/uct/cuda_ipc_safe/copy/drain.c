@@ -6,6 +6,7 @@
 #include "kernel/pieces.h"
 #include "release.h"
 #include "submit.h"
+#include "waiting.h"
 
 #include <ucs/sys/math.h>
 #include <ucs/sys/string.h>
@@ -39,13 +40,12 @@ static void size_batches(cis_iface_queue_t *iface)
 }
 
 void cis_iface_queue_init(cis_iface_queue_t *iface,
-                          const cis_copy_config_t *config,
-                          cis_ep_queue_failed_t on_failure)
+                          const cis_copy_config_t *config)
 {
-    *iface = (cis_iface_queue_t){.mutex      = PTHREAD_MUTEX_INITIALIZER,
-                                 .config     = *config,
-                                 .on_failure = on_failure,
-                                 .event_fd   = -1};
+    *iface = (cis_iface_queue_t){.mutex       = PTHREAD_MUTEX_INITIALIZER,
+                                 .config      = *config,
+                                 .waiting_end = &iface->waiting,
+                                 .event_fd    = -1};
 
     iface->gather.merge = config->merge;
     iface->movers.batch_copy =
@@ -69,6 +69,7 @@ unsigned cis_iface_queue_cleanup(cis_iface_queue_t *iface)
     unsigned copies = 0;
 
     cis_release_unwatch(iface);
+    cis_news_stop_listening(&iface->listener);
     cis_fd_close(&iface->event_fd);
     cis_traffic_detach(&iface->traffic);
     cis_table_clear(&iface->peers);
@@ -111,12 +112,12 @@ static cis_peer_queue_t *queue_for(cis_iface_queue_t *iface, uint64_t peer)
 bool cis_ep_queue_init(cis_ep_queue_t *ep, cis_iface_queue_t *iface,
                        const cis_id_t *peer)
 {
-    if (!cis_importer_add_ep(peer)) {
+    ep->peer = cis_importer_add_ep(peer);
+    if (ep->peer == NULL) {
         return false;
     }
 
     cis_iface_queue_enter(iface);
-    ep->peer  = *peer;
     ep->queue = queue_for(iface, peer->word[0]);
     if (ep->queue != NULL) {
         ++ep->queue->ep_count;
@@ -126,7 +127,9 @@ bool cis_ep_queue_init(cis_ep_queue_t *ep, cis_iface_queue_t *iface,
     cis_iface_queue_leave(iface);
 
     if (ep->queue == NULL) {
-        cis_importer_remove_ep(peer);
+        cis_importer_remove_ep(ep->peer);
+    } else {
+        cis_tally_attach(&ep->tally, peer);
     }
 
     return ep->queue != NULL;
@@ -138,6 +141,7 @@ void cis_ep_queue_wait(cis_ep_queue_t *ep, double deadline)
     cis_iface_queue_t *iface = ep->queue->iface;
     useconds_t nap           = 1;
 
+    cis_waiting_cancel(ep);
     while (ep->outstanding > 0) {
         cis_scope_t scope = CIS_SCOPE_INIT;
 
@@ -180,12 +184,13 @@ void cis_ep_queue_cleanup(cis_ep_queue_t *ep)
     ucs_list_del(&ep->link);
     if (--queue->ep_count == 0) {
         destroy_streams(queue);
-        cis_table_remove(&iface->peers, ep->peer.word[0]);
+        cis_table_remove(&iface->peers, ep->peer->process.word[0]);
         free(queue);
     }
     cis_iface_queue_leave(iface);
 
-    cis_importer_remove_ep(&ep->peer);
+    cis_tally_detach(&ep->tally);
+    cis_importer_remove_ep(ep->peer);
 }
 
 void cis_iface_queue_drain(cis_iface_queue_t *iface)

@@ -8,8 +8,7 @@
 #include "queue.h"
 
 void cis_iface_queue_init(cis_iface_queue_t *iface,
-                          const cis_copy_config_t *config,
-                          cis_ep_queue_failed_t on_failure);
+                          const cis_copy_config_t *config);
 
 /* Its endpoints must be gone. Returns how many operations it drops. */
 unsigned cis_iface_queue_cleanup(cis_iface_queue_t *iface);
@@ -21,8 +20,9 @@ bool cis_ep_queue_init(cis_ep_queue_t *ep, cis_iface_queue_t *iface,
 /* Waits for its copies first. */
 void cis_ep_queue_cleanup(cis_ep_queue_t *ep);
 
-/* With the mutex held, which it releases while it sleeps. Copies that outlast
- * the deadline fail, and keep their mappings for good. */
+/* With the mutex held, which it releases while it sleeps. Posts that wait are
+ * cancelled. Copies that outlast the deadline fail, and keep their mappings for
+ * good. */
 void cis_ep_queue_wait(cis_ep_queue_t *ep, double deadline);
 
 /* Waits for all endpoints, and gives up streams and events. */

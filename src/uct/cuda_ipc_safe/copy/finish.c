@@ -22,6 +22,7 @@ static void finish_op(cis_iface_queue_t *iface, cis_op_t *op)
         cis_traffic_add(&iface->traffic,
                         is_put ? CIS_STAT_PUT_BYTES : CIS_STAT_GET_BYTES,
                         op->length);
+        cis_tally_add(&ep->tally, is_put, op->length);
     } else {
         cis_op_note_failure(op);
         if ((op->comp == NULL) || (ep->flushes > 0) || ep->polled) {
@@ -29,8 +30,16 @@ static void finish_op(cis_iface_queue_t *iface, cis_op_t *op)
         }
     }
 
-    ep->polled &= --ep->outstanding > 0;
+    --ep->outstanding;
+    ep->polled &= !cis_ep_queue_is_idle(ep);
     cis_op_done(iface, op);
+}
+
+void cis_op_finish_unstarted(cis_op_t *op, ucs_status_t status)
+{
+    op->status = status;
+    ++op->ep->outstanding;
+    finish_op(op->ep->queue->iface, op);
 }
 
 static void warn_of_leak(cis_iface_queue_t *iface, const char *why)
@@ -46,17 +55,16 @@ static void warn_of_leak(cis_iface_queue_t *iface, const char *why)
 /* Of a copy that has ended. The driver reports no error for one that met freed
  * or dead memory. */
 static ucs_status_t outcome(const cis_op_t *op, CUresult result,
-                            cis_pin_memo_t *memo)
+                            cis_memo_t *memo)
 {
-    unsigned lost = (op->kind == CIS_PUT) ? CIS_BINDING_LOST_WRITES
-                                          : CIS_BINDING_LOST_READS;
+    cis_validity_t fatal = (op->kind == CIS_PUT) ? CIS_INVALIDATED : CIS_FREED;
 
     if (result != CUDA_SUCCESS) {
         return UCS_ERR_IO_ERROR;
     }
 
-    return (cis_op_pin_state(op, memo) & lost) ? UCS_ERR_UNREACHABLE
-                                               : op->status;
+    return (cis_op_validity(op, memo) >= fatal) ? cis_status_of(op->pin->words)
+                                                : op->status;
 }
 
 /* Unpins before any completion runs: a completion tells the peer that it may
@@ -66,7 +74,7 @@ static void finish_oldest(cis_peer_queue_t *queue, bool unpin)
     cis_iface_queue_t *iface = queue->iface;
     cis_batch_t *batch       = queue->oldest;
     cis_stream_t *stream     = batch->stream;
-    cis_pin_memo_t memo      = {.pin = NULL};
+    cis_memo_t memo          = {.pin = NULL};
     unsigned failed          = 0;
 
     ucs_trace_data("cuda_safe: batch %p ended: %d", batch, batch->result);
@@ -75,7 +83,7 @@ static void finish_oldest(cis_peer_queue_t *queue, bool unpin)
         if (op->pin != NULL) {
             op->status = outcome(op, batch->result, &memo);
             if (unpin) {
-                cis_pin_release(op->pin, cis_op_end(op));
+                cis_mapping_unpin(op->pin);
             }
         }
 
@@ -113,16 +121,31 @@ static void finish_oldest(cis_peer_queue_t *queue, bool unpin)
     }
 }
 
-static bool was_lost(const cis_op_t *op, unsigned losses)
+/* Notes which copies have lost their memory, before their batch is tested.
+ * Returns whether any has, or is about to. */
+static bool note_losses(cis_peer_queue_t *queue)
 {
-    return (op->pin != NULL) &&
-           cis_pin_was_lost(op->pin, cis_op_end(op), losses);
+    cis_memo_t memo = {.pin = NULL};
+    bool any        = false;
+
+    for (cis_batch_t *batch = queue->oldest; batch != NULL;
+         batch              = batch->next) {
+        for (cis_op_t *op = batch->ops; op != NULL; op = op->next) {
+            cis_validity_t validity =
+                (op->pin == NULL) ? CIS_VALID : cis_op_validity(op, &memo);
+
+            op->was_lost = validity >= CIS_FREED;
+            any |= validity != CIS_VALID;
+        }
+    }
+
+    return any;
 }
 
-static bool all_were_lost(const cis_batch_t *batch, unsigned losses)
+static bool all_were_lost(const cis_batch_t *batch)
 {
     for (const cis_op_t *op = batch->ops; op != NULL; op = op->next) {
-        if ((op->pin != NULL) && !was_lost(op, losses)) {
+        if ((op->pin != NULL) && !op->was_lost) {
             return false;
         }
     }
@@ -130,24 +153,21 @@ static bool all_were_lost(const cis_batch_t *batch, unsigned losses)
     return true;
 }
 
-/* The oldest batch was seen running after so many losses. A put that is that
- * late has not arrived before its memory went. That batch itself may have been
- * running for another copy's sake, though. */
-static void fail_late_copies(cis_peer_queue_t *queue, unsigned losses)
+/* The oldest batch was seen running. A put that is that late has not arrived
+ * before its memory went. That batch itself may have been running for another
+ * copy's sake, though. */
+static void fail_late_copies(cis_peer_queue_t *queue)
 {
     cis_batch_t *oldest = queue->oldest;
 
-    for (cis_batch_t *batch   = all_were_lost(oldest, losses) ? oldest
-                                                              : oldest->next;
+    for (cis_batch_t *batch   = all_were_lost(oldest) ? oldest : oldest->next;
          batch != NULL; batch = batch->next) {
         for (cis_op_t *op = batch->ops; op != NULL; op = op->next) {
-            if ((batch->stream == oldest->stream) && was_lost(op, losses)) {
-                op->status = UCS_ERR_UNREACHABLE;
+            if ((batch->stream == oldest->stream) && op->was_lost) {
+                op->status = cis_status_of(op->pin->words);
             }
         }
     }
-
-    queue->losses = losses;
 }
 
 /* Only time between two sightings counts, so an application that is slow to
@@ -163,7 +183,11 @@ static void note_running(cis_batch_t *batch)
 unsigned cis_peer_queue_finish(cis_peer_queue_t *queue, cis_scope_t *scope,
                                unsigned limit, const cis_batch_t *stop)
 {
-    unsigned losses = cis_importer.losses, finished = 0;
+    unsigned finished = 0;
+
+    if (ucs_unlikely(queue->is_doubtful)) {
+        queue->is_doubtful = note_losses(queue);
+    }
 
     for (; (finished < limit) && (queue->oldest != stop); ++finished) {
         cis_copies_t copies = cis_batch_test(queue->oldest, scope);
@@ -172,8 +196,8 @@ unsigned cis_peer_queue_finish(cis_peer_queue_t *queue, cis_scope_t *scope,
             note_running(queue->oldest);
         }
 
-        if ((copies == CIS_COPIES_RUNNING) && (losses != queue->losses)) {
-            fail_late_copies(queue, losses);
+        if ((copies == CIS_COPIES_RUNNING) && queue->is_doubtful) {
+            fail_late_copies(queue);
         }
 
         if ((copies == CIS_COPIES_RUNNING) || (copies == CIS_COPIES_NOT_OURS)) {

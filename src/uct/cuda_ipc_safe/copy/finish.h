@@ -12,6 +12,9 @@
 unsigned cis_peer_queue_finish(cis_peer_queue_t *queue, cis_scope_t *scope,
                                unsigned limit, const cis_batch_t *stop);
 
+/* For an operation that is in no batch, and has no pin. */
+void cis_op_finish_unstarted(cis_op_t *op, ucs_status_t status);
+
 /* Fails the endpoint's submitted operations without unpinning them. */
 void cis_ep_queue_abandon(cis_ep_queue_t *ep);
 

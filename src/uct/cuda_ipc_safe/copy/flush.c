@@ -4,6 +4,7 @@
 #include "flush.h"
 #include "drain.h"
 #include "submit.h"
+#include "waiting.h"
 
 static ucs_status_t take_error(cis_ep_queue_t *ep)
 {
@@ -19,7 +20,7 @@ static ucs_status_t take_idle_errors(cis_iface_queue_t *iface)
     cis_ep_queue_t *ep;
 
     ucs_list_for_each (ep, &iface->eps, link) {
-        if ((ep->error != UCS_OK) && (ep->outstanding == 0)) {
+        if ((ep->error != UCS_OK) && cis_ep_queue_is_idle(ep)) {
             status = take_error(ep);
         }
     }
@@ -38,13 +39,19 @@ static bool flush_active(cis_ep_queue_t *ep, uct_completion_t *comp)
     }
 
     op = cis_op_get(ep->queue->iface);
-    if (op != NULL) {
-        *op = (cis_op_t){.kind = CIS_FLUSH, .comp = comp, .ep = ep};
-        cis_batch_append(ep->last, op);
-        ++ep->flushes;
+    if (op == NULL) {
+        return false;
     }
 
-    return op != NULL;
+    *op = (cis_op_t){.kind = CIS_FLUSH, .comp = comp, .ep = ep};
+    ++ep->flushes;
+    if (ep->waiting > 0) {
+        cis_waiting_add(ep->queue->iface, op);
+    } else {
+        cis_batch_append(ep->last, op);
+    }
+
+    return true;
 }
 
 /* With the copies ended, a flush must still not overtake their completions. ep
@@ -89,7 +96,7 @@ ucs_status_t cis_ep_queue_flush(cis_ep_queue_t *ep, bool cancel,
         ep->error = UCS_OK;
     }
 
-    if (ep->outstanding > 0) {
+    if (!cis_ep_queue_is_idle(ep)) {
         status = flush_active(ep, comp) ? UCS_INPROGRESS : UCS_ERR_NO_MEMORY;
     } else {
         status = flush_ended(iface, ep, comp);
@@ -106,7 +113,7 @@ static ucs_status_t flush_all(cis_iface_queue_t *iface, uct_completion_t *comp)
     int shares = 0;
 
     ucs_list_for_each (ep, &iface->eps, link) {
-        if (ep->outstanding == 0) {
+        if (cis_ep_queue_is_idle(ep)) {
             continue;
         }
 
@@ -143,36 +150,24 @@ ucs_status_t cis_iface_queue_flush(cis_iface_queue_t *iface,
     return status;
 }
 
-void cis_ep_queue_fence(cis_ep_queue_t *ep)
+ucs_status_t cis_iface_queue_fence(cis_iface_queue_t *iface, cis_ep_queue_t *ep)
 {
-    if (cis_iface_queue_enter(ep->queue->iface)) {
-        if (ep->outstanding > 0) {
-            ep->queue->after_fence = true;
-            ++ep->queue->fences;
-        }
-
-        cis_iface_queue_leave(ep->queue->iface);
-    }
-}
-
-void cis_iface_queue_fence(cis_iface_queue_t *iface)
-{
-    cis_peer_queue_t *queue, *next;
+    ucs_status_t status = UCS_OK;
+    cis_op_t *op;
 
     if (!cis_iface_queue_enter(iface)) {
-        return;
+        return status;
     }
 
-    /* Other streams can wait only for what has been submitted. */
-    ucs_list_for_each (queue, &iface->unfenced, unfenced_link) {
-        cis_peer_queue_submit_now(queue);
-    }
-
-    ucs_list_for_each_safe (queue, next, &iface->unfenced, unfenced_link) {
-        cis_list_leave(&queue->unfenced_link);
-        cis_list_leave(&queue->fenced_link);
-        ucs_list_add_tail(&iface->fenced, &queue->fenced_link);
+    if ((ep != NULL) ? (ep->waiting == 0) : (iface->waiting == NULL)) {
+        cis_iface_queue_put_fence(iface, ep);
+    } else if ((op = cis_op_get(iface)) != NULL) {
+        *op = (cis_op_t){.kind = CIS_FENCE, .ep = ep};
+        cis_waiting_add(iface, op);
+    } else {
+        status = UCS_ERR_NO_MEMORY;
     }
 
     cis_iface_queue_leave(iface);
+    return status;
 }

@@ -11,7 +11,8 @@ ucs_status_t cis_ep_queue_flush(cis_ep_queue_t *ep, bool cancel,
                                 uct_completion_t *comp);
 ucs_status_t cis_iface_queue_flush(cis_iface_queue_t *iface,
                                    uct_completion_t *comp);
-void cis_ep_queue_fence(cis_ep_queue_t *ep);
-void cis_iface_queue_fence(cis_iface_queue_t *iface);
+/* ep is NULL for all endpoints. */
+ucs_status_t cis_iface_queue_fence(cis_iface_queue_t *iface,
+                                   cis_ep_queue_t *ep);
 
 #endif

@@ -2,11 +2,28 @@
  * The local buffer of a copy.
  */
 #include "local.h"
-#include "cuda/kind.h"
+#include "cuda/ctx_list.h"
 
 #include <ucs/debug/log_def.h>
 
 #include <inttypes.h>
+
+/* For a driver that leaves the range attributes empty. */
+static void ask_for_range(uint64_t address, cis_local_t *local)
+{
+    cis_ctx_t *ctx    = cis_ctx_pick(CIS_ANY_DEVICE, local->owner);
+    cis_scope_t scope = CIS_SCOPE_INIT;
+
+    if (ctx != NULL) {
+        if (cis_scope_enter(&scope, ctx) == CUDA_SUCCESS) {
+            (void)CIS_CU(MemGetAddressRange, &local->base, &local->size,
+                         address);
+        }
+
+        cis_scope_leave(&scope);
+        cis_ctx_put(ctx);
+    }
+}
 
 static CUresult query_local(uint64_t address, cis_local_t *local,
                             cis_extent_t *chunk)
@@ -88,6 +105,10 @@ ucs_status_t cis_local_find(const cis_op_t *op, cis_local_t *local)
 
     if (ucs_unlikely(query_local(op->local, local, &chunk) != CUDA_SUCCESS)) {
         return UCS_ERR_IO_ERROR;
+    }
+
+    if (ucs_unlikely((local->size == 0) && (local->memory_type != 0))) {
+        ask_for_range(op->local, local);
     }
 
     if (ucs_unlikely((local->memory_type == 0) ||

@@ -38,7 +38,7 @@ static inline bool cis_local_suits_kernel(const cis_local_t *local,
 static inline void cis_local_describe(const cis_local_t *local, cis_op_t *op)
 {
     op->local_base     = local->base;
-    op->kernel_reaches = cis_local_suits_kernel(local, op->pin->window.ctx) &&
+    op->kernel_reaches = cis_local_suits_kernel(local, op->stream->ctx) &&
                          cis_local_holds(local, op);
 }
 

@@ -2,8 +2,10 @@
  * Calling completions, and waking a sleeping caller.
  */
 #include "progress.h"
+#include "abi/layout.h"
 #include "finish.h"
 #include "submit.h"
+#include "waiting.h"
 
 #include <ucs/debug/log_def.h>
 
@@ -27,6 +29,10 @@ static void advance_all(cis_iface_queue_t *iface, unsigned limit, bool may_hold)
 {
     cis_scope_t scope = CIS_SCOPE_INIT;
     cis_peer_queue_t *queue, *next;
+
+    if (ucs_unlikely(iface->waiting != NULL)) {
+        cis_waiting_resume(iface);
+    }
 
     ucs_list_for_each_safe (queue, next, &iface->active, active_link) {
         limit -= advance(queue, &scope, limit, may_hold);
@@ -109,12 +115,14 @@ unsigned cis_iface_queue_progress(cis_iface_queue_t *iface)
 
         cis_list_leave(&ep->failed_link);
         cis_iface_queue_leave(iface);
-        iface->on_failure(ep, ep->failure);
+        /* The handler may destroy the endpoint. */
+        uct_iface_handle_ep_err(ep->uct_ep->iface, ep->uct_ep, ep->failure);
         cis_iface_queue_enter(iface);
         ++count;
     }
 
     cis_iface_queue_leave(iface);
+    cis_importer_progress();
     return count;
 }
 
@@ -178,6 +186,11 @@ ucs_status_t cis_iface_queue_arm(cis_iface_queue_t *iface)
 
     armed =
         !cis_iface_queue_has_done(iface) && ucs_list_is_empty(&iface->failed);
+    if (iface->waiting != NULL) {
+        cis_news_listen(&iface->listener, iface->event_fd);
+        armed = armed && (cis_news == iface->news_seen);
+    }
+
     ucs_list_for_each (queue, &iface->active, active_link) {
         armed = armed && arm_queue(queue, &scope);
     }

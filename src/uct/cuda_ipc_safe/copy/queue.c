@@ -19,6 +19,14 @@ void cis_op_put(cis_iface_queue_t *iface, cis_op_t *op)
     iface->spare_ops = op;
 }
 
+void cis_ops_put(cis_iface_queue_t *iface, cis_op_t *ops)
+{
+    for (cis_op_t *next; ops != NULL; ops = next) {
+        next = ops->next;
+        cis_op_put(iface, ops);
+    }
+}
+
 bool cis_iface_queue_add_ops(cis_iface_queue_t *iface)
 {
     cis_op_block_t *block = malloc(sizeof(*block));

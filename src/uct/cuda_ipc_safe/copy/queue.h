@@ -16,7 +16,9 @@
 #ifndef CIS_QUEUE_H
 #define CIS_QUEUE_H
 
+#include "base/news.h"
 #include "base/stats.h"
+#include "base/status.h"
 #include "base/table.h"
 #include "gather.h"
 #include "local.h"
@@ -36,11 +38,6 @@ typedef struct {
     double drain_timeout;
 } cis_copy_config_t;
 
-/* The peer waits for an operation that has failed; only failing the endpoint
- * can tell it. */
-typedef void (*cis_ep_queue_failed_t)(struct cis_ep_queue *ep,
-                                      ucs_status_t status);
-
 typedef struct cis_op_block {
     struct cis_op_block *next;
     cis_op_t ops[64];
@@ -58,9 +55,17 @@ typedef struct {
     /* Those of them that progress has taken, to call without the mutex. Only it
      * writes this, and others need only see whether there are any. */
     _Atomic(cis_op_t *) completing;
-    ucs_list_link_t failed; /* Endpoints to be reported to on_failure. */
+    ucs_list_link_t failed; /* Endpoints that are to be reported. */
     cis_op_t *spare_ops;
     cis_op_block_t *op_blocks; /* For as many as were ever outstanding. */
+
+    /* See waiting.h. */
+    cis_op_t *waiting;
+    cis_op_t **waiting_end;
+    unsigned waiting_fences; /* Of the whole iface. */
+    unsigned news_seen;
+    uint64_t resumptions;
+    cis_listener_t listener;
 
     /* The first batch after a fence waits for all streams that ran before it,
      * and becomes the gate: other streams need wait only for that. */
@@ -74,7 +79,6 @@ typedef struct {
     cis_traffic_t traffic;
     cis_table_t peers; /* By the first word of their id. */
     ucs_list_link_t eps;
-    cis_ep_queue_failed_t on_failure;
     int event_fd; /* -1 until it is asked for. */
     bool warned_of_leak;
     bool never_refuses_get; /* Its completion gets the error instead. */
@@ -104,7 +108,7 @@ typedef struct {
     cis_stream_t *streams;
     unsigned fences;
     bool after_fence; /* For the next operation. */
-    unsigned losses;  /* cis_importer.losses, when we last looked. */
+    bool is_doubtful; /* The memory of a running copy may have gone. */
 
     ucs_list_link_t active_link;
     /* Each to itself, unless in that list. */
@@ -114,9 +118,16 @@ typedef struct {
 
 typedef struct cis_ep_queue {
     cis_peer_queue_t *queue;
-    cis_id_t peer;
+    uct_ep_h uct_ep;
+    cis_peer_t *peer; /* A reference. */
+    cis_tally_t tally;
     unsigned outstanding; /* Its operations in batches. */
     cis_batch_t *last;    /* The newest of those, if there are any. */
+
+    unsigned waiting;       /* Its entries among the iface's. */
+    uint64_t blocked_in;    /* The resumption in which one could not start. */
+    cis_attempt_t attempt;  /* Of the post that is being pinned. */
+    cis_local_t last_local; /* The buffer of that post's last operation. */
 
     /* A failure that a flush must report: one that a waiting flush covers, or
      * one that had no completion to go to. */
@@ -149,6 +160,7 @@ static inline void cis_iface_queue_leave(cis_iface_queue_t *iface)
     /* Relaxed: whoever acts on it takes the mutex. */
     atomic_store_explicit(&iface->busy,
                           !ucs_list_is_empty(&iface->active) ||
+                              (iface->waiting != NULL) ||
                               cis_iface_queue_has_done(iface) ||
                               !ucs_list_is_empty(&iface->failed),
                           memory_order_relaxed);
@@ -181,6 +193,9 @@ static inline cis_op_t *cis_op_get(cis_iface_queue_t *iface)
 
 void cis_op_put(cis_iface_queue_t *iface, cis_op_t *op);
 
+/* The same for a chain of them, which may be empty. */
+void cis_ops_put(cis_iface_queue_t *iface, cis_op_t *ops);
+
 /* Leaves it for progress to complete. */
 static inline void cis_op_done(cis_iface_queue_t *iface, cis_op_t *op)
 {
@@ -199,8 +214,14 @@ static inline void cis_batch_append(cis_batch_t *batch, cis_op_t *op)
     ++op->ep->outstanding;
 }
 
-/* Counts a failed operation, and has on_failure called if its key asks. */
+/* Counts a failed operation, and has its endpoint reported if its key asks:
+ * the peer waits for the operation, and only that can tell it. */
 void cis_op_note_failure(const cis_op_t *op);
+
+static inline bool cis_ep_queue_is_idle(const cis_ep_queue_t *ep)
+{
+    return (ep->outstanding | ep->waiting) == 0;
+}
 
 static inline bool cis_peer_queue_is_active(const cis_peer_queue_t *queue)
 {

@@ -1,7 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Giving back the pins that a peer waits for.
  */
+
 #include "release.h"
+
+#include "base/process.h"
 #include "finish.h"
 #include "submit.h"
 
@@ -11,70 +14,81 @@
 static pthread_mutex_t ifaces_lock = PTHREAD_MUTEX_INITIALIZER;
 static UCS_LIST_HEAD(ifaces);
 
-static _Atomic(bool (*)(void)) others;
-
-void cis_release_also(bool (*release_others)(void))
+static unsigned left_by(const cis_op_t *op)
 {
-    others = release_others;
+    if ((op->pin == NULL) ||
+        (cis_mapping_validity(op->pin, op->registration) == CIS_VALID)) {
+        return 0;
+    }
+
+    return ((op->pin->words != NULL) &&
+            (cis_registration_validity(op->pin->words, op->registration) ==
+             CIS_INVALIDATING))
+               ? (CIS_LEFT_PINS | CIS_LEFT_DRAIN)
+               : CIS_LEFT_PINS;
 }
 
-static bool holds_up_a_peer(const cis_peer_queue_t *queue)
+static unsigned left_in(const cis_peer_queue_t *queue)
 {
-    bool holds_up = false;
+    unsigned left = 0;
 
     for (const cis_batch_t *batch = queue->oldest; batch != NULL;
          batch                    = batch->next) {
         for (const cis_op_t *op = batch->ops; op != NULL; op = op->next) {
-            holds_up |=
-                (op->pin != NULL) &&
-                (cis_pin_state(op->pin, cis_op_end(op)) & CIS_BINDING_REVOKED);
+            left |= left_by(op);
         }
     }
 
-    return holds_up;
+    return left;
 }
 
-/* Whether to look again. The worker asks only about primary contexts. */
-static bool release_queue(cis_peer_queue_t *queue)
+/* The worker asks the driver only about primary contexts. */
+static unsigned release_queue(cis_peer_queue_t *queue)
 {
     cis_scope_t scope = CIS_SCOPE_INIT;
+    unsigned left;
 
-    cis_peer_queue_drop_revoked(queue);
+    cis_peer_queue_drop_invalid(queue);
+    left = left_in(queue);
+    if (left == 0) {
+        return 0;
+    }
+
+    queue->is_doubtful = true;
     if ((cis_process.settings.close != CIS_CLOSE_BACKGROUND) ||
-        !holds_up_a_peer(queue)) {
-        return false;
+        !cis_ctx_is_primary(queue->oldest->stream->ctx)) {
+        return left & CIS_LEFT_DRAIN;
     }
 
     cis_peer_queue_finish(queue, &scope, UINT_MAX, NULL);
     cis_scope_leave(&scope);
-    return holds_up_a_peer(queue) &&
-           cis_ctx_is_primary(queue->oldest->stream->ctx);
+    return left_in(queue);
 }
 
-static bool release_pins(void)
+unsigned cis_release_pins(void)
 {
     cis_peer_queue_t *queue, *next;
     cis_iface_queue_t *iface;
-    bool (*release_others)(void) = others;
-    bool again                   = (release_others != NULL) && release_others();
+    unsigned left = 0;
 
     pthread_mutex_lock(&ifaces_lock);
     ucs_list_for_each (iface, &ifaces, link) {
         /* Its thread may be waiting for the worker. */
         if (pthread_mutex_trylock(&iface->mutex) != 0) {
-            again = true;
+            left |= CIS_LEFT_PINS | CIS_LEFT_DRAIN;
             continue;
         }
 
         ucs_list_for_each_safe (queue, next, &iface->active, active_link) {
-            again |= release_queue(queue);
+            left |= release_queue(queue);
         }
 
         cis_iface_queue_wake_if_due(iface);
         cis_iface_queue_leave(iface);
     }
+
     pthread_mutex_unlock(&ifaces_lock);
-    return again;
+    return left;
 }
 
 void cis_release_watch(cis_iface_queue_t *iface)
@@ -82,10 +96,6 @@ void cis_release_watch(cis_iface_queue_t *iface)
     pthread_mutex_lock(&ifaces_lock);
     ucs_list_add_tail(&ifaces, &iface->link);
     pthread_mutex_unlock(&ifaces_lock);
-
-    cis_lock();
-    cis_importer.release_pins = release_pins;
-    cis_unlock();
 }
 
 void cis_release_unwatch(cis_iface_queue_t *iface)

@@ -3,18 +3,24 @@
  * progress: our worker drops what has not started, and finishes what has ended.
  * Completions stay for progress to call. Call these without any lock.
  */
+
 #ifndef CIS_RELEASE_H
 #define CIS_RELEASE_H
 
 #include "queue.h"
+
+/* What is left after a look at the queues. */
+enum {
+    CIS_LEFT_PINS  = 1, /* Another look may release more. */
+    CIS_LEFT_DRAIN = 2  /* A copy may run under a key that is being taken. */
+};
 
 void cis_release_watch(cis_iface_queue_t *iface);
 
 /* After this, the worker does not touch the iface. */
 void cis_release_unwatch(cis_iface_queue_t *iface);
 
-/* Has the worker call it too, for pins that no queue holds. It returns whether
- * to look again. */
-void cis_release_also(bool (*release_others)(void));
+/* For the worker. Returns the flags above. */
+unsigned cis_release_pins(void);
 
 #endif

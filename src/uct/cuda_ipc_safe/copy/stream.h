@@ -6,7 +6,8 @@
 #ifndef CIS_STREAM_H
 #define CIS_STREAM_H
 
-#include "import/rkey.h"
+#include "import/importer.h"
+#include "import/resolve.h"
 #include "wakeup.h"
 
 #include <uct/api/uct.h>
@@ -14,55 +15,62 @@
 typedef enum {
     CIS_PUT,
     CIS_GET,
-    CIS_FLUSH
+    CIS_FLUSH,
+    CIS_FENCE /* Only while it waits. */
 } cis_op_kind_t;
 
-/* A contiguous copy or a flush, from its post until its completion is called.
- */
+/* A copy within one mapping, or a flush, from its post until its completion is
+ * called. */
 typedef struct cis_op {
     struct cis_op *next;
     uct_completion_t *comp;
     struct cis_ep_queue *ep; /* Until it is done. */
-    cis_binding_t *pin; /* NULL for a flush, or a copy that will not start. */
+    cis_mapping_t *pin; /* NULL for a flush, or a copy that will not start. */
+    uint64_t registration;
     uint64_t local;
     uint64_t local_base; /* Of its allocation. */
     uint64_t remote;
     size_t length;
     ucs_status_t status;
     cis_op_kind_t kind;
-    bool is_first; /* Of a vector's pieces; it counts as the operation. */
+    bool is_first; /* Of a post's pieces; it counts as the operation. */
     bool after_fence;
     bool kernel_reaches; /* Its local buffer. */
     bool peer_errors;    /* Its key has CIS_KEY_PEER_ERRORS. */
+    bool was_lost;       /* Before its batch was last tested; see finish.c. */
+
+    /* Until it is in a batch. */
+    bool holds_rkey;
+    cis_rkey_t *rkey;
+    struct cis_stream *stream;
+    struct cis_op *next_entry; /* Among those that wait. */
 } cis_op_t;
 
-static inline uint64_t cis_op_end(const cis_op_t *op)
+static inline void cis_op_unpin(cis_op_t *op)
 {
-    return op->remote + op->length;
+    if (op->pin != NULL) {
+        cis_mapping_unpin(op->pin);
+        op->pin = NULL;
+    }
 }
 
-/* The state of the last pin that one pass over a batch has asked about. Start
- * it zeroed. */
+/* What one pass over a batch has read last. Start it zeroed. */
 typedef struct {
-    const cis_binding_t *pin;
-    unsigned state;
-} cis_pin_memo_t;
+    const cis_mapping_t *pin;
+    uint64_t registration;
+    cis_validity_t validity;
+} cis_memo_t;
 
-static inline unsigned cis_op_pin_state(const cis_op_t *op,
-                                        cis_pin_memo_t *memo)
+/* Of a pinned operation. */
+static inline cis_validity_t cis_op_validity(const cis_op_t *op,
+                                             cis_memo_t *memo)
 {
-    const cis_window_t *window = &op->pin->window;
-
-    if (cis_op_end(op) > (window->base + window->size)) {
-        return cis_pin_state(op->pin, cis_op_end(op));
+    if ((memo->pin != op->pin) || (memo->registration != op->registration)) {
+        *memo = (cis_memo_t){op->pin, op->registration,
+                             cis_mapping_validity(op->pin, op->registration)};
     }
 
-    if (memo->pin != op->pin) {
-        memo->pin   = op->pin;
-        memo->state = cis_pin_state(op->pin, cis_op_end(op));
-    }
-
-    return memo->state;
+    return memo->validity;
 }
 
 typedef enum {

@@ -64,25 +64,32 @@ static void become_gate(cis_iface_queue_t *iface, cis_batch_t *batch)
     batch->stream->iface_fences = ++iface->fences;
 }
 
-static inline bool drop_if_revoked(cis_op_t *op, cis_pin_memo_t *memo)
+static inline bool drop_if_invalid(cis_op_t *op, cis_memo_t *memo)
 {
-    if ((op->pin != NULL) &&
-        (cis_op_pin_state(op, memo) & CIS_BINDING_REVOKED)) {
-        cis_pin_release(op->pin, cis_op_end(op));
-        op->pin    = NULL;
-        op->status = UCS_ERR_UNREACHABLE;
+    if ((op->pin != NULL) && (cis_op_validity(op, memo) != CIS_VALID)) {
+        op->status = cis_status_of(op->pin->words);
+        cis_op_unpin(op);
     }
 
     return op->pin == NULL;
 }
 
-void cis_peer_queue_drop_revoked(cis_peer_queue_t *queue)
+/* One copy cannot span two allocations, but it can span a mirror's chunks. */
+static bool may_merge(const cis_op_t *a, const cis_op_t *b)
 {
-    cis_pin_memo_t memo = {.pin = NULL};
+    return (a->local_base == b->local_base) &&
+           ((a->pin == b->pin) ||
+            ((a->pin->ctx == NULL) &&
+             (a->pin->map.private_data == b->pin->map.private_data)));
+}
+
+void cis_peer_queue_drop_invalid(cis_peer_queue_t *queue)
+{
+    cis_memo_t memo = {.pin = NULL};
 
     for (cis_op_t *op   = (queue->open != NULL) ? queue->open->ops : NULL;
          op != NULL; op = op->next) {
-        drop_if_revoked(op, &memo);
+        drop_if_invalid(op, &memo);
     }
 }
 
@@ -90,7 +97,7 @@ void cis_peer_queue_drop_revoked(cis_peer_queue_t *queue)
 static bool gather_ops(cis_gather_t *gather, cis_batch_t *batch)
 {
     const cis_op_t *last = NULL;
-    cis_pin_memo_t memo  = {.pin = NULL};
+    cis_memo_t memo      = {.pin = NULL};
     bool kernel_reaches  = true;
 
     cis_gather_clear(gather);
@@ -101,18 +108,17 @@ static bool gather_ops(cis_gather_t *gather, cis_batch_t *batch)
             cis_gather_cut(gather);
         }
 
-        if (drop_if_revoked(op, &memo)) {
+        if (drop_if_invalid(op, &memo)) {
             continue;
         }
 
         if ((last != NULL) && (last->kind != op->kind)) {
             cis_gather_cut(gather); /* A get could read what a put writes. */
-        } else if ((last != NULL) && ((last->pin != op->pin) ||
-                                      (last->local_base != op->local_base))) {
-            gather->merge_end = 0; /* A copy cannot span two allocations. */
+        } else if ((last != NULL) && !may_merge(last, op)) {
+            gather->merge_end = 0;
         }
 
-        mapped = op->remote + op->pin->window.shift;
+        mapped = op->remote + op->pin->shift;
         last   = op;
         kernel_reaches &= op->kernel_reaches;
         if (op->kind == CIS_PUT) {
@@ -198,37 +204,35 @@ void cis_peer_queue_submit_now(cis_peer_queue_t *queue)
     }
 }
 
-static cis_stream_t *add_stream(cis_peer_queue_t *queue, cis_ctx_t *ctx,
-                                cis_scope_t *scope)
+void cis_peer_queue_drop_dead_streams(cis_peer_queue_t *queue)
 {
     cis_stream_t **link = &queue->streams, *stream;
 
-    /* A new context often replaces a dead one. */
-    while ((stream = *link) != NULL) {
-        if (cis_ctx_is_dead(stream->ctx) && !cis_peer_queue_is_active(queue)) {
+    while (((stream = *link) != NULL) && !cis_peer_queue_is_active(queue)) {
+        if (cis_ctx_is_dead(stream->ctx)) {
             *link = stream->next;
             cis_stream_destroy(stream);
         } else {
             link = &stream->next;
         }
     }
-
-    *link = cis_stream_create(
-        ctx, cis_kernel_is_on(&queue->iface->movers.kernel), scope);
-    return *link;
 }
 
-static cis_stream_t *stream_in(cis_peer_queue_t *queue, cis_ctx_t *ctx,
-                               cis_scope_t *scope)
+cis_stream_t *cis_peer_queue_stream(cis_peer_queue_t *queue, cis_ctx_t *ctx,
+                                    cis_scope_t *scope)
 {
-    for (cis_stream_t *stream = queue->streams; stream != NULL;
-         stream               = stream->next) {
-        if (stream->ctx == ctx) {
-            return stream;
-        }
+    cis_stream_t **link = &queue->streams;
+
+    while ((*link != NULL) && ((*link)->ctx != ctx)) {
+        link = &(*link)->next;
     }
 
-    return add_stream(queue, ctx, scope);
+    if (*link == NULL) {
+        *link = cis_stream_create(
+            ctx, cis_kernel_is_on(&queue->iface->movers.kernel), scope);
+    }
+
+    return *link;
 }
 
 static cis_batch_t *take_batch(cis_stream_t *stream, cis_scope_t *scope)
@@ -243,11 +247,10 @@ static cis_batch_t *take_batch(cis_stream_t *stream, cis_scope_t *scope)
     return batch;
 }
 
-static bool open_batch(cis_peer_queue_t *queue, cis_ctx_t *ctx,
+static bool open_batch(cis_peer_queue_t *queue, cis_stream_t *stream,
                        cis_scope_t *scope)
 {
-    cis_stream_t *stream = stream_in(queue, ctx, scope);
-    cis_batch_t *batch   = (stream != NULL) ? take_batch(stream, scope) : NULL;
+    cis_batch_t *batch = take_batch(stream, scope);
 
     if (ucs_unlikely(batch == NULL)) {
         return false;
@@ -273,14 +276,11 @@ static bool open_batch(cis_peer_queue_t *queue, cis_ctx_t *ctx,
 bool cis_peer_queue_add(cis_peer_queue_t *queue, cis_op_t *op,
                         cis_scope_t *scope)
 {
-    cis_ctx_t *ctx = op->pin->window.ctx;
-
-    if ((queue->open != NULL) && (queue->open->stream->ctx != ctx)) {
+    if ((queue->open != NULL) && (queue->open->stream != op->stream)) {
         cis_peer_queue_submit(queue, scope);
     }
 
-    if ((queue->open == NULL) && !open_batch(queue, ctx, scope)) {
-        cis_pin_release(op->pin, cis_op_end(op));
+    if ((queue->open == NULL) && !open_batch(queue, op->stream, scope)) {
         return false;
     }
 
@@ -308,4 +308,29 @@ bool cis_peer_queue_may_hold(cis_peer_queue_t *queue)
 
     return ((now - queue->held_at) < queue->iface->config.gather_time) &&
            ((now - queue->grown_at) < CIS_GATHER_LULL);
+}
+
+void cis_iface_queue_put_fence(cis_iface_queue_t *iface, cis_ep_queue_t *ep)
+{
+    cis_peer_queue_t *queue, *next;
+
+    if (ep != NULL) {
+        if (ep->outstanding > 0) {
+            ep->queue->after_fence = true;
+            ++ep->queue->fences;
+        }
+
+        return;
+    }
+
+    /* Other streams can wait only for what has been submitted. */
+    ucs_list_for_each (queue, &iface->unfenced, unfenced_link) {
+        cis_peer_queue_submit_now(queue);
+    }
+
+    ucs_list_for_each_safe (queue, next, &iface->unfenced, unfenced_link) {
+        cis_list_leave(&queue->unfenced_link);
+        cis_list_leave(&queue->fenced_link);
+        ucs_list_add_tail(&iface->fenced, &queue->fenced_link);
+    }
 }

@@ -32,8 +32,15 @@ static inline void cis_peer_queue_append(cis_peer_queue_t *queue, cis_op_t *op)
     cis_batch_append(queue->open, op);
 }
 
+/* The queue's stream in ctx, which it makes if need be. NULL on failure. */
+cis_stream_t *cis_peer_queue_stream(cis_peer_queue_t *queue, cis_ctx_t *ctx,
+                                    cis_scope_t *scope);
+
+/* A new context often replaces a dead one. */
+void cis_peer_queue_drop_dead_streams(cis_peer_queue_t *queue);
+
 /* Puts a pinned operation in the open batch, after submitting one of another
- * context. If no batch can be opened, it unpins it and returns false. */
+ * stream. False if no batch can be opened. */
 bool cis_peer_queue_add(cis_peer_queue_t *queue, cis_op_t *op,
                         cis_scope_t *scope);
 
@@ -57,13 +64,16 @@ static inline bool cis_ep_queue_is_due(const cis_ep_queue_t *ep, size_t length)
  * growing, had better gather more. */
 bool cis_peer_queue_may_hold(cis_peer_queue_t *queue);
 
-/* Fails and unpins the open batch's operations whose keys have been revoked. */
-void cis_peer_queue_drop_revoked(cis_peer_queue_t *queue);
+/* Fails and unpins the open batch's operations that may no longer start. */
+void cis_peer_queue_drop_invalid(cis_peer_queue_t *queue);
 
 /* Submits the open batch. A failure goes to its completions. */
 void cis_peer_queue_submit(cis_peer_queue_t *queue, cis_scope_t *scope);
 
 /* The same in a scope of its own, if there is an open batch. */
 void cis_peer_queue_submit_now(cis_peer_queue_t *queue);
+
+/* Orders later operations after those in batches. ep is NULL for all. */
+void cis_iface_queue_put_fence(cis_iface_queue_t *iface, cis_ep_queue_t *ep);
 
 #endif

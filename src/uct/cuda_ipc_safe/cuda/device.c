@@ -10,6 +10,8 @@
 #include <ucs/sys/math.h>
 
 #include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* NVML's nvmlGpuFabricInfo_v2_t, so that building needs no NVML. */
@@ -36,8 +38,11 @@ static int attribute(int device, CUdevice_attribute which)
                : -1;
 }
 
+/* MIG instances and virtual GPUs can share an address, which then names none.
+ */
 static int find_device(ucs_sys_device_t sys_device)
 {
+    int found = CIS_ANY_DEVICE, matches = 0;
     ucs_sys_bus_id_t bus;
 
     if ((sys_device == UCS_SYS_DEVICE_ID_UNKNOWN) ||
@@ -49,11 +54,30 @@ static int find_device(ucs_sys_device_t sys_device)
         if ((attribute(i, CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID) == bus.domain) &&
             (attribute(i, CU_DEVICE_ATTRIBUTE_PCI_BUS_ID) == bus.bus) &&
             (attribute(i, CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID) == bus.slot)) {
-            return i;
+            found = i;
+            ++matches;
         }
     }
 
-    return CIS_ANY_DEVICE;
+    return (matches == 1) ? found : CIS_ANY_DEVICE;
+}
+
+uint32_t cis_device_gpu(int device)
+{
+    /* Racing threads store the same answer. */
+    static _Atomic uint32_t cache[64];
+    bool fits    = (unsigned)device < ucs_static_array_size(cache);
+    uint32_t gpu = fits ? cache[device] : 0;
+    CUuuid uuid;
+
+    if ((gpu == 0) && (CIS_CU(DeviceGetUuid, &uuid, device) == CUDA_SUCCESS)) {
+        gpu = ucs_crc32(0, &uuid, sizeof(uuid));
+        if (fits) {
+            cache[device] = gpu;
+        }
+    }
+
+    return gpu;
 }
 
 int cis_device_of(ucs_sys_device_t sys_device)
@@ -85,6 +109,28 @@ double cis_device_bandwidth(void)
     return megabytes[ucs_min(major, last) - first] * UCS_MBYTE;
 }
 
+/* 0 if the kernel does not say. */
+static size_t host_memory_available(void)
+{
+    static const char name[] = "MemAvailable:";
+    FILE *file               = fopen("/proc/meminfo", "re");
+    size_t kilobytes         = 0;
+    char line[128];
+
+    if (file == NULL) {
+        return 0;
+    }
+
+    while (fgets(line, sizeof(line), file) != NULL) {
+        if (strncmp(line, name, sizeof(name) - 1) == 0) {
+            kilobytes = strtoull(line + sizeof(name) - 1, NULL, 10);
+        }
+    }
+
+    fclose(file);
+    return kilobytes * UCS_KBYTE;
+}
+
 bool cis_device_lacks(int device, size_t size)
 {
     const size_t granule = 2 * UCS_MBYTE;
@@ -102,7 +148,10 @@ bool cis_device_lacks(int device, size_t size)
             (available < ((size + granule - 1) & ~(granule - 1)));
     cis_scope_leave(&scope);
     cis_ctx_put(ctx);
-    return lacks;
+
+    /* An integrated GPU counts the host's page cache as used. */
+    return lacks && ((attribute(device, CU_DEVICE_ATTRIBUTE_INTEGRATED) != 1) ||
+                     (host_memory_available() < size));
 }
 
 static bool ask_nvml(void *nvml, cis_nvml_fabric_t *info)

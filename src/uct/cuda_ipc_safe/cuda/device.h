@@ -13,6 +13,9 @@
 /* The ordinal of the GPU that UCX calls sys_device, or CIS_ANY_DEVICE. */
 int cis_device_of(ucs_sys_device_t sys_device);
 
+/* Names the GPU alike in every process, whichever GPUs each can see. */
+uint32_t cis_device_gpu(int device);
+
 /* Bytes per second between two GPUs of the first one's generation. */
 double cis_device_bandwidth(void);
 

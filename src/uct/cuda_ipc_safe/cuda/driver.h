@@ -23,6 +23,7 @@
     X(Init, 2000)                                                              \
     X(GetErrorName, 6000)                                                      \
     X(DeviceGetCount, 2000)                                                    \
+    X(DeviceGetUuid, 11040)                                                    \
     X(DeviceGetAttribute, 2000)                                                \
     X(DevicePrimaryCtxGetState, 7000)                                          \
     X(DevicePrimaryCtxRetain, 7000)                                            \

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * What each kind of GPU memory provides. Threading is as in memory.h.
  */
+
 #ifndef CIS_KIND_H
 #define CIS_KIND_H
 
@@ -12,24 +13,25 @@ typedef struct {
     size_t size;
 } cis_extent_t;
 
-/* One physical allocation. Only a VMM range has more than one. */
-typedef struct {
-    CUdeviceptr base;
-    size_t size;
-    unsigned long long buffer_id;
-} cis_chunk_t;
+static inline bool cis_range_holds(uint64_t base, uint64_t size,
+                                   uint64_t address, size_t length)
+{
+    return ((address - base) < size) && (length <= (size - (address - base)));
+}
 
-/* Whole chunks of this process's memory, without holes. Constant once found,
- * apart from the pool's link. */
+/* One allocation or VMM chunk of this process. Constant once found, apart from
+ * the pool's link. */
 typedef struct {
     cis_kind_id_t kind;
     unsigned handle_types;
     int device;
+    uint32_t gpu;
     CUdeviceptr base;
     size_t size;
-    cis_chunk_t *chunks;
-    unsigned chunk_count;
-    cis_extent_t reservation; /* Of the first chunk, in VMM. */
+    unsigned long long buffer_id;
+    cis_extent_t reservation; /* In VMM. */
+    bool is_mirrored;         /* It is a peer's chunk, which we have mapped. */
+
     struct {
         CUmemoryPool handle;
         struct cis_shared_pool *record;
@@ -37,45 +39,46 @@ typedef struct {
     } pool;
 } cis_memory_t;
 
+/* The driver's handle to a peer's chunk or pool. */
+typedef struct {
+    cis_handle_type_t type;
+    int fd;
+    uint8_t fabric[CIS_OPAQUE_SIZE];
+} cis_handle_t;
+
 /* A peer's memory, as it is mapped here. */
 typedef struct {
     CUdeviceptr base;
     size_t size;
-    void *private_data;
+    void *private_data; /* In VMM, its mirror. */
 } cis_local_map_t;
-
-/* What an importer knows about the memory that it is opening. */
-typedef struct cis_handle_iter {
-    const cis_ticket_t *ticket;
-    CUdeviceptr base; /* In its owner's addresses. */
-    size_t size;
-    cis_handle_type_t handle_type;
-    /* Yields the next handle, and for CIS_HANDLE_FD a descriptor that stays
-     * the iterator's. If it fails, it has noted why. */
-    bool (*next)(struct cis_handle_iter *iter, const cis_handle_t **handle,
-                 int *fd);
-} cis_handle_iter_t;
 
 typedef struct {
     /* Fills a zeroed ticket, and may withdraw handle types. In a context, but
      * for VMM. */
     cis_reason_t (*describe)(cis_memory_t *memory, cis_ticket_t *ticket);
+
     /* Undoes describe. With the lock held. Optional. */
     void (*forget)(cis_memory_t *memory);
-    /* Writes one chunk's descriptor or fabric handle to out. Needs no context.
-     * NULL if the ticket is all that an importer needs. */
-    CUresult (*share)(const cis_memory_t *memory, const cis_chunk_t *chunk,
+
+    /* Writes a descriptor or a fabric handle to out. Needs no context. NULL if
+     * the ticket is all that an importer needs. */
+    CUresult (*share)(const cis_memory_t *memory,
                       CUmemAllocationHandleType type, void *out);
-    /* In the context that will use the map. */
-    CUresult (*open)(cis_handle_iter_t *iter, int device, cis_local_map_t *map);
-    /* In the map's context, or with in_context false if that has ended. */
+
+    /* In a context on the device. A chunk's map comes from cis_mirror_place. */
+    CUresult (*open)(const cis_ticket_t *ticket, const cis_handle_t *handle,
+                     int device, cis_local_map_t *map);
+
+    /* In the map's context, or with in_context false if it has none. */
     void (*close)(const cis_local_map_t *map, bool in_context);
 } cis_kind_t;
 
 extern const cis_kind_t cis_kind_legacy, cis_kind_vmm, cis_kind_pool;
 
-/* Whether we reserved the address, for a peer's chunks. */
-bool cis_vmm_is_mirrored(CUdeviceptr address);
+/* Whether a peer's pool is open here. Its allocations then need no handle; an
+ * open that lacks one gets CUDA_ERROR_NOT_READY. */
+bool cis_pool_is_imported(uint64_t id);
 
 static inline CUmemAllocationHandleType
 cis_handle_driver_type(cis_handle_type_t type)
@@ -84,25 +87,11 @@ cis_handle_driver_type(cis_handle_type_t type)
                                    : CU_MEM_HANDLE_TYPE_FABRIC;
 }
 
-/* Takes the next handle, in the form that imports want. */
-static inline CUresult cis_handle_iter_take(cis_handle_iter_t *iter,
-                                            void **os_handle,
-                                            CUmemAllocationHandleType *type,
-                                            size_t *size)
+/* The driver takes a descriptor by value and a fabric handle by address. */
+static inline void *cis_handle_for_driver(const cis_handle_t *handle)
 {
-    const cis_handle_t *handle;
-    int fd;
-
-    if (!iter->next(iter, &handle, &fd)) {
-        return CUDA_ERROR_NOT_FOUND;
-    }
-
-    /* The driver takes a descriptor by value and a fabric handle by address. */
-    *os_handle = (iter->handle_type == CIS_HANDLE_FD) ? (void *)(intptr_t)fd
-                                                      : (void *)handle->fabric;
-    *type      = cis_handle_driver_type(iter->handle_type);
-    *size      = handle->size;
-    return CUDA_SUCCESS;
+    return (handle->type == CIS_HANDLE_FD) ? (void *)(intptr_t)handle->fd
+                                           : (void *)handle->fabric;
 }
 
 #endif

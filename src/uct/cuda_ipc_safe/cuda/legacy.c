@@ -21,12 +21,13 @@ static cis_reason_t legacy_describe(cis_memory_t *memory, cis_ticket_t *ticket)
     return CIS_USABLE;
 }
 
-static CUresult legacy_open(cis_handle_iter_t *iter, int device,
+static CUresult legacy_open(const cis_ticket_t *ticket,
+                            const cis_handle_t *unused, int device,
                             cis_local_map_t *map)
 {
     CUipcMemHandle handle;
 
-    memcpy(&handle, iter->ticket->handle, sizeof(handle));
+    memcpy(&handle, ticket->handle, sizeof(handle));
     return CIS_CU(IpcOpenMemHandle, &map->base, handle,
                   CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
 }

@@ -3,16 +3,11 @@
  */
 #include "memory.h"
 #include "ctx_list.h"
+#include "device.h"
 #include "scope.h"
 
-#include <ucs/sys/math.h>
-
 #include <fcntl.h>
-#include <stdlib.h>
 #include <string.h>
-
-/* UCP may round a registration up, past the end of its allocation. */
-#define CIS_RANGE_ROUNDING 4096
 
 typedef struct {
     CUcontext owner;
@@ -94,67 +89,29 @@ static unsigned handle_types_of(const cis_pointer_t *pointer)
            ((allowed & CU_MEM_HANDLE_TYPE_FABRIC) ? CIS_HANDLE_FABRIC : 0);
 }
 
-static cis_reason_t add_chunk(cis_memory_t *memory, CUdeviceptr address,
-                              const cis_pointer_t *pointer)
+/* A small allocation's mapping is the block that it shares with others, so only
+ * a chunk goes by that attribute, and only if the driver fills it. */
+static cis_reason_t find_extent(CUdeviceptr address,
+                                const cis_pointer_t *pointer,
+                                cis_memory_t *memory)
 {
-    unsigned count    = memory->chunk_count;
-    cis_chunk_t chunk = {pointer->mapping.base, pointer->mapping.size,
-                         pointer->buffer_id};
+    cis_extent_t extent = pointer->mapping;
 
-    /* A small allocation's mapping is the block that it shares with others. */
-    if (((memory->kind != CIS_KIND_VMM) &&
-         (CIS_CU(MemGetAddressRange, &chunk.base, &chunk.size, address) !=
-          CUDA_SUCCESS)) ||
-        ((address - chunk.base) >= chunk.size) ||
-        ((count > 0) && (chunk.base != address))) {
+    if (((memory->kind != CIS_KIND_VMM) || (extent.size == 0)) &&
+        (CIS_CU(MemGetAddressRange, &extent.base, &extent.size, address) !=
+         CUDA_SUCCESS)) {
         return CIS_REASON_EXPORT_FAILED;
     }
 
-    if (ucs_is_pow2_or_zero(count)) {
-        cis_chunk_t *grown =
-            realloc(memory->chunks, ucs_max(2 * count, 1) * sizeof(*grown));
-        if (grown == NULL) {
-            return CIS_REASON_EXPORT_FAILED;
-        }
-
-        memory->chunks = grown;
-    }
-
-    memory->chunks[memory->chunk_count++] = chunk;
-    memory->base                          = memory->chunks[0].base;
-    memory->size += chunk.size;
-    memory->handle_types &= handle_types_of(pointer);
-    return CIS_USABLE;
+    memory->base        = extent.base;
+    memory->size        = extent.size;
+    memory->reservation = (pointer->range.size != 0) ? pointer->range : extent;
+    return cis_range_holds(extent.base, extent.size, address, 1)
+               ? CIS_USABLE
+               : CIS_REASON_EXPORT_FAILED;
 }
 
-/* In a context, but for VMM. pointer describes address. */
-static cis_reason_t walk_chunks(cis_memory_t *memory, CUdeviceptr address,
-                                size_t length, cis_pointer_t *pointer)
-{
-    CUdeviceptr end     = address + length;
-    cis_reason_t reason = add_chunk(memory, address, pointer);
-
-    while ((reason == CIS_USABLE) && ((memory->base + memory->size) < end)) {
-        address = memory->base + memory->size;
-        if (memory->kind != CIS_KIND_VMM) {
-            return ((end - 1) <= ((address - 1) | (CIS_RANGE_ROUNDING - 1)))
-                       ? CIS_USABLE
-                       : CIS_REASON_NOT_DEVICE_MEMORY;
-        }
-
-        if (query(address, pointer) != CUDA_SUCCESS) {
-            return CIS_REASON_EXPORT_FAILED;
-        }
-
-        reason = (kind_of(pointer) == CIS_KIND_VMM)
-                     ? add_chunk(memory, address, pointer)
-                     : CIS_REASON_VMM_HOLE;
-    }
-
-    return reason;
-}
-
-cis_reason_t cis_memory_find(CUdeviceptr address, size_t length,
+cis_reason_t cis_memory_find(CUdeviceptr address, bool only_chunk,
                              cis_memory_t *memory, cis_ticket_t *ticket)
 {
     cis_scope_t scope = CIS_SCOPE_INIT;
@@ -169,18 +126,19 @@ cis_reason_t cis_memory_find(CUdeviceptr address, size_t length,
     *memory = (cis_memory_t){.kind         = kind_of(&pointer),
                              .handle_types = handle_types_of(&pointer),
                              .device       = pointer.device,
-                             .reservation  = pointer.range,
+                             .buffer_id    = pointer.buffer_id,
                              .pool.handle  = pointer.pool};
-    if (pointer.is_managed) {
-        return CIS_REASON_MANAGED_MEMORY;
+    if (only_chunk && (pointer.is_managed || (memory->kind != CIS_KIND_VMM))) {
+        return CIS_REASON_VMM_HOLE;
     }
 
-    if ((memory->kind == CIS_KIND_NONE) || ((address + length) < address)) {
-        return CIS_REASON_NOT_DEVICE_MEMORY;
+    if (pointer.is_managed || (memory->kind == CIS_KIND_NONE)) {
+        return pointer.is_managed ? CIS_REASON_MANAGED_MEMORY
+                                  : CIS_REASON_NOT_DEVICE_MEMORY;
     }
 
     /* Our worker finds chunks too, and may enter no user context. */
-    if (memory->kind == CIS_KIND_VMM) {
+    if ((memory->kind == CIS_KIND_VMM) && (pointer.mapping.size != 0)) {
         cis_scope_relax(&scope);
     } else {
         ctx = cis_ctx_pick(pointer.owner ? pointer.device : CIS_ANY_DEVICE,
@@ -191,18 +149,17 @@ cis_reason_t cis_memory_find(CUdeviceptr address, size_t length,
     }
 
     if (reason == CIS_USABLE) {
-        reason = walk_chunks(memory, address, length, &pointer);
+        reason = find_extent(address, &pointer, memory);
     }
+
     if (reason == CIS_USABLE) {
-        reason = kinds[memory->kind]->describe(memory, ticket);
+        memory->gpu = cis_device_gpu(pointer.device);
+        reason      = kinds[memory->kind]->describe(memory, ticket);
     }
+
     cis_scope_leave(&scope);
     if (ctx != NULL) {
         cis_ctx_put(ctx);
-    }
-
-    if (reason != CIS_USABLE) {
-        free(memory->chunks);
     }
 
     return reason;
@@ -213,17 +170,9 @@ cis_extent_t cis_memory_reservation(CUdeviceptr address)
     cis_pointer_t pointer;
 
     return ((query(address, &pointer) == CUDA_SUCCESS) && !pointer.is_managed &&
-            ((pointer.buffer_id == 0) || (kind_of(&pointer) == CIS_KIND_VMM)))
+            (pointer.buffer_id == 0))
                ? pointer.range
                : (cis_extent_t){0};
-}
-
-bool cis_memory_is_in(CUdeviceptr address, cis_extent_t reservation)
-{
-    cis_extent_t found = cis_memory_reservation(address);
-
-    return (found.base == reservation.base) &&
-           (found.size == reservation.size) && !cis_vmm_is_mirrored(address);
 }
 
 void cis_memory_forget(cis_memory_t *memory)
@@ -231,100 +180,76 @@ void cis_memory_forget(cis_memory_t *memory)
     if (kinds[memory->kind]->forget != NULL) {
         kinds[memory->kind]->forget(memory);
     }
-
-    free(memory->chunks);
 }
 
-cis_reason_t cis_memory_check(const cis_memory_t *memory, unsigned first,
-                              unsigned end)
+cis_reason_t cis_memory_check(const cis_memory_t *memory)
 {
-    for (unsigned i = first; i < end; ++i) {
-        unsigned long long id;
-        CUresult result = cis_driver_buffer_id(memory->chunks[i].base, &id);
+    unsigned long long id;
+    CUresult result = cis_driver_buffer_id(memory->base, &id);
 
-        if ((result != CUDA_SUCCESS) && (result != CUDA_ERROR_DEINITIALIZED)) {
-            return CIS_REASON_EXPORT_FAILED;
-        }
-
-        if (id != memory->chunks[i].buffer_id) {
-            return CIS_REASON_STALE_KEY;
-        }
+    if ((result != CUDA_SUCCESS) && (result != CUDA_ERROR_DEINITIALIZED)) {
+        return CIS_REASON_EXPORT_FAILED;
     }
 
-    return CIS_USABLE;
+    return (id == memory->buffer_id) ? CIS_USABLE : CIS_REASON_STALE_KEY;
 }
 
-bool cis_memory_conflicts(const cis_memory_t *a, const cis_memory_t *b)
+cis_reason_t cis_memory_share(const cis_memory_t *memory,
+                              cis_handle_type_t type, cis_handle_t *handle)
 {
-    const cis_chunk_t *x = a->chunks, *x_end = x + a->chunk_count;
-    const cis_chunk_t *y = b->chunks, *y_end = y + b->chunk_count;
-
-    while ((x < x_end) && (y < y_end)) {
-        if ((x->base + x->size) <= y->base) {
-            ++x;
-        } else if (((y->base + y->size) <= x->base) ||
-                   (x->buffer_id == y->buffer_id)) {
-            ++y;
-        } else {
-            return true;
-        }
-    }
-
-    return false;
-}
-
-cis_reason_t cis_memory_share(const cis_memory_t *memory, unsigned index,
-                              cis_handle_type_t type, cis_handle_t *handle,
-                              int *fd)
-{
-    const cis_chunk_t *chunk = &memory->chunks[index];
-    cis_scope_t scope        = CIS_SCOPE_INIT;
+    cis_scope_t scope = CIS_SCOPE_INIT;
     cis_reason_t reason, failure;
     bool deferred;
     CUresult result;
 
-    *handle = (cis_handle_t){.size = chunk->size};
-    *fd     = -1;
+    /* A pool whose end went unseen must not reach the driver. */
+    *handle = (cis_handle_t){.type = type, .fd = -1};
+    reason =
+        (memory->kind == CIS_KIND_POOL) ? cis_memory_check(memory) : CIS_USABLE;
+    if (reason != CIS_USABLE) {
+        return reason;
+    }
 
     cis_scope_relax(&scope);
     deferred = cis_fork_defer();
     errno    = 0;
     result   = kinds[memory->kind]->share(
-        memory, chunk, cis_handle_driver_type(type),
-        (type == CIS_HANDLE_FD) ? (void *)fd : (void *)handle->fabric);
+        memory, cis_handle_driver_type(type),
+        (type == CIS_HANDLE_FD) ? (void *)&handle->fd : (void *)handle->fabric);
     failure = cis_reason_or_shortage(CIS_REASON_EXPORT_FAILED);
     if (result != CUDA_SUCCESS) {
-        *fd = -1;
-    } else if (cis_fd_own(*fd) >= 0) {
-        fcntl(*fd, F_SETFD, FD_CLOEXEC);
+        handle->fd = -1;
+    } else if (cis_fd_own(handle->fd) >= 0) {
+        fcntl(handle->fd, F_SETFD, FD_CLOEXEC);
     }
+
     cis_fork_allow(deferred);
     cis_scope_leave(&scope);
     cis_driver_log("exporting a handle", result);
 
     /* Checked afterwards, since the handle came by address: a chunk that was
      * replaced meanwhile must not go out under the old one's name. */
-    reason = cis_memory_check(memory, index, index + 1);
+    reason = cis_memory_check(memory);
     if ((reason == CIS_USABLE) && (result != CUDA_SUCCESS)) {
         reason = failure;
     }
 
     if (reason != CIS_USABLE) {
-        cis_fd_close(fd);
+        cis_fd_close(&handle->fd);
     }
 
     return reason;
 }
 
-CUresult cis_local_map_open(cis_kind_id_t kind, cis_handle_iter_t *iter,
-                            cis_ctx_t *ctx, cis_local_map_t *map)
+CUresult cis_local_map_open(cis_kind_id_t kind, const cis_ticket_t *ticket,
+                            const cis_handle_t *handle, cis_ctx_t *ctx,
+                            cis_local_map_t *map)
 {
     cis_scope_t scope = CIS_SCOPE_INIT;
     CUresult result   = cis_scope_enter(&scope, ctx);
 
-    *map = (cis_local_map_t){.size = iter->size};
     if (result == CUDA_SUCCESS) {
-        result = kinds[kind]->open(iter, ctx->device, map);
+        result = kinds[kind]->open(ticket, handle, ctx->device, map);
     }
 
     cis_scope_leave(&scope);
@@ -337,6 +262,7 @@ void cis_local_map_close(cis_kind_id_t kind, const cis_local_map_t *map,
     cis_scope_t scope = CIS_SCOPE_INIT;
 
     cis_scope_relax(&scope);
-    kinds[kind]->close(map, cis_scope_enter(&scope, ctx) == CUDA_SUCCESS);
+    kinds[kind]->close(map, (ctx != NULL) &&
+                                (cis_scope_enter(&scope, ctx) == CUDA_SUCCESS));
     cis_scope_leave(&scope);
 }

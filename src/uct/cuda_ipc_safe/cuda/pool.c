@@ -15,6 +15,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 _Static_assert(sizeof(CUmemPoolPtrExportData) == CIS_OPAQUE_SIZE,
                "fits a ticket");
@@ -71,23 +72,26 @@ static cis_shared_pool_t *find_shared(CUmemoryPool handle)
  * that this is the old one. Returns its id, or 0. */
 static uint64_t proven_id(CUmemoryPool handle)
 {
-    cis_chunk_t member = {0};
-    unsigned long long buffer_id;
+    unsigned long long buffer_id, member_id = 0;
+    CUdeviceptr member_base = 0;
     cis_shared_pool_t *pool;
     uint64_t id = 0;
 
     cis_lock();
     pool = find_shared(handle);
     if (pool != NULL) {
-        id = pool->id;
-        member =
-            *ucs_list_head(&pool->members, cis_memory_t, pool.link)->chunks;
+        const cis_memory_t *member =
+            ucs_list_head(&pool->members, cis_memory_t, pool.link);
+
+        id          = pool->id;
+        member_base = member->base;
+        member_id   = member->buffer_id;
     }
     cis_unlock();
 
     return ((id != 0) &&
-            (cis_driver_buffer_id(member.base, &buffer_id) == CUDA_SUCCESS) &&
-            (buffer_id == member.buffer_id))
+            (cis_driver_buffer_id(member_base, &buffer_id) == CUDA_SUCCESS) &&
+            (buffer_id == member_id))
                ? id
                : 0;
 }
@@ -142,11 +146,32 @@ static void pool_forget(cis_memory_t *memory)
     }
 }
 
-static CUresult pool_share(const cis_memory_t *memory, const cis_chunk_t *chunk,
+static CUresult pool_share(const cis_memory_t *memory,
                            CUmemAllocationHandleType type, void *out)
 {
     return CIS_CU(MemPoolExportToShareableHandle, out, memory->pool.handle,
                   type, 0);
+}
+
+/* CUDA's guide exports a pool before its pointers, and a driver may insist. A
+ * pool with a fabric handle has just been exported. */
+static CUresult export_pointer(const cis_memory_t *memory,
+                               CUmemPoolPtrExportData *pointer)
+{
+    if (!(memory->handle_types & CIS_HANDLE_FABRIC) &&
+        (proven_id(memory->pool.handle) == 0)) {
+        bool deferred = cis_fork_defer();
+        int fd;
+
+        if (pool_share(memory, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, &fd) ==
+            CUDA_SUCCESS) {
+            close(fd);
+        }
+
+        cis_fork_allow(deferred);
+    }
+
+    return CIS_CU(MemPoolExportPointer, pointer, memory->base);
 }
 
 static cis_reason_t pool_describe(cis_memory_t *memory, cis_ticket_t *ticket)
@@ -158,20 +183,19 @@ static cis_reason_t pool_describe(cis_memory_t *memory, cis_ticket_t *ticket)
     }
 
     if ((memory->handle_types & CIS_HANDLE_FABRIC) &&
-        (pool_share(memory, memory->chunks, CU_MEM_HANDLE_TYPE_FABRIC,
-                    ticket->handle) != CUDA_SUCCESS)) {
+        (pool_share(memory, CU_MEM_HANDLE_TYPE_FABRIC, ticket->handle) !=
+         CUDA_SUCCESS)) {
         memset(ticket->handle, 0, sizeof(ticket->handle));
         memory->handle_types &= ~CIS_HANDLE_FABRIC;
     }
 
     if ((memory->handle_types == 0) ||
-        (CIS_CU(MemPoolExportPointer, &pointer, memory->base) !=
-         CUDA_SUCCESS) ||
-        !join_pool(memory, &ticket->pool_id)) {
+        (export_pointer(memory, &pointer) != CUDA_SUCCESS) ||
+        !join_pool(memory, &ticket->pool.id)) {
         return CIS_REASON_EXPORT_FAILED;
     }
 
-    memcpy(ticket->pool_pointer, &pointer, sizeof(pointer));
+    memcpy(ticket->pool.pointer, &pointer, sizeof(pointer));
     return CIS_USABLE;
 }
 
@@ -188,29 +212,25 @@ static cis_imported_pool_t *find_imported(uint64_t id)
     return NULL;
 }
 
-static CUresult import_pool(cis_handle_iter_t *iter,
+bool cis_pool_is_imported(uint64_t id)
+{
+    bool is_imported;
+
+    pthread_mutex_lock(&import_lock);
+    is_imported = find_imported(id) != NULL;
+    pthread_mutex_unlock(&import_lock);
+    return is_imported;
+}
+
+static CUresult import_pool(uint64_t id, const cis_handle_t *handle,
                             cis_imported_pool_t **pool_p)
 {
-    uint64_t id = iter->ticket->pool_id;
-    CUmemAllocationHandleType type;
     cis_imported_pool_t *pool, *known;
     CUresult result;
-    void *os_handle;
-    size_t size;
 
     *pool_p = find_imported(id);
-    if (*pool_p != NULL) {
-        return CUDA_SUCCESS;
-    }
-
-    /* This waits for the exporter, which must not hold up other pools. */
-    pthread_mutex_unlock(&import_lock);
-    result = cis_handle_iter_take(iter, &os_handle, &type, &size);
-    pthread_mutex_lock(&import_lock);
-
-    *pool_p = find_imported(id);
-    if ((result != CUDA_SUCCESS) || (*pool_p != NULL)) {
-        return result;
+    if ((*pool_p != NULL) || (handle->type == CIS_HANDLE_NONE)) {
+        return (*pool_p != NULL) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
     }
 
     pool = malloc(sizeof(*pool));
@@ -218,8 +238,9 @@ static CUresult import_pool(cis_handle_iter_t *iter,
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
 
-    result = CIS_CU(MemPoolImportFromShareableHandle, &pool->handle, os_handle,
-                    type, 0);
+    result = CIS_CU(MemPoolImportFromShareableHandle, &pool->handle,
+                    cis_handle_for_driver(handle),
+                    cis_handle_driver_type(handle->type), 0);
     if (result != CUDA_SUCCESS) {
         free(pool);
         return result;
@@ -306,7 +327,8 @@ static CUresult import_pointer(cis_imported_pool_t *pool, const void *data,
     return CUDA_SUCCESS;
 }
 
-static CUresult pool_open(cis_handle_iter_t *iter, int device,
+static CUresult pool_open(const cis_ticket_t *ticket,
+                          const cis_handle_t *handle, int device,
                           cis_local_map_t *map)
 {
     CUmemAccessDesc access = {
@@ -317,12 +339,12 @@ static CUresult pool_open(cis_handle_iter_t *iter, int device,
     CUresult result;
 
     pthread_mutex_lock(&import_lock);
-    result = import_pool(iter, &pool);
+    result = import_pool(ticket->pool.id, handle, &pool);
     if (result == CUDA_SUCCESS) {
         /* An imported pool inherits no access rights. */
         result = CIS_CU(MemPoolSetAccess, pool->handle, &access, 1);
         if (result == CUDA_SUCCESS) {
-            result = import_pointer(pool, iter->ticket->pool_pointer, &pointer);
+            result = import_pointer(pool, ticket->pool.pointer, &pointer);
         }
 
         drop_pool_if_unused(pool);

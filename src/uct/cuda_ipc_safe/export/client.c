@@ -1,20 +1,26 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Subscriptions, and the answers that importers owe.
  */
+
 #include "client.h"
+
+#include "base/process.h"
+#include "base/stats.h"
 #include "base/thread.h"
-#include "channel/page.h"
 #include "cuda/device.h"
-#include "state.h"
 
 #include <ucs/debug/log_def.h>
 #include <ucs/sys/math.h>
 
 #include <stdlib.h>
 
-/* A client is dropped when it is this many messages behind, not counting one
- * for each export that it had at once. */
+/* Beyond these limits a client is dropped. */
+#define CIS_MAX_CLIENTS    1024
+#define CIS_MAX_UNVERIFIED 128
 #define CIS_MAX_UNANSWERED 65536
+
+/* Seconds. An importer that is dropped loses the copies that it has begun. */
+#define CIS_LEAST_TIME_TO_VERIFY 1.0
 
 /* A slow client gets this share of SHORT_TIMEOUT: enough for a close if it has
  * become idle, and little lost if its next kernel has begun. */
@@ -23,221 +29,240 @@
 /* Seconds for which a client counts as slow. */
 #define CIS_SLOW_TIME 1.0
 
-/* A client may have this export mapped. Ends with either of them. */
+/* A client may have a region mapped. It ends when all grants have come back. */
 typedef struct {
     cis_client_t *client;
-    cis_subscribers_t *of;
-    ucs_list_link_t client_link;
-    ucs_list_link_t export_link;
-} cis_subscription_t;
+    uint64_t region;
+    uint64_t grants;
+    cis_subscribers_t *of; /* NULL once it is revoked. */
+    ucs_list_link_t link;  /* In the list of that, of waiter, or of neither. */
 
-/* A REVOKE or INVALIDATE that has no DONE yet. */
-typedef struct {
-    uint64_t sequence;
-    double sent;
-    bool was_awaited; /* Its client was not behind when it was sent. */
-    cis_client_t *client;
+    /* About its revocation. */
+    double revoked_at;
     cis_pace_t *pace;
+    bool was_awaited;     /* Its client was not behind then. */
     cis_waiter_t *waiter; /* NULL once nobody waits. */
     unsigned *count;      /* The waiter's that includes it, or NULL. */
-    ucs_list_link_t link; /* The waiter's. */
-} cis_pending_ack_t;
+} cis_subscription_t;
 
-static void announce_giving_up(cis_client_t *client, uint64_t sequence)
+static UCS_LIST_HEAD(clients); /* Oldest first. */
+static size_t unrevoked;
+
+cis_client_t *cis_client_admit(const cis_conn_ops_t *ops)
 {
-    if ((client->page != NULL) && (client->page->given_up < sequence)) {
-        __atomic_store_n(&client->page->given_up, sequence, __ATOMIC_SEQ_CST);
-    }
-}
+    cis_client_t *client, *oldest = NULL;
+    unsigned count = 0, unverified = 0;
 
-/* A notice that never comes makes the client wait for the hang-up, where it
- * would otherwise use its mappings until its thread had read that. */
-static void announce_hang_up(cis_client_t *client)
-{
-    announce_giving_up(client, ++cis_exporter.last_sequence);
-}
-
-void cis_client_expel(cis_client_t *client)
-{
-    client->conn.misbehaved = true;
-    cis_conn_drop(&client->conn);
-    announce_hang_up(client);
-}
-
-static cis_subscription_t *find(cis_client_t *client, cis_subscribers_t *of)
-{
-    cis_subscription_t *subscription;
-
-    ucs_list_for_each (subscription, &of->list, export_link) {
-        if (subscription->client == client) {
-            return subscription;
+    ucs_list_for_each (client, &clients, link) {
+        count += !client->conn.dropped;
+        if (!client->conn.dropped && (client->conn.deadline != 0) &&
+            (unverified++ == 0)) {
+            oldest = client;
         }
     }
 
-    return NULL;
+    /* Newcomers win, or idle callers could lock real importers out. */
+    if ((unverified >= CIS_MAX_UNVERIFIED) ||
+        ((count >= CIS_MAX_CLIENTS) && (unverified > 0))) {
+        cis_conn_expel(&oldest->conn);
+    } else if (count >= CIS_MAX_CLIENTS) {
+        return NULL;
+    }
+
+    client = calloc(1, sizeof(*client));
+    if (client != NULL) {
+        client->conn.ops = ops;
+        client->conn.deadline =
+            cis_now() + ucs_max(cis_process.settings.peer_timeout,
+                                CIS_LEAST_TIME_TO_VERIFY);
+        ucs_list_add_tail(&clients, &client->link);
+    }
+
+    return client;
 }
 
-bool cis_client_subscribe(cis_client_t *client, cis_subscribers_t *of)
+void cis_client_verify(cis_client_t *client)
+{
+    client->conn.deadline = 0;
+}
+
+/* Takes it out of its region's list, or its waiter's. */
+static void detach(cis_subscription_t *subscription)
+{
+    if (subscription->of != NULL) {
+        --unrevoked;
+        ++subscription->client->unanswered;
+    } else if (subscription->count != NULL) {
+        --*subscription->count;
+    }
+
+    ucs_list_del(&subscription->link);
+    ucs_list_head_init(&subscription->link);
+    subscription->of     = NULL;
+    subscription->waiter = NULL;
+    subscription->count  = NULL;
+}
+
+static void subscription_free(cis_subscription_t *subscription)
+{
+    if (subscription->waiter != NULL) {
+        subscription->waiter->last_answer = cis_now();
+        cis_wake_waiters();
+    }
+
+    detach(subscription);
+    --subscription->client->unanswered;
+    free(subscription);
+}
+
+void cis_client_destroy(cis_client_t *client)
 {
     cis_subscription_t *subscription;
 
-    if (find(client, of) != NULL) {
-        return true;
-    }
+    kh_foreach_value (&client->subscriptions, subscription,
+                      subscription_free(subscription))
+        ;
+    cis_table_clear(&client->subscriptions);
+    cis_stats[CIS_STAT_CLIENTS_DROPPED] += client->conn.misbehaved;
+    ucs_list_del(&client->link);
+    free(client);
+    cis_wake_waiters();
+}
 
-    subscription = malloc(sizeof(*subscription));
+static void send_revoke(cis_client_t *client, uint64_t region, uint64_t base)
+{
+    const cis_revoke_t revoke = {cis_head(CIS_MESSAGE_REVOKE), region, base};
+
+    cis_conn_send(&client->conn, &revoke.head);
+}
+
+bool cis_client_grant(cis_client_t *client, uint64_t region, uint64_t base,
+                      cis_subscribers_t *of)
+{
+    cis_subscription_t *subscription =
+        cis_table_get(&client->subscriptions, region);
+
     if (subscription == NULL) {
-        return false;
+        subscription = calloc(1, sizeof(*subscription));
+        if ((subscription == NULL) ||
+            !cis_table_set(&client->subscriptions, region, subscription)) {
+            free(subscription);
+            return false;
+        }
+
+        subscription->client = client;
+        subscription->region = region;
+        ucs_list_head_init(&subscription->link);
+        ++client->unanswered;
     }
 
-    if (ucs_list_is_empty(&of->list)) {
-        ucs_list_add_tail(&cis_exporter.mapped, &of->link);
-        if (cis_exporter.mapped_count++ == 0) {
+    ++subscription->grants;
+    if (of == NULL) {
+        send_revoke(client, region, base);
+    } else if (subscription->of == NULL) {
+        detach(subscription);
+        subscription->of = of;
+        ucs_list_add_tail(&of->list, &subscription->link);
+        --client->unanswered;
+        if (unrevoked++ == 0) {
             cis_thread_wake(&cis_worker);
         }
     }
 
-    subscription->client = client;
-    subscription->of     = of;
-    ucs_list_add_tail(&client->subscriptions, &subscription->client_link);
-    ucs_list_add_tail(&of->list, &subscription->export_link);
-    client->most_subscriptions +=
-        client->subscription_count++ == client->most_subscriptions;
-    return true;
+    return client->unanswered <= CIS_MAX_UNANSWERED;
 }
 
-static void unsubscribe(cis_subscription_t *subscription)
+bool cis_clients_have_subscriptions(void)
 {
-    ucs_list_del(&subscription->client_link);
-    ucs_list_del(&subscription->export_link);
-    --subscription->client->subscription_count;
-    if (ucs_list_is_empty(&subscription->of->list)) {
-        ucs_list_del(&subscription->of->link);
-        --cis_exporter.mapped_count;
+    return unrevoked > 0;
+}
+
+static void note_pace(const cis_subscription_t *subscription, bool took_close)
+{
+    double now = cis_now(), patience = cis_process.settings.short_timeout;
+    double took      = now - subscription->revoked_at;
+    cis_pace_t *pace = subscription->pace;
+
+    /* An answer that took no close says nothing of a blocked one, unless it is
+     * the one that we gave up on. */
+    if (took_close ||
+        (subscription->was_awaited && (subscription->waiter == NULL))) {
+        pace->state = CIS_PACE_AWAITED;
     }
 
-    free(subscription);
-}
-
-void cis_client_unsubscribe(cis_client_t *client, cis_subscribers_t *of)
-{
-    cis_subscription_t *subscription = find(client, of);
-
-    if (subscription != NULL) {
-        unsubscribe(subscription);
+    if (took_close && (took > patience)) {
+        pace->slow_until = now + CIS_SLOW_TIME;
+    } else if (took_close && (took < (patience * CIS_SLOW_SHARE))) {
+        pace->slow_until = 0;
     }
 }
 
-static void stop_waiting(cis_pending_ack_t *ack)
+void cis_client_handle_closed(cis_client_t *client, const cis_closed_t *closed)
 {
-    if (ack->count != NULL) {
-        --*ack->count;
-    }
+    cis_subscription_t *subscription =
+        cis_table_get(&client->subscriptions, closed->region);
 
-    ucs_list_del(&ack->link);
-    ack->waiter = NULL;
-}
-
-static void ack_end(cis_pending_ack_t *ack)
-{
-    if (ack->waiter != NULL) {
-        ack->waiter->last_answer = cis_now();
-        stop_waiting(ack);
-        cis_wake_waiters();
-    }
-
-    free(ack);
-}
-
-static void start_waiting(cis_pending_ack_t *ack, cis_waiter_t *waiter)
-{
-    const cis_pace_t *pace = ack->pace;
-
-    if (pace->behind) {
-        ack->count = pace->stuck ? NULL : &waiter->from_behind;
-    } else {
-        ack->count = (ack->sent < pace->slow_until) ? &waiter->from_slow
-                                                    : &waiter->from_prompt;
-    }
-
-    if (ack->count != NULL) {
-        ++*ack->count;
-    }
-
-    ack->waiter      = waiter;
-    ack->was_awaited = !pace->behind;
-    ucs_list_add_tail(&waiter->acks, &ack->link);
-}
-
-static void notify(cis_client_t *client, cis_message_type_t type,
-                   const cis_key_body_t *key, uint64_t registration,
-                   cis_waiter_t *waiter)
-{
-    cis_message_t message =
-        cis_message_make(type, ++cis_exporter.last_sequence);
-    size_t limit           = CIS_MAX_UNANSWERED + client->most_subscriptions;
-    cis_pending_ack_t *ack = malloc(sizeof(*ack));
-
-    if ((ack == NULL) || (kh_size(&client->pending_acks) >= limit) ||
-        (client->conn.queued >= limit) ||
-        !cis_table_set(&client->pending_acks, message.sequence, ack)) {
-        free(ack);
-        cis_client_expel(client); /* Hanging up revokes everything. */
+    if (subscription == NULL) {
         return;
     }
 
-    *ack =
-        (cis_pending_ack_t){.sequence = message.sequence,
-                            .sent     = cis_now(),
-                            .client   = client,
-                            .pace = &client->pace[key->kind == CIS_KIND_POOL]};
-    if (waiter != NULL) {
-        start_waiting(ack, waiter);
-    } else {
-        announce_giving_up(client, message.sequence);
+    if (subscription->pace != NULL) {
+        note_pace(subscription, closed->took_close);
     }
 
-    message.export_id    = key->export_id;
-    message.registration = registration;
-    cis_conn_send(&client->conn, &message);
+    if (subscription->grants > closed->grants) {
+        subscription->grants -= closed->grants;
+    } else {
+        cis_table_remove(&client->subscriptions, closed->region);
+        subscription_free(subscription);
+    }
 }
 
-void cis_clients_revoke(cis_subscribers_t *of, cis_waiter_t *waiter)
+static void start_waiting(cis_subscription_t *subscription,
+                          cis_waiter_t *waiter)
 {
+    const cis_pace_t *pace = subscription->pace;
+
+    if (pace->state == CIS_PACE_AWAITED) {
+        subscription->count = (subscription->revoked_at < pace->slow_until)
+                                  ? &waiter->from_slow
+                                  : &waiter->from_prompt;
+    } else if (pace->state == CIS_PACE_BEHIND) {
+        subscription->count = &waiter->from_behind;
+    }
+
+    if (subscription->count != NULL) {
+        ++*subscription->count;
+    }
+
+    subscription->waiter      = waiter;
+    subscription->was_awaited = pace->state == CIS_PACE_AWAITED;
+    ucs_list_add_tail(&waiter->subscriptions, &subscription->link);
+}
+
+void cis_clients_revoke(cis_subscribers_t *of, int device, cis_waiter_t *waiter)
+{
+    const cis_region_t *region = of->region;
+    bool is_pool               = region->kind == CIS_KIND_POOL;
     cis_subscription_t *subscription, *next;
 
-    ucs_list_for_each_safe (subscription, next, &of->list, export_link) {
-        notify(subscription->client, CIS_MESSAGE_REVOKE, of->key, 0, waiter);
-        unsubscribe(subscription);
-    }
-}
-
-void cis_clients_invalidate(cis_subscribers_t *of, uint64_t registration,
-                            cis_waiter_t *waiter)
-{
-    cis_subscription_t *subscription;
-
-    ucs_list_for_each (subscription, &of->list, export_link) {
-        notify(subscription->client, CIS_MESSAGE_INVALIDATE, of->key,
-               registration, waiter);
-    }
-}
-
-/* Returns whether anything was still unanswered. */
-static bool give_up(cis_waiter_t *waiter, bool timed_out)
-{
-    bool any = !ucs_list_is_empty(&waiter->acks);
-    cis_pending_ack_t *ack, *next;
-
-    ucs_list_for_each_safe (ack, next, &waiter->acks, link) {
-        ack->pace->behind = true;
-        ack->pace->stuck |= timed_out;
-        announce_giving_up(ack->client, ack->sequence);
-        stop_waiting(ack);
+    /* A pool keeps its memory, so waiting would gain the device nothing. */
+    if ((waiter != NULL) && !is_pool && !ucs_list_is_empty(&of->list)) {
+        waiter->bytes += region->size;
+        waiter->device = device;
     }
 
-    cis_stats[CIS_STAT_REVOKE_TIMEOUTS] += any && timed_out;
-    return any;
+    ucs_list_for_each_safe (subscription, next, &of->list, link) {
+        detach(subscription);
+        subscription->revoked_at  = cis_now();
+        subscription->pace        = &subscription->client->pace[is_pool];
+        subscription->was_awaited = false;
+        if (waiter != NULL) {
+            start_waiting(subscription, waiter);
+        }
+
+        send_revoke(subscription->client, region->id, region->base);
+    }
 }
 
 static unsigned awaited(const cis_waiter_t *waiter)
@@ -245,121 +270,105 @@ static unsigned awaited(const cis_waiter_t *waiter)
     return waiter->from_prompt + waiter->from_slow + waiter->from_behind;
 }
 
-static bool is_short_of_memory_unlocking(const cis_waiter_t *waiter)
+static void give_up(cis_waiter_t *waiter, bool timed_out)
 {
-    bool is_short;
+    cis_subscription_t *subscription, *next;
 
-    if ((awaited(waiter) == 0) || (waiter->bytes == 0)) {
-        return false;
+    ucs_list_for_each_safe (subscription, next, &waiter->subscriptions, link) {
+        subscription->pace->state =
+            ucs_max(subscription->pace->state,
+                    timed_out ? CIS_PACE_STUCK : CIS_PACE_BEHIND);
+        detach(subscription);
     }
 
-    cis_unlock();
-    is_short = cis_device_lacks(waiter->device, waiter->bytes);
-    cis_lock();
-    return is_short;
+    cis_stats[CIS_STAT_REVOKE_TIMEOUTS] += timed_out;
 }
 
-void cis_clients_await_closes_unlocking(cis_waiter_t *waiter)
+void cis_clients_await_closes_unlocking(cis_waiter_t *waiter, double deadline)
 {
-    const cis_settings_t *settings = &cis_process.settings;
-    double start, deadline, patience;
-    bool is_short;
+    double start, patience;
+    bool is_short = false;
 
-    if (ucs_list_is_empty(&waiter->acks)) {
+    if (ucs_list_is_empty(&waiter->subscriptions)) {
         return;
     }
 
     start = waiter->last_answer = cis_now();
-    deadline                    = start + settings->revoke_timeout;
+    deadline = ucs_min(deadline, start + cis_process.settings.revoke_timeout);
     do {
-        patience = settings->short_timeout *
+        patience = cis_process.settings.short_timeout *
                    ((waiter->from_prompt > 0) ? 1 : CIS_SLOW_SHARE);
     } while (((waiter->from_prompt + waiter->from_slow) > 0) &&
              cis_wait(ucs_min(waiter->last_answer + patience, deadline)));
 
-    is_short = is_short_of_memory_unlocking(waiter);
+    if ((awaited(waiter) > 0) && (waiter->bytes > 0)) {
+        cis_unlock();
+        is_short = cis_device_lacks(waiter->device, waiter->bytes);
+        cis_lock();
+    }
+
     while (is_short && (awaited(waiter) > 0) && cis_wait(deadline)) {
     }
 
     cis_stats[CIS_STAT_FREE_WAIT_US] += (uint64_t)((cis_now() - start) * 1e6);
-    if (give_up(waiter, (awaited(waiter) > 0) && (cis_now() >= deadline))) {
+    if (!ucs_list_is_empty(&waiter->subscriptions)) {
         ucs_log(is_short ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_DEBUG,
                 "cuda_safe: a peer has not let go of our memory; it stays "
                 "occupied until then");
+        give_up(waiter, (awaited(waiter) > 0) &&
+                            (cis_now() >=
+                             (start + cis_process.settings.revoke_timeout)));
     }
 }
 
-void cis_clients_await_invalidation_unlocking(cis_waiter_t *waiter)
+void cis_clients_drain(cis_subscribers_t *of, uint64_t sequence)
 {
-    double deadline = cis_now() + cis_process.settings.revoke_timeout;
+    const cis_drain_t drain = {cis_head(CIS_MESSAGE_DRAIN), sequence};
+    cis_subscription_t *subscription;
 
-    while (!ucs_list_is_empty(&waiter->acks) && cis_wait(deadline)) {
-    }
+    ucs_list_for_each (subscription, &of->list, link) {
+        cis_client_t *client = subscription->client;
 
-    if (give_up(waiter, true)) {
-        ucs_warn("cuda_safe: a peer did not confirm an invalidation within "
-                 "UCX_CUDA_IPC_SAFE_REVOKE_TIMEOUT; a copy that it has started "
-                 "may still reach the buffer, and will be reported as failed");
+        if (!client->drain_is_late && (client->drain_asked < sequence)) {
+            client->drain_asked = sequence;
+            cis_conn_send(&client->conn, &drain.head);
+        }
     }
 }
 
-bool cis_client_done(cis_client_t *client, const cis_message_t *message)
+void cis_client_handle_drained(cis_client_t *client, uint64_t sequence)
 {
-    cis_pending_ack_t *ack =
-        cis_table_get(&client->pending_acks, message->sequence);
-    double now = cis_now(), patience = cis_process.settings.short_timeout;
-    bool took_close = message->first != 0;
-
-    if (ack == NULL) {
-        return false;
-    }
-
-    /* An answer that took no close says nothing of a blocked one, unless it is
-     * the one that we gave up on. */
-    if (took_close || (ack->was_awaited && (ack->waiter == NULL))) {
-        ack->pace->behind = ack->pace->stuck = false;
-    }
-
-    if (took_close && ((now - ack->sent) > patience)) {
-        ack->pace->slow_until = now + CIS_SLOW_TIME;
-    } else if (took_close &&
-               ((now - ack->sent) < (patience * CIS_SLOW_SHARE))) {
-        ack->pace->slow_until = 0;
-    }
-
-    cis_table_remove(&client->pending_acks, ack->sequence);
-    ack_end(ack);
-    return true;
+    client->drain_done    = sequence;
+    client->drain_is_late = false;
+    cis_wake_waiters();
 }
 
-void cis_client_destroy(cis_client_t *client)
-{
-    cis_subscription_t *subscription, *next;
-    cis_pending_ack_t *ack;
-
-    announce_hang_up(client);
-    ucs_list_for_each_safe (subscription, next, &client->subscriptions,
-                            client_link) {
-        unsubscribe(subscription);
-    }
-
-    kh_foreach_value (&client->pending_acks, ack, ack_end(ack))
-        ;
-
-    cis_table_clear(&client->pending_acks);
-    cis_page_unmap(client->page);
-    cis_stats[CIS_STAT_CLIENTS_DROPPED] += client->conn.misbehaved;
-    ucs_list_del(&client->link);
-    free(client);
-}
-
-void cis_clients_say_goodbye(void)
+static cis_client_t *still_draining(uint64_t sequence)
 {
     cis_client_t *client;
 
-    ucs_list_for_each (client, &cis_exporter.clients, link) {
-        if (client->page != NULL) {
-            __atomic_store_n(&client->page->leaving, 1, __ATOMIC_SEQ_CST);
+    ucs_list_for_each (client, &clients, link) {
+        if (!client->drain_is_late && (client->drain_asked >= sequence) &&
+            (client->drain_done < sequence)) {
+            return client;
         }
+    }
+
+    return NULL;
+}
+
+void cis_clients_await_drain_unlocking(uint64_t sequence, double deadline)
+{
+    cis_client_t *client;
+
+    while ((still_draining(sequence) != NULL) && cis_wait(deadline)) {
+    }
+
+    while ((client = still_draining(sequence)) != NULL) {
+        client->drain_is_late = true;
+        ++cis_stats[CIS_STAT_REVOKE_TIMEOUTS];
+        ucs_diag("cuda_safe: a peer did not confirm an invalidation in time; a "
+                 "copy that it has started may still reach the buffer, and "
+                 "will be reported as failed");
     }
 }

@@ -1,79 +1,90 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * The importers of our memory, telling them when it or a registration ends, and
- * how long to wait for them. Call everything with the lock held.
+ * The importers of our memory: what each may have mapped, telling them to close
+ * it or to drain, and how long to wait for them. Only client.c writes these
+ * structs. Call everything with the lock held.
  */
+
 #ifndef CIS_CLIENT_H
 #define CIS_CLIENT_H
 
 #include "base/table.h"
 #include "channel/channel.h"
 
-/* What a client's earlier answers let us expect of the next. */
+/* What a client's earlier closes let us expect of the next. */
 typedef struct {
-    bool behind;       /* It has yet to answer what we gave up on. */
-    bool stuck;        /* Even after REVOKE_TIMEOUT. */
+    enum {
+        CIS_PACE_AWAITED,
+        CIS_PACE_BEHIND, /* It has yet to answer what we gave up on. */
+        CIS_PACE_STUCK   /* Even after REVOKE_TIMEOUT. */
+    } state;
+
     double slow_until; /* It was lately behind a kernel, or stopped. */
 } cis_pace_t;
 
+/* It lives as long as its connection. */
 typedef struct {
-    cis_conn_t conn; /* Its deadline is set while it is unverified. */
-    unsigned wrong_ids;
-    unsigned requests; /* That wait for the worker. */
-    cis_page_t *page;  /* NULL unless it has asked for one. */
-    /* [1] is for pools, whose closes wait for no kernel. */
-    cis_pace_t pace[2];
-    cis_table_t pending_acks; /* By sequence. */
-    size_t subscription_count;
-    size_t most_subscriptions;
-    ucs_list_link_t subscriptions;
+    cis_conn_t conn;           /* Its deadline is set until it says HELLO. */
+    cis_pace_t pace[2];        /* [1] is for pools, which wait for no kernel. */
+    cis_table_t subscriptions; /* By region. */
+    size_t unanswered;         /* Those that are revoked. */
+    uint64_t drain_asked;
+    uint64_t drain_done;
+    bool drain_is_late; /* We gave up on it, and ask for no more until then. */
     ucs_list_link_t link;
 } cis_client_t;
 
-/* The clients that may have one export mapped. */
+/* The clients that may have one region mapped. */
 typedef struct {
-    const cis_key_body_t *key;
+    const cis_region_t *region;
     ucs_list_link_t list;
-    ucs_list_link_t link; /* In cis_exporter.mapped, unless list is empty. */
 } cis_subscribers_t;
 
-/* A caller that is going to wait for answers. */
+/* A caller that is going to wait for closes. It lives on that one's stack. */
 typedef struct {
-    ucs_list_link_t acks;
-    unsigned from_prompt; /* How many of them clients of each pace owe. */
+    ucs_list_link_t subscriptions;
+    unsigned from_prompt; /* How many closes clients of each pace owe. */
     unsigned from_slow;
-    unsigned from_behind; /* But not stuck. */
+    unsigned from_behind;
     double last_answer;
-    /* The memory that would come back. */
-    size_t bytes;
+    size_t bytes; /* That would come back, on this device. */
     int device;
 } cis_waiter_t;
 
 #define CIS_WAITER_INIT(waiter)                                                \
-    {.acks = UCS_LIST_INITIALIZER(&(waiter).acks, &(waiter).acks)}
+    {.subscriptions = UCS_LIST_INITIALIZER(&(waiter).subscriptions,            \
+                                           &(waiter).subscriptions)}
 
-bool cis_client_subscribe(cis_client_t *client, cis_subscribers_t *of);
-void cis_client_unsubscribe(cis_client_t *client, cis_subscribers_t *of);
-void cis_client_expel(cis_client_t *client);
+/* A client for a new connection, or NULL to turn it away. */
+cis_client_t *cis_client_admit(const cis_conn_ops_t *ops);
 
-/* False if the message answers nothing. */
-bool cis_client_done(cis_client_t *client, const cis_message_t *message);
+/* It has shown that it has a key. */
+void cis_client_verify(cis_client_t *client);
 
 /* Frees it, once its connection has closed. */
 void cis_client_destroy(cis_client_t *client);
 
+/* Counts a grant. of is NULL if the region is not live, which earns the client
+ * a REVOKE at once. False if the client must be dropped. */
+bool cis_client_grant(cis_client_t *client, uint64_t region, uint64_t base,
+                      cis_subscribers_t *of);
+
+/* Each acts on a message. */
+void cis_client_handle_closed(cis_client_t *client, const cis_closed_t *closed);
+void cis_client_handle_drained(cis_client_t *client, uint64_t sequence);
+
+/* Whether any client may have anything mapped that we have not revoked. */
+bool cis_clients_have_subscriptions(void);
+
 /* Unless waiter is NULL, the caller must await it. */
-void cis_clients_revoke(cis_subscribers_t *of, cis_waiter_t *waiter);
-void cis_clients_invalidate(cis_subscribers_t *of, uint64_t registration,
-                            cis_waiter_t *waiter);
+void cis_clients_revoke(cis_subscribers_t *of, int device,
+                        cis_waiter_t *waiter);
 
 /* Waits only while that helps: for importers that are closing, or for any if
- * the device is short of memory. */
-void cis_clients_await_closes_unlocking(cis_waiter_t *waiter);
+ * the device is short of memory. Never beyond REVOKE_TIMEOUT or deadline. */
+void cis_clients_await_closes_unlocking(cis_waiter_t *waiter, double deadline);
 
-/* Waits for every importer, up to REVOKE_TIMEOUT. */
-void cis_clients_await_invalidation_unlocking(cis_waiter_t *waiter);
-
-/* Our hang-up will not mean that we died. */
-void cis_clients_say_goodbye(void);
+/* Asks the subscribers to drain. sequence grows with each invalidation. */
+void cis_clients_drain(cis_subscribers_t *of, uint64_t sequence);
+void cis_clients_await_drain_unlocking(uint64_t sequence, double deadline);
 
 #endif

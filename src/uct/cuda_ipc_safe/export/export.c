@@ -1,205 +1,197 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * The memory that this process has offered to others.
+ * The regions that this process has offered to others, and their end.
  */
+
 #include "export.h"
+
+#include "base/process.h"
+#include "base/stats.h"
 #include "base/thread.h"
-#include "state.h"
+#include "channel/words.h"
 
+#include <ucm/api/ucm.h>
 #include <ucs/debug/log_def.h>
-#include <ucs/sys/math.h>
 
+#include <math.h>
 #include <stdlib.h>
 
 /* With more exports than this, each new one has an old one checked. Nothing
  * else would find those that nobody has mapped, if their free went unseen. */
 #define CIS_FEW_EXPORTS 1024
 
-static void export_free(cis_export_t *export)
-{
-    cis_memory_forget(&export->memory);
-    free(export);
-}
+/* The most live regions that one periodic check asks the driver about. */
+#define CIS_CHECK_BUDGET 1024
 
-static uint64_t start_of(const cis_export_t *export)
-{
-    return export->memory.chunks[0].buffer_id;
-}
+/* Static, since UCM reports frees at any time. */
+static cis_ranges_t by_range;  /* None overlap. */
+static UCS_LIST_HEAD(unfreed); /* Those that are live, or long FREED. */
+static UCS_LIST_HEAD(freed);   /* Those not looked at since their free. */
 
-static void set_state(cis_export_t *export, cis_export_state_t state)
-{
-    cis_stats[CIS_STAT_EXPORTS] +=
-        (state == CIS_EXPORT_LIVE) - (export->state == CIS_EXPORT_LIVE);
-    export->state = state;
-    ucs_list_del(&export->freed_link);
-    ucs_list_head_init(&export->freed_link);
-}
-
-/* waiter may be NULL. */
-static void export_revoke(cis_export_t *export, cis_waiter_t *waiter)
-{
-    if (export->state == CIS_EXPORT_LIVE) {
-        ucs_debug("cuda_safe: ending " CIS_KEY_FMT, CIS_KEY_ARG(&export->key));
-    }
-
-    /* A pool keeps its memory, so waiting would gain the device nothing. */
-    if ((waiter != NULL) && (export->key.kind != CIS_KIND_POOL) &&
-        !ucs_list_is_empty(&export->subscribers.list)) {
-        waiter->bytes += export->key.size;
-        waiter->device = export->memory.device;
-    }
-
-    cis_clients_revoke(&export->subscribers, waiter);
-}
-
-static void withdraw(cis_export_t *export, cis_waiter_t *waiter)
-{
-    export_revoke(export, waiter);
-    set_state(export, CIS_EXPORT_ENDED);
-    cis_table_unchain(&cis_exporter.by_start, start_of(export), export);
-    cis_table_remove(&cis_exporter.by_id, export->key.export_id.word[0]);
-    cis_ranges_remove(&cis_exporter.by_range, &export->range);
-    ucs_list_del(&export->link);
-}
-
-static void export_end(cis_export_t *export, cis_waiter_t *waiter)
-{
-    withdraw(export, waiter);
-    if (export->holds == 0) {
-        export_free(export);
-    }
-}
-
-void cis_export_revive(cis_export_t *export)
-{
-    if (export->state == CIS_EXPORT_FREED) {
-        set_state(export, CIS_EXPORT_LIVE);
-    }
-}
-
-cis_reason_t cis_export_unhold(cis_export_t *export, cis_reason_t finding)
-{
-    cis_export_state_t state;
-
-    cis_assert_lock(true);
-    if ((finding == CIS_REASON_STALE_KEY) &&
-        (export->state != CIS_EXPORT_ENDED)) {
-        withdraw(export, NULL);
-    }
-
-    state = export->state;
-    if ((--export->holds == 0) && (state != CIS_EXPORT_LIVE)) {
-        cis_wake_waiters();
-        if (state == CIS_EXPORT_ENDED) {
-            export_free(export);
-        }
-    }
-
-    return ((state == CIS_EXPORT_FREEING) || (state == CIS_EXPORT_ENDED))
-               ? CIS_REASON_STALE_KEY
-               : finding;
-}
-
-cis_reason_t cis_export_check_unlocking(cis_export_t *export, unsigned first,
-                                        unsigned end)
-{
-    cis_reason_t finding;
-
-    ++export->holds;
-    cis_unlock();
-    finding = cis_memory_check(&export->memory, first, end);
-    cis_lock();
-    return cis_export_unhold(export, finding);
-}
-
-static bool export_add(cis_export_t *export)
-{
-    const cis_memory_t *memory = &export->memory;
-    uint64_t id                = export->key.export_id.word[0];
-
-    export->same_start =
-        cis_table_get(&cis_exporter.by_start, start_of(export));
-    if (!cis_table_set(&cis_exporter.by_id, id, export) ||
-        !cis_table_set(&cis_exporter.by_start, start_of(export), export)) {
-        cis_table_remove(&cis_exporter.by_id, id);
-        return false;
-    }
-
-    ucs_debug("cuda_safe: made " CIS_KEY_FMT, CIS_KEY_ARG(&export->key));
-    export->subscribers.key = &export->key;
-    ucs_list_head_init(&export->subscribers.list);
-    ucs_list_head_init(&export->freed_link);
-    ucs_list_add_tail(&cis_exporter.exports, &export->link);
-    cis_ranges_add(&cis_exporter.by_range, &export->range, memory->base,
-                   memory->base + memory->size);
-    ++cis_stats[CIS_STAT_EXPORTS];
-    return true;
-}
+/* Frees are numbered. All up to returned have come back from the driver. */
+static struct {
+    uint64_t latest;
+    uint64_t wanted;
+    uint64_t returned;
+} frees;
 
 static cis_export_t *export_of(cis_range_t *range)
 {
     return ucs_container_of(range, cis_export_t, range);
 }
 
-/* The new memory was just seen in the driver, so where an export disagrees with
- * it, that one's was freed unnoticed. */
-static void end_replaced(const cis_memory_t *memory)
+cis_export_t *cis_export_first(uint64_t start, uint64_t end)
 {
-    cis_ranges_for_each (range, &cis_exporter.by_range, memory->base,
-                         memory->base + memory->size) {
-        if (cis_memory_conflicts(&export_of(range)->memory, memory)) {
-            export_end(export_of(range), NULL);
-        }
+    cis_range_t *range = cis_ranges_next(&by_range, start, end, NULL);
+
+    return (range == NULL) ? NULL : export_of(range);
+}
+
+cis_export_t *cis_export_find(uint64_t region, uint64_t base)
+{
+    cis_export_t *export = cis_export_first(base, base + 1);
+
+    return ((export != NULL) && (export->region.id == region)) ? export : NULL;
+}
+
+/* The word changes here, and nowhere else. list is NULL for none. */
+static void set_state(cis_export_t *export, cis_export_state_t state,
+                      ucs_list_link_t *list)
+{
+    static const cis_word_state_t words[] = {CIS_WORD_VALID, CIS_WORD_ENDING,
+                                             CIS_WORD_GONE};
+
+    if (state == CIS_EXPORT_ENDED) {
+        cis_word_give_back(export->region.id, CIS_WORD_FOR_REGION);
+    } else if ((export->state != CIS_EXPORT_FREED) ||
+               (state == CIS_EXPORT_LIVE)) {
+        cis_word_set(export->region.id, words[state]);
+    }
+
+    if ((export->state == CIS_EXPORT_LIVE) && (state != CIS_EXPORT_LIVE)) {
+        ucs_debug("cuda_safe: ending " CIS_REGION_FMT,
+                  CIS_REGION_ARG(&export->region));
+    }
+
+    cis_stats[CIS_STAT_EXPORTS] +=
+        (state == CIS_EXPORT_LIVE) - (export->state == CIS_EXPORT_LIVE);
+    export->state = state;
+    ucs_list_del(&export->link);
+    if (list != NULL) {
+        ucs_list_add_tail(list, &export->link);
     }
 }
 
-static void check_oldest_unlocking(void)
+static void free_if_unheld(cis_export_t *export)
 {
-    cis_export_t *export =
-        ucs_list_extract_head(&cis_exporter.exports, cis_export_t, link);
-
-    ucs_list_add_tail(&cis_exporter.exports, &export->link);
-    cis_export_check_unlocking(export, 0, 1);
+    if ((export->state == CIS_EXPORT_ENDED) && (export->holds == 0)) {
+        cis_memory_forget(&export->memory);
+        free(export);
+    }
 }
 
-static cis_export_t *find_fitting(uint64_t address, size_t length,
-                                  uint64_t buffer_id)
+static void export_end(cis_export_t *export)
 {
-    cis_export_t *export = cis_table_get(&cis_exporter.by_start, buffer_id);
-
-    while ((export != NULL) &&
-           !cis_memory_fits(&export->memory, address, length)) {
-        export = export->same_start;
+    if (export->state != CIS_EXPORT_ENDED) {
+        set_state(export, CIS_EXPORT_ENDED, NULL);
+        cis_clients_revoke(&export->subscribers, export->memory.device, NULL);
+        cis_ranges_remove(&by_range, &export->range);
     }
 
+    free_if_unheld(export);
+}
+
+/* Asks the driver, for a handle too unless that is NULL. CIS_REASON_STALE_KEY
+ * means that the export is being freed or has ended, and may be gone. */
+static cis_reason_t ask_driver_unlocking(cis_export_t *export,
+                                         cis_handle_t *handle)
+{
+    cis_reason_t finding;
+
+    ++export->holds;
+    cis_unlock();
+    finding = (handle == NULL)
+                  ? cis_memory_check(&export->memory)
+                  : cis_memory_share(&export->memory, handle->type, handle);
+    cis_lock();
+    --export->holds;
+
+    if (export->state == CIS_EXPORT_FREEING) {
+        cis_wake_waiters();
+        return CIS_REASON_STALE_KEY;
+    }
+
+    if ((finding == CIS_REASON_STALE_KEY) ||
+        (export->state == CIS_EXPORT_ENDED)) {
+        export_end(export);
+        return CIS_REASON_STALE_KEY;
+    }
+
+    return finding;
+}
+
+/* Turns the list like a wheel, since it changes while the lock is released. */
+static cis_export_t *next_to_check(void)
+{
+    cis_export_t *export = ucs_list_extract_head(&unfreed, cis_export_t, link);
+
+    ucs_list_add_tail(&unfreed, &export->link);
     return export;
 }
 
-static bool write_key(cis_export_t *export)
+void cis_exports_check_unlocking(void)
 {
-    cis_key_body_t *key = &export->key;
-    /* Without a socket, a handle that is in the key still serves. */
-    bool has_channel = cis_process.running && cis_process.settings.channel &&
-                       cis_thread_start(&cis_worker) && cis_channel_listen();
+    unsigned budget = CIS_CHECK_BUDGET;
 
-    if (!cis_id_generate(&key->export_id)) {
+    for (size_t left = ucs_list_length(&unfreed);
+         (left > 0) && (budget > 0) && !ucs_list_is_empty(&unfreed) &&
+         !cis_process.exiting;
+         --left) {
+        cis_export_t *export = next_to_check();
+
+        /* What is gone costs no budget: a reset takes all of it at once. */
+        budget -= !ucs_list_is_empty(&export->subscribers.list) &&
+                  (ask_driver_unlocking(export, NULL) != CIS_REASON_STALE_KEY);
+    }
+}
+
+static bool export_add(cis_export_t *export)
+{
+    const cis_memory_t *memory = &export->memory;
+
+    export->region =
+        (cis_region_t){.id           = cis_word_take(CIS_WORD_FOR_REGION),
+                       .base         = memory->base,
+                       .size         = memory->size,
+                       .memory       = memory->buffer_id + cis_process.salt,
+                       .gpu          = memory->gpu,
+                       .kind         = memory->kind,
+                       .handle_types = memory->handle_types};
+    if (export->region.id == 0) {
         return false;
     }
 
-    key->kind         = export->memory.kind;
-    key->handle_types = export->memory.handle_types;
-    key->chunk_count  = export->memory.chunk_count;
-    key->process      = cis_process.id;
-    key->serial       = ++cis_exporter.last_serial;
-    key->node         = cis_process.node;
-    key->network      = has_channel ? cis_process.network : 0;
-    key->base         = export->memory.base;
-    key->size         = export->memory.size;
-    cis_key_seal(key);
+    ucs_debug("cuda_safe: made " CIS_REGION_FMT,
+              CIS_REGION_ARG(&export->region));
+    export->subscribers.region = &export->region;
+    ucs_list_head_init(&export->subscribers.list);
+    ucs_list_add_tail(&unfreed, &export->link);
+    cis_ranges_add(&by_range, &export->range, memory->base,
+                   memory->base + memory->size);
+    ++cis_stats[CIS_STAT_EXPORTS];
     return true;
 }
 
-static cis_reason_t export_create_unlocking(uint64_t address, size_t length,
-                                            cis_export_t **export_p)
+static cis_export_t *find_buffer(uint64_t address, uint64_t buffer_id)
+{
+    cis_export_t *export = cis_export_first(address, address + 1);
+
+    return ((export != NULL) && (export->memory.buffer_id == buffer_id))
+               ? export
+               : NULL;
+}
+
+static cis_reason_t create_unlocking(uint64_t address, bool only_chunk,
+                                     cis_export_t **export_p)
 {
     cis_export_t *export = calloc(1, sizeof(*export));
     const cis_memory_t *memory;
@@ -209,189 +201,220 @@ static cis_reason_t export_create_unlocking(uint64_t address, size_t length,
         return CIS_REASON_EXPORT_FAILED;
     }
 
-    if (kh_size(&cis_exporter.by_id) > CIS_FEW_EXPORTS) {
-        check_oldest_unlocking();
+    if ((cis_stats[CIS_STAT_EXPORTS] > CIS_FEW_EXPORTS) &&
+        !ucs_list_is_empty(&unfreed)) {
+        ask_driver_unlocking(next_to_check(), NULL);
     }
 
     cis_unlock();
     reason =
-        cis_memory_find(address, length, &export->memory, &export->key.ticket);
+        cis_memory_find(address, only_chunk, &export->memory, &export->ticket);
     cis_lock();
     if (reason != CIS_USABLE) {
         free(export);
         return reason;
     }
 
-    memory = &export->memory;
-    end_replaced(memory);
+    /* Another thread may have been faster. If not, the driver has just shown
+     * that whatever we have at these addresses is gone. */
+    memory    = &export->memory;
+    *export_p = find_buffer(address, memory->buffer_id);
+    if (*export_p == NULL) {
+        cis_ranges_for_each (range, &by_range, memory->base,
+                             memory->base + memory->size) {
+            export_end(export_of(range));
+        }
 
-    /* Another thread may have been faster, or the range rounded up. */
-    errno     = 0;
-    *export_p = find_fitting(memory->base, memory->size, start_of(export));
-    if ((*export_p == NULL) && write_key(export) && export_add(export)) {
-        *export_p = export;
-        return CIS_USABLE;
+        errno = 0;
+        if (export_add(export)) {
+            *export_p = export;
+            return CIS_USABLE;
+        }
+
+        reason = cis_reason_or_shortage(CIS_REASON_EXPORT_FAILED);
     }
 
-    reason = cis_reason_or_shortage(CIS_REASON_EXPORT_FAILED);
-    export_free(export);
-    return (*export_p != NULL) ? CIS_USABLE : reason;
+    cis_memory_forget(&export->memory);
+    free(export);
+    return reason;
 }
 
-cis_reason_t cis_export_for_unlocking(uint64_t address, size_t length,
-                                      uint64_t buffer_id,
+cis_reason_t cis_export_get_unlocking(uint64_t address, uint64_t buffer_id,
+                                      bool only_chunk, uint64_t md_bit,
                                       cis_export_t **export_p)
 {
-    cis_export_t *export = find_fitting(address, length, buffer_id);
+    cis_export_t *export = cis_export_first(address, address + 1);
     cis_reason_t reason  = CIS_USABLE;
 
-    /* UCM's hooks can be off without a sign, so no chunk is taken on trust. */
-    if ((export == NULL) ||
-        ((export->memory.chunk_count > 1) &&
-         (cis_export_check_unlocking(export, 1, export->memory.chunk_count) !=
-          CIS_USABLE))) {
-        reason = export_create_unlocking(address, length, &export);
+    if (only_chunk && (buffer_id == 0)) {
+        if (export != NULL) {
+            ask_driver_unlocking(export, NULL); /* It has most likely gone. */
+        }
+
+        return CIS_REASON_VMM_HOLE;
+    }
+
+    if ((export == NULL) || (export->memory.buffer_id != buffer_id)) {
+        reason = create_unlocking(address, only_chunk, &export);
+    } else if (only_chunk && (export->region.kind != CIS_KIND_VMM)) {
+        reason = CIS_REASON_VMM_HOLE;
     }
 
     if (reason == CIS_USABLE) {
+        export->md_mask |= md_bit;
         *export_p = export;
     }
 
     return reason;
 }
 
-cis_export_t *cis_export_at(uint64_t address, uint64_t buffer_id)
+/* Nobody packs an allocation while freeing it. But one thread may pack an arena
+ * while another unmaps a chunk of it. */
+void cis_export_note_packed(cis_export_t *export)
 {
-    return find_fitting(address, 1, buffer_id);
+    if ((export->state == CIS_EXPORT_FREED) &&
+        ((export->region.kind != CIS_KIND_VMM) ||
+         pthread_equal(export->freed_by, pthread_self()))) {
+        set_state(export, CIS_EXPORT_LIVE, &unfreed);
+    }
 }
 
-cis_export_t *cis_export_find(const cis_id_t *id)
+cis_reason_t cis_export_share_unlocking(cis_export_t *export,
+                                        cis_handle_t *handle)
 {
-    cis_export_t *export = cis_table_get(&cis_exporter.by_id, id->word[0]);
+    /* Read first: the memory must be seen after the free has returned. */
+    uint64_t returned = frees.returned;
+    cis_reason_t reason;
 
-    return ((export != NULL) && cis_id_equal(&export->key.export_id, id))
-               ? export
-               : NULL;
-}
+    if (cis_process.exiting || (export->state == CIS_EXPORT_FREEING)) {
+        handle->type = CIS_HANDLE_NONE;
+        return (export->state == CIS_EXPORT_LIVE) ? CIS_USABLE
+                                                  : CIS_REASON_STALE_KEY;
+    }
 
-static cis_export_t *first_freed(cis_export_state_t state,
-                                 const cis_waiter_t *freer)
-{
-    cis_export_t *export;
-
-    ucs_list_for_each (export, &cis_exporter.freed, freed_link) {
-        if ((export->state == state) && (export->freer == freer)) {
-            return export;
+    reason = ask_driver_unlocking(
+        export, (handle->type == CIS_HANDLE_NONE) ? NULL : handle);
+    if ((reason == CIS_USABLE) && (export->state == CIS_EXPORT_FREED)) {
+        if (export->free_number <= returned) {
+            set_state(export, CIS_EXPORT_LIVE, &unfreed);
+        } else {
+            frees.wanted = frees.latest;
+            reason       = CIS_NOT_YET;
+            if (cis_thread_start(&cis_reaper)) {
+                cis_thread_wake(&cis_reaper);
+            }
         }
     }
 
-    return NULL;
+    if (reason != CIS_USABLE) {
+        cis_fd_close(&handle->fd);
+    }
+
+    return reason;
+}
+
+static void no_handler(ucm_event_type_t type, ucm_event_t *event, void *arg)
+{
+}
+
+/* UCM holds its lock for reading from before it reports a free until the driver
+ * has returned. Removing a handler takes that lock for writing. */
+void cis_exports_await_frees_unlocking(void)
+{
+    uint64_t wanted = frees.wanted;
+
+    if (frees.returned < wanted) {
+        cis_unlock();
+        ucm_unset_event_handler(0, no_handler, NULL);
+        cis_lock();
+        frees.returned = wanted;
+    }
 }
 
 /* Earlier frees have most likely returned. What they left stays FREED. */
 static void check_freed_unlocking(void)
 {
-    cis_export_t *export;
+    while (!ucs_list_is_empty(&freed)) {
+        cis_export_t *export = ucs_list_head(&freed, cis_export_t, link);
 
-    while ((export = first_freed(CIS_EXPORT_FREED, NULL)) != NULL) {
-        set_state(export, CIS_EXPORT_FREED);
-        cis_export_check_unlocking(export, 0, export->memory.chunk_count);
+        set_state(export, CIS_EXPORT_FREED, &unfreed);
+        ask_driver_unlocking(export, NULL);
     }
 }
 
-static void let_free_go_on_unlocking(const cis_waiter_t *waiter)
+static void start_freeing(cis_export_t *export, ucs_list_link_t *freeing,
+                          cis_waiter_t *waiter)
 {
-    double deadline = cis_now() + cis_process.settings.revoke_timeout;
-    cis_export_t *export;
+    if (export->state != CIS_EXPORT_FREEING) {
+        set_state(export, CIS_EXPORT_FREEING, freeing);
+        cis_clients_revoke(&export->subscribers, export->memory.device, waiter);
+    }
+}
 
-    while ((export = first_freed(CIS_EXPORT_FREEING, waiter)) != NULL) {
+void cis_exports_before_free(uint64_t address, size_t length)
+{
+    cis_waiter_t waiter = CIS_WAITER_INIT(waiter);
+    UCS_LIST_HEAD(freeing);
+    double deadline;
+
+    cis_lock();
+    if (cis_export_first(address, address + length) == NULL) {
+        cis_unlock();
+        return;
+    }
+
+    /* An importer that tired of waiting for us may be copying already, while
+     * its SUBSCRIBE still lies in our socket. */
+    cis_channel_catch_up_unlocking(cis_now() +
+                                   cis_process.settings.short_timeout);
+    check_freed_unlocking();
+    cis_ranges_for_each (range, &by_range, address, address + length) {
+        start_freeing(export_of(range), &freeing, &waiter);
+    }
+
+    cis_clients_await_closes_unlocking(&waiter, INFINITY);
+
+    deadline = cis_now() + cis_process.settings.revoke_timeout;
+    while (!ucs_list_is_empty(&freeing)) {
+        cis_export_t *export = ucs_list_head(&freeing, cis_export_t, link);
+
         if ((export->holds > 0) && cis_wait(deadline)) {
             continue;
         }
 
         /* The driver must not be asked about a pool's pointer after its free.
          */
-        if (export->key.kind == CIS_KIND_POOL) {
-            export_end(export, NULL);
-            continue;
+        if (export->region.kind == CIS_KIND_POOL) {
+            export_end(export);
+        } else {
+            set_state(export, CIS_EXPORT_FREED, &freed);
+            export->freed_by    = pthread_self();
+            export->free_number = ++frees.latest;
         }
-
-        set_state(export, CIS_EXPORT_FREED);
-        export->freer    = NULL;
-        export->freed_at = cis_now();
-        ucs_list_add_tail(&cis_exporter.freed, &export->freed_link);
-    }
-}
-
-void cis_export_catch_up_unlocking(double seconds)
-{
-    cis_channel_catch_up_unlocking(cis_now() + seconds);
-}
-
-void cis_export_before_free(uint64_t address, size_t length)
-{
-    cis_waiter_t waiter = CIS_WAITER_INIT(waiter);
-    bool any            = false;
-
-    cis_lock();
-    if (cis_ranges_next(&cis_exporter.by_range, address, address + length,
-                        NULL) != NULL) {
-        cis_export_catch_up_unlocking(cis_process.settings.short_timeout);
-        check_freed_unlocking();
     }
 
-    cis_ranges_for_each (range, &cis_exporter.by_range, address,
-                         address + length) {
-        cis_export_t *export = export_of(range);
-
-        export_revoke(export, &waiter);
-        set_state(export, CIS_EXPORT_FREEING);
-        export->freer = &waiter;
-        ucs_list_add_head(&cis_exporter.freed, &export->freed_link);
-        any = true;
-    }
-
-    if (any) {
-        cis_clients_await_closes_unlocking(&waiter);
-        let_free_go_on_unlocking(&waiter);
-    }
     cis_unlock();
 }
 
-void cis_export_end_unused_unlocking(uint64_t md_mask)
+void cis_exports_end_unused_unlocking(uint64_t md_mask, double deadline)
 {
     cis_waiter_t waiter = CIS_WAITER_INIT(waiter);
-    cis_export_t *export, *next;
+    UCS_LIST_HEAD(ending);
 
-    ucs_list_for_each_safe (export, next, &cis_exporter.exports, link) {
+    cis_ranges_for_each (range, &by_range, 0, UINT64_MAX) {
+        cis_export_t *export = export_of(range);
+
         export->md_mask &= md_mask;
-        if (export->md_mask == 0) {
-            export_end(export, &waiter);
+        if ((export->md_mask == 0) && (export->state == CIS_EXPORT_LIVE)) {
+            start_freeing(export, &ending, &waiter);
+        } else if (export->md_mask == 0) {
+            export_end(export);
         }
     }
 
-    cis_clients_await_closes_unlocking(&waiter);
-}
-
-void cis_export_invalidate_unlocking(uint64_t start, uint64_t end,
-                                     uint64_t registration)
-{
-    cis_waiter_t waiter = CIS_WAITER_INIT(waiter);
-
-    cis_ranges_for_each (range, &cis_exporter.by_range, start, end) {
-        cis_export_t *export = export_of(range);
-
-        export->max_invalidated =
-            ucs_max(export->max_invalidated, registration);
-        cis_clients_invalidate(&export->subscribers, registration, &waiter);
+    waiter.bytes = 0; /* The memory stays the application's. */
+    cis_clients_await_closes_unlocking(&waiter, deadline);
+    while (!ucs_list_is_empty(&ending)) {
+        export_end(ucs_list_head(&ending, cis_export_t, link));
     }
-
-    cis_clients_await_invalidation_unlocking(&waiter);
-}
-
-void cis_export_free_tables(void)
-{
-    cis_table_clear(&cis_exporter.by_id);
-    cis_table_clear(&cis_exporter.by_start);
-    cis_table_clear(&cis_exporter.registrations);
 }

@@ -1,13 +1,20 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * The memory that this process has offered to others.
+ * The regions that this process has offered to others, and their end.
  *
- * An export is one allocation, one VMM chunk, or a run of chunks that crosses
- * reservations. It outlives the
- * registrations that packed it, since UCP may register for every message. It
- * ends when its memory is freed or the last domain that packed it closes.
+ * An export is one allocation or one VMM chunk. It outlives the registrations
+ * that packed it, since UCP may register for every message. It ends when its
+ * memory is freed, or when the last domain that packed it closes.
  *
- * Call these with the lock held, unless a comment says otherwise.
+ * A free goes like this: UCM reports it, the word becomes ENDING, subscribers
+ * get a REVOKE, the free waits briefly for their closes, the word becomes GONE,
+ * and the driver frees. The driver may also refuse, or take long. So the export
+ * stays until its memory is seen to be gone, and is live again only if the
+ * memory is still there when the free is known to have returned.
+ *
+ * Only export.c writes an export. Call these with the lock held, unless a
+ * comment says otherwise.
  */
+
 #ifndef CIS_EXPORT_H
 #define CIS_EXPORT_H
 
@@ -15,9 +22,6 @@
 #include "client.h"
 #include "cuda/memory.h"
 
-/* UCM reports a free before the driver has had its say, and the driver may
- * refuse. So the export is only revoked, and stays until its memory is seen to
- * be gone. If that is still there and in use, it is live again. */
 typedef enum {
     CIS_EXPORT_LIVE,
     CIS_EXPORT_FREEING, /* The free waits for importers. */
@@ -25,70 +29,65 @@ typedef enum {
     CIS_EXPORT_ENDED    /* It cannot be found, and goes with its last hold. */
 } cis_export_state_t;
 
-typedef struct cis_export {
-    struct cis_export *same_start;
+typedef struct {
     cis_export_state_t state;
-    cis_key_body_t key;  /* Constant. */
-    cis_memory_t memory; /* Constant, and readable unlocked while held. */
-    uint64_t md_mask;    /* Of the domains that packed it. */
-    /* The latest registration over it that was invalidated. Keys of later ones
-     * are good without asking, so nobody has to remember them all. */
-    uint64_t max_invalidated;
+
+    /* Constant, and readable without the lock during a hold. */
+    cis_region_t region;
+    cis_ticket_t ticket;
+    cis_memory_t memory;
+
+    uint64_t md_mask; /* Of the domains that packed it. */
+
     /* Threads that ask the driver about it without the lock. It stays
      * meanwhile, and a free of its memory waits. */
     unsigned holds;
-    const cis_waiter_t *freer; /* While it is FREEING. */
-    double freed_at;
-    unsigned next_to_check; /* A chunk. */
+
+    /* About its latest free. */
+    pthread_t freed_by;
+    uint64_t free_number;
+
     cis_subscribers_t subscribers;
     cis_range_t range;
-    ucs_list_link_t link;
-    ucs_list_link_t freed_link; /* To itself, unless in that list. */
+    ucs_list_link_t link; /* In the list for its state. */
 } cis_export_t;
 
-/* Finds or makes the export for a range; buffer_id is that of its first byte.
- * The export is valid until the
- * caller releases the lock. */
-cis_reason_t cis_export_for_unlocking(uint64_t address, size_t length,
-                                      uint64_t buffer_id,
+/* Finds or makes the export at address, for the domain with md_bit. buffer_id
+ * is what the driver has just said of that address. CIS_REASON_VMM_HOLE means
+ * that nothing is there, or with only_chunk that no chunk is. The export is
+ * valid until the caller releases the lock. */
+cis_reason_t cis_export_get_unlocking(uint64_t address, uint64_t buffer_id,
+                                      bool only_chunk, uint64_t md_bit,
                                       cis_export_t **export_p);
 
-/* The one that starts in the allocation or chunk at address, if there is one.
- */
-cis_export_t *cis_export_at(uint64_t address, uint64_t buffer_id);
+/* The first one between start and end, or NULL. */
+cis_export_t *cis_export_first(uint64_t start, uint64_t end);
 
-/* NULL if there is none by that name. */
-cis_export_t *cis_export_find(const cis_id_t *id);
+/* NULL if there is none. */
+cis_export_t *cis_export_find(uint64_t region, uint64_t base);
 
-/* Ends a hold. finding is what the driver said; if that is
- * CIS_REASON_STALE_KEY the export ends. Returns the finding, or that reason if
- * the export is being freed or has ended, and may be gone. */
-cis_reason_t cis_export_unhold(cis_export_t *export, cis_reason_t finding);
+/* The application has packed it, which may show that its free was refused. */
+void cis_export_note_packed(cis_export_t *export);
 
-/* Holds it while asking about chunks first to end - 1. */
-cis_reason_t cis_export_check_unlocking(cis_export_t *export, unsigned first,
-                                        unsigned end);
+/* Proves that the memory is there, and makes a handle if handle->type asks for
+ * one. CIS_NOT_YET if a free of it may still be under way. Unless the answer is
+ * CIS_USABLE, the export may be gone. */
+cis_reason_t cis_export_share_unlocking(cis_export_t *export,
+                                        cis_handle_t *handle);
 
-/* The driver must have refused its free, if there was one. */
-void cis_export_revive(cis_export_t *export);
+/* Without the lock, just before the range is freed. */
+void cis_exports_before_free(uint64_t address, size_t length);
 
-/* An importer that tired of waiting for us may be copying already, while its
- * subscription still lies in our socket. Waits for those to be read. */
-void cis_export_catch_up_unlocking(double seconds);
+/* Ends the exports that no domain in md_mask has packed. It waits for importers
+ * until deadline. */
+void cis_exports_end_unused_unlocking(uint64_t md_mask, double deadline);
 
-/* Without the lock, just before the range is freed. Revokes what overlaps it,
- * and waits for importers while that helps. */
-void cis_export_before_free(uint64_t address, size_t length);
+/* For the worker: goes on through the exports that others have mapped, and ends
+ * those whose memory went without a word from UCM. */
+void cis_exports_check_unlocking(void);
 
-/* Ends the exports that no domain in md_mask has packed, and waits likewise. */
-void cis_export_end_unused_unlocking(uint64_t md_mask);
-
-/* Stops access through one registration's keys to the exports in a range, and
- * waits for their copies. The caller has caught up. */
-void cis_export_invalidate_unlocking(uint64_t start, uint64_t end,
-                                     uint64_t registration);
-
-/* No export may be left. */
-void cis_export_free_tables(void);
+/* For the reaper: if somebody needs to know, waits until the frees that were
+ * reported have returned. */
+void cis_exports_await_frees_unlocking(void);
 
 #endif

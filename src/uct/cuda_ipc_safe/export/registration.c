@@ -1,26 +1,38 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Registrations, and packing their keys.
  */
+
 #include "registration.h"
-#include "segment.h"
-#include "state.h"
+
+#include "base/process.h"
+#include "base/stats.h"
+#include "base/thread.h"
+#include "channel/words.h"
+#include "export.h"
 
 #include <ucs/debug/log_def.h>
 #include <ucs/sys/math.h>
 
-#include <inttypes.h>
 #include <stdlib.h>
 
+/* UCP may round a registration up, past the end of its allocation. */
+#define CIS_RANGE_ROUNDING 4096
+
 struct cis_registration {
-    uint64_t id;
     uint64_t md_bit;
-    uint64_t address;
-    size_t length;
-    /* Covers every export that it has packed. Under the lock. */
-    uint64_t packed_start;
+    cis_extent_t range;
+
+    /* Under the lock. */
+    uint64_t id;           /* 0 until it has packed a key. */
+    uint64_t packed_start; /* These two cover all its keys. */
     uint64_t packed_end;
     ucs_list_link_t link;
 };
+
+/* Under the lock. */
+static UCS_LIST_HEAD(domains);
+static cis_table_t by_id;
+static uint64_t invalidations;
 
 cis_registration_t *cis_registration_create(cis_domain_t *domain,
                                             uint64_t address, size_t length)
@@ -31,30 +43,51 @@ cis_registration_t *cis_registration_create(cis_domain_t *domain,
         return registration;
     }
 
-    cis_lock();
-    if (!cis_table_set(&cis_exporter.registrations,
-                       cis_exporter.last_registration + 1, registration)) {
-        cis_unlock();
-        free(registration);
-        return NULL;
-    }
-
-    *registration = (cis_registration_t){.id = ++cis_exporter.last_registration,
-                                         .md_bit       = domain->md_bit,
-                                         .address      = address,
-                                         .length       = length,
+    *registration = (cis_registration_t){.md_bit       = domain->md_bit,
+                                         .range        = {address, length},
                                          .packed_start = UINT64_MAX};
+    cis_lock();
     ucs_list_add_tail(&domain->registrations, &registration->link);
     ++cis_stats[CIS_STAT_REGISTRATIONS];
     cis_unlock();
     return registration;
 }
 
-static void unlist(cis_registration_t *registration)
+static void registration_free(cis_registration_t *registration)
 {
-    cis_table_remove(&cis_exporter.registrations, registration->id);
+    if (registration->id != 0) {
+        cis_table_remove(&by_id, registration->id);
+        cis_word_give_back(registration->id, CIS_WORD_FOR_REGISTRATION);
+    }
+
     ucs_list_del(&registration->link);
     --cis_stats[CIS_STAT_REGISTRATIONS];
+    free(registration);
+}
+
+/* UCP keeps its completion for this on the stack, so it cannot end later. */
+static void invalidate_unlocking(const cis_registration_t *registration)
+{
+    double deadline = cis_now() + cis_close_timeout();
+    uint64_t at     = registration->packed_start, sequence;
+    cis_export_t *export;
+
+    ucs_debug("cuda_safe: invalidating registration %" PRIx64,
+              registration->id);
+    cis_word_set(registration->id, CIS_WORD_ENDING);
+
+    /* A SUBSCRIBE in our socket may stand for a copy that is running. */
+    cis_channel_catch_up_unlocking(deadline);
+    sequence = ++invalidations;
+    while (
+        (at < registration->packed_end) &&
+        ((export = cis_export_first(at, registration->packed_end)) != NULL)) {
+        cis_clients_drain(&export->subscribers, sequence);
+        at = export->range.end;
+    }
+
+    cis_clients_await_drain_unlocking(sequence, deadline);
+    cis_word_set(registration->id, CIS_WORD_GONE);
 }
 
 void cis_registration_destroy(cis_registration_t *registration, bool invalidate)
@@ -63,135 +96,205 @@ void cis_registration_destroy(cis_registration_t *registration, bool invalidate)
         return;
     }
 
-    /* From unlisting to the notices the lock is held, or an importer could be
-     * refused the key and still start what it has queued. */
     cis_lock();
-    if (invalidate) {
-        cis_export_catch_up_unlocking(cis_process.settings.revoke_timeout);
+    if (invalidate && (registration->id != 0)) {
+        invalidate_unlocking(registration);
     }
 
-    unlist(registration);
-    if (invalidate) {
-        ucs_debug("cuda_safe: invalidating registration %" PRIu64,
-                  registration->id);
-        cis_export_invalidate_unlocking(registration->packed_start,
-                                        registration->packed_end,
-                                        registration->id);
-    }
+    registration_free(registration);
     cis_unlock();
-    free(registration);
 }
 
-static void note_packed(cis_registration_t *registration, uint64_t start,
-                        uint64_t end)
+uint64_t cis_reservation_name(cis_extent_t reservation)
 {
-    registration->packed_start = ucs_min(registration->packed_start, start);
-    registration->packed_end   = ucs_max(registration->packed_end, end);
+    return cis_mix(cis_mix(0, reservation.base), reservation.size) | 1;
 }
 
-/* Its size is 0 unless the range lies within one. */
-static cis_extent_t reservation_unlocking(cis_extent_t range,
-                                          uint64_t buffer_id)
+static void put_first(cis_key_t *key, const cis_export_t *export)
 {
-    const cis_export_t *known = cis_export_at(range.base, buffer_id);
-    cis_extent_t found        = {0};
+    key->region = export->region;
+    key->ticket = export->ticket;
+}
 
-    if (known == NULL) {
-        cis_unlock();
-        found = cis_memory_reservation(range.base);
-        cis_lock();
-    } else if (known->key.kind == CIS_KIND_VMM) {
-        found = known->memory.reservation;
+/* Exports every chunk under the range. buffer_id is that of its first byte. */
+static cis_reason_t pack_chunks_unlocking(cis_extent_t range,
+                                          cis_extent_t reservation,
+                                          unsigned long long buffer_id,
+                                          uint64_t md_bit, cis_key_t *key)
+{
+    cis_span_t span = {.start = range.base, .end = range.base + range.size};
+    uint64_t at     = range.base;
+
+    if (cis_range_holds(reservation.base, reservation.size, range.base,
+                        range.size)) {
+        span.reservation = cis_reservation_name(reservation);
     }
 
-    return (((range.base - found.base) < found.size) &&
-            (range.size <= (found.base + found.size - range.base)) &&
-            (found.size <= CIS_MAX_SEGMENT_SIZE))
-               ? found
-               : (cis_extent_t){0};
-}
+    for (;;) {
+        cis_export_t *export;
+        cis_reason_t reason =
+            cis_export_get_unlocking(at, buffer_id, true, md_bit, &export);
+        CUresult result;
 
-static cis_reason_t pack_unlocking(cis_registration_t *registration,
-                                   cis_extent_t range, uint64_t buffer_id,
-                                   uint32_t flags, void *packed)
-{
-    cis_extent_t reservation = reservation_unlocking(range, buffer_id);
-    cis_export_t *export;
-    cis_reason_t reason;
-    cis_span_key_t span;
-
-    flags |= CIS_KEY_EXTENDED;
-    if (reservation.size == 0) {
-        reason = cis_export_for_unlocking(range.base, range.size, buffer_id,
-                                          &export);
         if (reason == CIS_USABLE) {
-            export->md_mask |= registration->md_bit;
-            cis_export_revive(export);
-            note_packed(registration, export->range.start, export->range.end);
-            cis_key_write(&export->key, registration->id,
-                          flags | cis_channel_key_flags(), packed);
+            cis_export_note_packed(export);
+            at         = export->range.end;
+            span.start = ucs_min(span.start, export->range.start);
+            span.end   = ucs_max(span.end, at);
+            if (span.chunk_count++ == 0) {
+                put_first(key, export);
+            }
+        } else if ((reason == CIS_REASON_VMM_HOLE) && (span.reservation != 0)) {
+            at = (at | (CIS_GRANULE - 1)) + 1;
+        } else {
+            return reason;
         }
 
+        if (at >= span.end) {
+            break;
+        }
+
+        /* UCM's hooks can be off without a sign, so each chunk is asked for. */
+        cis_unlock();
+        result = cis_driver_buffer_id(at, &buffer_id);
+        cis_lock();
+        if (result != CUDA_SUCCESS) {
+            return CIS_REASON_EXPORT_FAILED;
+        }
+    }
+
+    span.latest      = cis_words_latest();
+    key->ticket.span = span;
+    return (span.chunk_count > 0) ? CIS_USABLE : CIS_REASON_VMM_HOLE;
+}
+
+/* hole is the reservation around the first byte, if no memory is there. */
+static cis_reason_t pack_range_unlocking(cis_extent_t range, uint64_t buffer_id,
+                                         cis_extent_t hole, uint64_t md_bit,
+                                         cis_key_t *key)
+{
+    cis_export_t *export;
+    cis_reason_t reason;
+
+    if ((range.base + range.size) < range.base) {
+        return CIS_REASON_NOT_DEVICE_MEMORY;
+    }
+
+    if (hole.size != 0) {
+        return pack_chunks_unlocking(range, hole, 0, md_bit, key);
+    }
+
+    reason =
+        cis_export_get_unlocking(range.base, buffer_id, false, md_bit, &export);
+    if (reason != CIS_USABLE) {
         return reason;
     }
 
-    reason = cis_segment_pack_unlocking(reservation, range, buffer_id,
-                                        registration->md_bit, &span);
-    if (reason == CIS_USABLE) {
-        note_packed(registration, span.start, span.end);
-        span.registration = registration->id;
-        span.flags        = flags | cis_channel_key_flags();
-        cis_span_key_seal(&span);
-        memcpy(packed, &span, sizeof(span));
+    if (export->region.kind == CIS_KIND_VMM) {
+        return pack_chunks_unlocking(range, export->memory.reservation,
+                                     export->memory.buffer_id, md_bit, key);
     }
 
-    return reason;
+    cis_export_note_packed(export);
+    put_first(key, export);
+    return ((range.base + range.size) <=
+            (((export->range.end - 1) | (CIS_RANGE_ROUNDING - 1)) + 1))
+               ? CIS_USABLE
+               : CIS_REASON_NOT_DEVICE_MEMORY;
+}
+
+/* Gives the registration its word, and starts what serves its keys. Without a
+ * socket, a handle that is in the key still works. */
+static bool start_serving(cis_registration_t *registration)
+{
+    uint64_t id = cis_word_take(CIS_WORD_FOR_REGISTRATION);
+
+    if ((id == 0) || !cis_table_set(&by_id, id, registration)) {
+        if (id != 0) {
+            cis_word_give_back(id, CIS_WORD_FOR_REGISTRATION);
+        }
+
+        return false;
+    }
+
+    registration->id = id;
+    if (!cis_words_are_held() && cis_thread_start(&cis_worker)) {
+        cis_thread_wake(&cis_worker);
+    }
+
+    if (cis_process.settings.channel && cis_worker.started) {
+        cis_channel_listen();
+    }
+
+    return true;
+}
+
+static cis_reason_t finish_key(cis_registration_t *registration, cis_key_t *key)
+{
+    if ((registration->id == 0) && !start_serving(registration)) {
+        return CIS_REASON_OUT_OF_MEMORY;
+    }
+
+    registration->packed_start =
+        ucs_min(registration->packed_start, cis_key_start(key));
+    registration->packed_end =
+        ucs_max(registration->packed_end, cis_key_end(key));
+    key->reason       = CIS_USABLE;
+    key->registration = registration->id;
+    key->owner        = (cis_owner_t){.process = cis_process.id,
+                                      .secret  = cis_process.secret,
+                                      .node    = cis_process.node,
+                                      .words   = cis_words_fd()};
+    cis_channel_describe(&key->owner);
+    return CIS_USABLE;
 }
 
 void cis_registration_pack(cis_registration_t *registration, uint64_t address,
-                           size_t length, uint32_t flags, void *packed)
+                           size_t length, uint16_t flags, void *packed)
 {
-    cis_key_body_t refusal = {.kind   = CIS_KIND_NONE,
-                              .reason = CIS_REASON_NO_CONTEXT};
+    cis_reason_t reason = CIS_REASON_NO_CONTEXT;
     unsigned long long buffer_id;
+    cis_key_t key;
 
     if (!cis_is_forked()) {
-        cis_extent_t range =
-            (address != 0)
-                ? (cis_extent_t){address, length}
-                : (cis_extent_t){registration->address, registration->length};
+        cis_extent_t hole  = {0};
+        cis_extent_t range = (address != 0) ? (cis_extent_t){address, length}
+                                            : registration->range;
 
         /* A failure leaves 0, which matches no export and gets a closer look.
          */
         cis_driver_buffer_id(range.base, &buffer_id);
+        if (buffer_id == 0) {
+            hole = cis_memory_reservation(range.base);
+        }
+
         cis_lock();
-        refusal.reason =
-            pack_unlocking(registration, range, buffer_id, flags, packed);
+        reason = pack_range_unlocking(range, buffer_id, hole,
+                                      registration->md_bit, &key);
+        if (reason == CIS_USABLE) {
+            reason = finish_key(registration, &key);
+        }
+
         cis_unlock();
     }
 
-    if (refusal.reason != CIS_USABLE) {
-        cis_key_seal(&refusal);
-        cis_key_write(&refusal, 0, 0, packed);
+    key.flags = flags;
+    if (reason != CIS_USABLE) {
+        key = (cis_key_t){.reason = reason, .owner.process = cis_process.id};
     }
+
+    cis_key_seal(&key);
+    memcpy(packed, &key, sizeof(key));
 }
 
 uint64_t cis_registration_covers(uint64_t id, uint64_t start, uint64_t end)
 {
-    const cis_registration_t *registration =
-        cis_table_get(&cis_exporter.registrations, id);
+    const cis_registration_t *registration = cis_table_get(&by_id, id);
 
-    /* A list's bounds are rounded outwards. */
-    return ((registration != NULL) &&
-            ((start + CIS_LIST_UNIT) > registration->packed_start) &&
-            (end < (registration->packed_end + CIS_LIST_UNIT)))
+    return ((registration != NULL) && (start >= registration->packed_start) &&
+            (end <= registration->packed_end))
                ? registration->md_bit
                : 0;
-}
-
-bool cis_registration_is_live(uint64_t id)
-{
-    return cis_table_get(&cis_exporter.registrations, id) != NULL;
 }
 
 uint64_t cis_domains_mask(void)
@@ -199,7 +302,7 @@ uint64_t cis_domains_mask(void)
     cis_domain_t *domain;
     uint64_t mask = 0;
 
-    ucs_list_for_each (domain, &cis_exporter.domains, link) {
+    ucs_list_for_each (domain, &domains, link) {
         mask |= domain->md_bit;
     }
 
@@ -213,7 +316,7 @@ void cis_domain_init(cis_domain_t *domain)
 
     domain->md_bit = (mask == UINT64_MAX) ? 1 : (~mask & (mask + 1));
     ucs_list_head_init(&domain->registrations);
-    ucs_list_add_tail(&cis_exporter.domains, &domain->link);
+    ucs_list_add_tail(&domains, &domain->link);
 }
 
 unsigned cis_domain_cleanup(cis_domain_t *domain)
@@ -222,11 +325,14 @@ unsigned cis_domain_cleanup(cis_domain_t *domain)
     unsigned count = 0;
 
     ucs_list_for_each_safe (registration, next, &domain->registrations, link) {
-        unlist(registration);
-        free(registration);
+        registration_free(registration);
         ++count;
     }
 
     ucs_list_del(&domain->link);
+    if (ucs_list_is_empty(&domains)) {
+        cis_table_clear(&by_id);
+    }
+
     return count;
 }

@@ -8,10 +8,7 @@
 #ifndef CIS_REGISTRATION_H
 #define CIS_REGISTRATION_H
 
-#include <ucs/datastruct/list.h>
-
-#include <stdbool.h>
-#include <stdint.h>
+#include "cuda/kind.h"
 
 /* The shared side of a memory domain. Under the lock. */
 typedef struct {
@@ -28,21 +25,26 @@ typedef struct cis_registration cis_registration_t;
 cis_registration_t *cis_registration_create(cis_domain_t *domain,
                                             uint64_t address, size_t length);
 
-/* With invalidate, waits a bounded time for its keys to stop working. */
+/* With invalidate, its keys stop working at once. Running copies are waited for
+ * up to SHORT_TIMEOUT, and fail after that. */
 void cis_registration_destroy(cis_registration_t *registration,
                               bool invalidate);
 
 /* Always writes a key; if the memory cannot be shared, one that says why.
  * Address 0 stands for the registered range. */
 void cis_registration_pack(cis_registration_t *registration, uint64_t address,
-                           size_t length, uint32_t flags, void *packed);
+                           size_t length, uint16_t flags, void *packed);
 
 /* With the lock held: */
 
-bool cis_registration_is_live(uint64_t id);
-
 /* The bit of its domain if it lives and has packed that range, else 0. */
 uint64_t cis_registration_covers(uint64_t id, uint64_t start, uint64_t end);
+
+/* How a key names a reservation. Never 0. */
+uint64_t cis_reservation_name(cis_extent_t reservation);
+
+/* The step across a hole: the driver's least granularity. */
+#define CIS_GRANULE ((uint64_t)2 << 20)
 
 void cis_domain_init(cis_domain_t *domain);
 

@@ -1,82 +1,57 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * A peer's export as we know it, and the events that take it away from under
- * its rkeys. Call everything with the lock held.
+ * One region of a peer, as long as we have it mapped or are about to.
+ *
+ * Its mappings, and an answer that names it, each hold a reference. With the
+ * last one, its grants go back to the owner, which takes that to mean that we
+ * have closed it. Only import.c writes an import, apart from the list in it.
+ * Call everything with the lock held.
  */
+
 #ifndef CIS_IMPORT_H
 #define CIS_IMPORT_H
 
-#include "base/span_key.h"
-#include "mapping.h"
+#include "peer.h"
 
-/* What we know about one registration's keys to an export. */
-typedef enum {
-    CIS_TRUST_UNKNOWN,
-    CIS_TRUST_ASKED,
-    CIS_TRUST_GOOD,
-    CIS_TRUST_STALE
-} cis_trust_t;
+typedef struct {
+    /* Constant. */
+    cis_region_t region;
+    cis_peer_t *peer;
+    const cis_words_t *words; /* NULL if they were out of reach. */
+    bool is_watched;          /* Its owner will revoke it; else it expires. */
 
-/* The mappings of the export that a key names, or NULL. Compare their key. */
-cis_mappings_t *cis_import_find(const cis_key_body_t *key);
+    bool is_revoked; /* It takes no new mapping, and is no longer found. */
+    bool was_mapped;
+    unsigned refs;
+    unsigned grants;
+    ucs_list_link_t mappings; /* Those of mapping.c that are not yet closed. */
+    cis_range_t range;
+} cis_import_t;
 
-/* Follow it with a binding, or else with cis_import_settle. */
-cis_mappings_t *cis_import_create(const cis_key_body_t *key, cis_peer_t *peer);
+static inline cis_import_t *cis_import_at(cis_range_t *range)
+{
+    return ucs_container_of(range, cis_import_t, range);
+}
 
-/* Sends the answers that have become due, and frees what is no longer needed,
- * which may be the import itself. */
-void cis_import_settle(cis_mappings_t *set);
+/* NULL if there is none, or it is revoked. */
+cis_import_t *cis_import_find(const cis_peer_t *peer, uint64_t region,
+                              uint64_t base);
 
-cis_trust_t cis_import_trust(cis_mappings_t *set, uint64_t registration);
+/* Finds or makes one, and returns a reference. With is_granted the owner has
+ * just granted it; otherwise this subscribes if need be. NULL if out of memory.
+ */
+cis_import_t *cis_import_get(cis_peer_t *peer, const cis_region_t *region,
+                             bool is_granted);
+cis_import_t *cis_import_hold(cis_import_t *import);
+void cis_import_put(cis_import_t *import);
 
-/* False if out of memory. */
-bool cis_import_note_asked(cis_mappings_t *set, uint64_t registration);
+/* Whether it may get a new mapping, or a new user for one. */
+bool cis_import_is_valid(const cis_import_t *import);
 
-/* Acts on the exporter's answer about a registration, early or late. */
-void cis_import_hear(cis_peer_t *peer, const cis_message_t *reply,
-                     uint64_t registration);
+/* For mapping.c. */
+void cis_import_mark_revoked(cis_import_t *import);
+void cis_import_mark_mapped(cis_import_t *import);
 
-/* Why the exporter refused the import. */
-cis_reason_t cis_import_refusal(cis_mappings_t *set);
-
-/* Acts on a REVOKE or INVALIDATE, and answers it now or when it has taken
- * effect. False if it cannot, and the caller must hang up. */
-bool cis_import_obey(cis_peer_t *peer, const cis_message_t *message);
-
-/* Acts on all that the peer, which may be NULL, has stopped waiting for. */
-void cis_imports_catch_up_unlocking(cis_peer_t *peer);
-
-/* Copies the key of the first chunk between start and end that we have, that
- * was there when the span was packed, and whose end we would have heard of. */
-bool cis_import_next_chunk_unlocking(const cis_span_key_t *span, uint64_t start,
-                                     uint64_t end, cis_key_body_t *chunk);
-
-/* The peer has hung up. */
-void cis_imports_orphan(cis_peer_t *peer);
-
-/* Revokes the exporter's older imports whose addresses this key has reused. */
-void cis_imports_supersede(const cis_key_body_t *key);
-
-/* Hurries the closes of what lies at the key's addresses and is of no more use.
- * Returns what is still in the way. */
-cis_obstacle_t cis_imports_clear_way(const cis_key_body_t *key);
-
-/* A context other than ctx, on its device, that has opened an IPC handle of
- * the peer; or NULL. */
-cis_ctx_t *cis_imports_other_ctx(cis_peer_t *peer, cis_ctx_t *ctx);
-
-/* Whether an rkey holds one of the peer's mappings on the device. */
-bool cis_imports_in_use(cis_peer_t *peer, int device);
-
-/* Has the peer's idle mappings on the device closed, and says if it has any. */
-bool cis_imports_drop_idle(cis_peer_t *peer, int device, bool is_eviction);
-
-/* Evicts the idle mappings at the key's addresses that have no channel. */
-bool cis_imports_evict_unwatched(const cis_key_body_t *key, int device);
-
-/* Retires the mappings of contexts that were found dead since the last call. */
-void cis_imports_retire_dead(void);
-
-/* Closes every mapping that no copy has pinned. Rkeys stay safe to release. */
-void cis_imports_end_unlocking(void);
+/* Tells the owner now that it need not wait for us. */
+void cis_import_give_back(cis_import_t *import, bool took_close);
 
 #endif

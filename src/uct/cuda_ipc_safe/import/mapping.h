@@ -1,125 +1,178 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * Mappings of peers' memory, and when they close. mapping.c has the states.
+ * An import as it is mapped on one device, and its life until it is closed.
  *
- * Call everything with the lock held, unless a comment says otherwise. After a
- * call that can make a mapping idle, call cis_cache_finish_unlocking
- * before giving the lock up.
+ *   OPENING -> OPEN <-> IDLE
+ *      |        |        |
+ *      '---> RETIRED <---'  -> CLOSING -> CLOSED
+ *
+ * Two things hold a mapping. A key reference, which an rkey has, keeps it from
+ * being evicted, and keeps the struct; a revocation still closes it. A pin,
+ * which a copy or a view has, keeps the memory mapped whatever happens.
+ *
+ * Only mapping.c writes a mapping. Call everything with the lock held, unless a
+ * comment says otherwise.
  */
+
 #ifndef CIS_MAPPING_H
 #define CIS_MAPPING_H
 
-#include "base/wire.h"
-#include "binding.h"
 #include "cuda/kind.h"
-#include "peer.h"
-#include "state.h"
+#include "import.h"
 
-/* The mappings of one export. Its owner sets it up, and may free it in changed
- * once the list is empty. */
-typedef struct cis_mappings {
-    cis_key_body_t key; /* Constant. */
-    cis_peer_t *peer;   /* Constant. */
-    bool expires;       /* Constant: nobody will revoke it. */
-    bool revoked;
-    /* A retired binding has lost a pin, or a mapping has closed. */
-    void (*changed)(struct cis_mappings *set);
-    ucs_list_link_t list;
-} cis_mappings_t;
-
-/* Why a revoked set still has the driver's mapping. */
 typedef enum {
-    CIS_OBSTACLE_NONE,
-    CIS_OBSTACLE_PINNED,
-    CIS_OBSTACLE_CLOSING
-} cis_obstacle_t;
+    CIS_MAPPING_OPENING, /* Its creator is calling the driver. */
+    CIS_MAPPING_OPEN,
+    CIS_MAPPING_IDLE,    /* Nothing holds it, so it may be evicted. */
+    CIS_MAPPING_RETIRED, /* It takes no new pin, and closes after the last. */
+    CIS_MAPPING_CLOSING, /* It is in a closer's list, or with the driver. */
+    CIS_MAPPING_CLOSED   /* It is freed with its last key reference. */
+} cis_mapping_state_t;
 
-/* Whether another thread is opening one on the device; wait for it, then. */
-bool cis_mappings_opening(const cis_mappings_t *set, int device);
+/* Who makes a close, which can wait for the application's kernels. */
+typedef enum {
+    CIS_BY_APPLICATION, /* In its next progress, unpack or release. */
+    CIS_BY_REAPER,
+    CIS_BY_WORKER, /* For pools, whose closes wait for nothing. */
+    CIS_BY_NOBODY, /* Until its place is needed. */
+    CIS_CLOSER_LAST
+} cis_closer_t;
 
-/* Binds to the mapping on ctx's device. If there was none, *is_new is set, and
- * the caller must call cis_mapping_opened. NULL if out of memory. */
-cis_binding_t *cis_mappings_bind(cis_mappings_t *set,
-                                 const cis_key_tail_t *tail, cis_ctx_t *ctx,
-                                 bool *is_new);
+/* The parts of a mapping's uses. They share a word, so that whoever retires the
+ * mapping sees a pin, or whoever pins it sees the flag. */
+#define CIS_USE_RETIRED ((uint64_t)1)
+#define CIS_USE_PIN     ((uint64_t)2)
+#define CIS_USE_KEY     ((uint64_t)1 << 32)
 
-/* A chunk stays mapped when its context ends, and keeps its place in the mirror
- * while a pointer or a list holds it. This moves such a mapping to ctx, and
- * returns the dead context for the caller to put; else NULL. */
-cis_ctx_t *cis_mappings_revive(cis_mappings_t *set, cis_ctx_t *ctx);
+typedef struct {
+    /* Constant once it is open; a holder may read them without the lock. */
+    uint64_t base; /* The region, in its owner's addresses. */
+    uint64_t size;
+    uint64_t shift; /* Added to such an address, gives ours. */
+    uint64_t region;
+    const cis_words_t *words;
+    cis_ctx_t *ctx; /* Valid while pinned. NULL for a chunk, which has none. */
+    cis_local_map_t map;
+    int device;
+    bool is_alias; /* A second mapping of a chunk, for a view. */
 
-/* map is NULL if the open failed. */
-void cis_mapping_opened(cis_binding_t *binding, const cis_local_map_t *map);
+    _Atomic uint64_t uses;
+    /* Its owner has hung up, or has put other memory at its addresses. */
+    atomic_bool is_lost;
 
-/* A live context on ctx's device, other than ctx, that has the set open. */
-cis_ctx_t *cis_mappings_other_ctx(const cis_mappings_t *set,
-                                  const cis_ctx_t *ctx);
+    cis_mapping_state_t state;
+    cis_closer_t closer; /* While CLOSING; CIS_CLOSER_LAST once it has begun. */
+    unsigned views;      /* How many of the pins are theirs. */
+    double idle_since;   /* 0 until the worker has seen it idle. */
+    cis_import_t *import; /* NULL once it is closed. */
+    ucs_list_link_t import_link;
+    ucs_list_link_t link; /* Among the open, the idle or those to be closed. */
+} cis_mapping_t;
 
-/* Has a mapping that is opening use another context. */
-void cis_mapping_move_unlocking(cis_binding_t *binding, cis_ctx_t *ctx);
+typedef struct {
+    ucs_list_link_t open;
+    ucs_list_link_t idle; /* Least recently used first. */
+    size_t unwatched;     /* How many of both have no channel. */
+    uint64_t closed;      /* Counts the closes. */
+    /* A copy or a view holds up a close, or an owner wants a drain. The worker
+     * is then to look at the queues. */
+    bool pins_wanted;
+    atomic_bool application_has_closes; /* May be read without the lock. */
+} cis_cache_t;
 
-/* Needs no lock. */
-cis_mappings_t *cis_binding_set(const cis_binding_t *binding);
+extern const cis_cache_t *const cis_cache;
 
-/* Frees the binding, now or with its last pin. */
-void cis_binding_end(cis_binding_t *binding);
+/* These three are for a holder, without the lock. */
 
-/* Ends a chain of them, and makes the closes that this brings about. */
-void cis_bindings_end_unlocking(cis_binding_t *chain);
+/* Of a copy under a key with that registration. */
+static inline cis_validity_t cis_mapping_validity(const cis_mapping_t *mapping,
+                                                  uint64_t registration)
+{
+    cis_validity_t of_key = CIS_VALID, of_region = CIS_VALID;
 
-/* Without the lock. */
-void cis_binding_unpin(cis_binding_t *binding);
+    if (mapping->words != NULL) {
+        uint64_t state = cis_region_state(mapping->words, mapping->region);
 
-/* Without the lock: keeps a pinned binding so until cis_binding_let_go. False
- * if it is held already. */
-bool cis_binding_hold(cis_binding_t *binding);
-void cis_binding_let_go(cis_binding_t *binding);
+        of_key = cis_registration_validity(mapping->words, registration);
+        if (ucs_unlikely(state != CIS_WORD_VALID)) {
+            of_region = (state == CIS_WORD_ENDING) ? CIS_FREEING : CIS_FREED;
+        }
+    }
 
-/* These four leave the rest to the owner, who calls cis_mappings_settle. */
+    if (ucs_unlikely(mapping->is_lost)) {
+        of_region = CIS_FREED;
+    }
 
-/* Stops new work for good, and adds flags to the bindings. */
-void cis_mappings_revoke(cis_mappings_t *set, unsigned flags);
-/* Adds flags to one registration's bindings, or to all if that is 0. */
-void cis_mappings_flag(cis_mappings_t *set, uint64_t registration,
-                       unsigned flags);
-void cis_mappings_retire_dead(cis_mappings_t *set);
-void cis_mappings_end_pointers(cis_mappings_t *set);
+    return (of_key > of_region) ? of_key : of_region;
+}
 
-/* Queues what can now be closed, and frees what is closed and unbound. */
-void cis_mappings_settle(cis_mappings_t *set);
+/* False if it is retired. */
+static inline bool cis_mapping_pin(cis_mapping_t *mapping)
+{
+    uint64_t uses = mapping->uses;
 
-bool cis_mappings_closed(const cis_mappings_t *set);
-bool cis_mappings_pinned(const cis_mappings_t *set, uint64_t registration);
+    while (!(uses & CIS_USE_RETIRED)) {
+        if (atomic_compare_exchange_weak(&mapping->uses, &uses,
+                                         uses + CIS_USE_PIN)) {
+            return true;
+        }
+    }
 
-bool cis_mappings_in_use(const cis_mappings_t *set, int device);
+    return false;
+}
 
-/* The calls below want mappings closed at once; cis_cache_await_unlocking or
- * cis_cache_finish_unlocking must follow. device may be CIS_ANY_DEVICE. */
+void cis_mapping_unpin(cis_mapping_t *mapping);
 
-/* Returns how many there were. */
-unsigned cis_mappings_drop_idle(cis_mappings_t *set, int device);
+/* The import's mapping on the device that is opening or usable, or NULL. */
+cis_mapping_t *cis_mapping_find(const cis_import_t *import, int device);
 
-/* For closes that are queued already, whatever CLOSE says. */
-cis_obstacle_t cis_mappings_hurry(cis_mappings_t *set);
-void cis_cache_hurry_all(void);
+/* With a key reference. The caller must call cis_mapping_opened. NULL if out of
+ * memory. */
+cis_mapping_t *cis_mapping_create(cis_import_t *import, int device);
 
-/* Evicts idle mappings until so much more is within the limits. */
-void cis_cache_trim(size_t more_count, size_t more_bytes);
+/* map is NULL if the open failed. ctx is NULL for a chunk. */
+void cis_mapping_opened(cis_mapping_t *mapping, const cis_local_map_t *map,
+                        cis_ctx_t *ctx);
 
-/* Evicts at least size bytes of idle mappings on the device, as far as there
- * are any. Returns whether there were. */
-bool cis_cache_evict(int device, size_t size);
+/* Takes and drops a key reference. */
+void cis_mapping_get(cis_mapping_t *mapping);
+void cis_mapping_put(cis_mapping_t *mapping);
 
-/* Makes the closes that fall to the caller. */
-void cis_cache_finish_unlocking(void);
+/* Records a further map of a pinned chunk. The result has one pin, and closes
+ * after it. NULL if out of memory. */
+cis_mapping_t *cis_mapping_create_alias(const cis_mapping_t *source,
+                                        const cis_local_map_t *map);
 
-/* The same, and then waits for our threads' closes, but no longer than patience
- * for any one: it may be behind a kernel that is waiting for the caller. */
-void cis_cache_await_unlocking(double patience);
+/* Says that a pin is now a view's (1), or no longer is (-1). */
+void cis_mapping_count_views(cis_mapping_t *mapping, int change);
+
+/* Retires the import's mappings, and sets their is_lost if lost. */
+void cis_mappings_revoke(cis_import_t *import, bool lost);
+
+/* Retires the mappings of contexts that were found dead since the last call. */
+void cis_mappings_retire_dead(void);
+
+/* Has one closed that is idle, or hurries a close, whatever CLOSE says. */
+void cis_mapping_close_now(cis_mapping_t *mapping);
+void cis_mappings_hurry_all(void);
+
+/* Closes one that the reaper is still giving access to, after that. */
+void cis_mapping_close_on_reaper(cis_mapping_t *mapping);
+
+/* Evicts idle mappings until so much more is within the cache's limits. */
+void cis_mappings_trim(size_t more_count, size_t more_bytes);
+
+/* Closes the mappings without a channel that are old and idle, or freed. */
+void cis_mappings_expire(void);
+
+/* Sets pins_wanted and wakes the worker, or clears it. */
+void cis_mappings_want_pins(bool wanted);
 
 /* Makes one of a closer's closes. Returns whether there was one. */
-bool cis_cache_close_next_unlocking(cis_closer_t closer);
+bool cis_mappings_close_next_unlocking(cis_closer_t closer);
 
-/* Has idle mappings closed that nobody will revoke, once they are old. */
-void cis_cache_expire(void);
+/* Makes the application's closes, and then waits for our threads', but no
+ * longer than patience for any one: it may be behind a kernel that is waiting
+ * for the caller. */
+void cis_mappings_await_closes_unlocking(double patience);
 
 #endif

@@ -1,25 +1,33 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * From a key to a binding: the cache, the exporter's word, and the driver.
+ * From imports and their handles to mappings, by calling the driver. It never
+ * waits for a peer. Any application thread may call it, without the lock.
  */
+
 #ifndef CIS_OPEN_H
 #define CIS_OPEN_H
 
-#include "base/wire.h"
-#include "binding.h"
+#include "mapping.h"
 
-enum {
-    /* For a put or get. It cannot fall back, so it waits as long as stock. */
-    CIS_OPEN_IN_USE = 1,
-    /* Only the owner's word can bring it back. */
-    CIS_OPEN_REVOKED = 2
-};
+/* What it takes to map one region. Its holder ends it with cis_source_end. */
+typedef struct {
+    cis_import_t *import; /* A reference, or NULL. */
+    cis_handle_t handle;
+    cis_mapping_t *mapping; /* A key reference, or NULL. */
+} cis_source_t;
 
-/* Yields a binding on ctx's device for an intact key, and whether its mapping
- * was open already. If a close is in the way and the key is not in use yet, the
- * binding is a retired one, and the first use opens another. Any thread may
- * call it, without the lock. */
-cis_reason_t cis_binding_open(const cis_key_t *key, cis_ctx_t *ctx,
-                              unsigned how, cis_binding_t **binding_p,
-                              bool *was_open);
+/* What the caller can put up with. */
+typedef struct {
+    double patience;    /* Seconds left for waits, of SHORT_TIMEOUT. */
+    bool may_fall_back; /* It is unpacking. */
+} cis_limits_t;
+
+/* Gives each source a mapping on ctx's device, in order, unless its import is
+ * no longer valid. After a failure the earlier ones keep theirs. CIS_NOT_YET
+ * means that an old mapping has to close first. */
+cis_reason_t cis_open(const cis_key_t *key, cis_source_t *sources,
+                      unsigned count, cis_ctx_t *ctx, cis_limits_t *limits);
+
+/* With the lock held. */
+void cis_source_end(cis_source_t *source);
 
 #endif

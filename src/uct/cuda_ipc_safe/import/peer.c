@@ -1,134 +1,158 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * What the importer knows about each exporting process.
+ * Another process, as the owner of memory that we import.
  */
+
 #include "peer.h"
-#include "channel/page.h"
-#include "state.h"
+
+#include "base/process.h"
+#include "base/stats.h"
+#include "base/table.h"
 
 #include <stdlib.h>
 
-/* Seconds between two evictions for one peer's refused keys. */
-#define CIS_EVICTION_BACK_OFF 10.0
+/* We hang up on an owner that leaves this many messages unread. */
+#define CIS_MAX_UNREAD (1U << 18)
 
-cis_peer_t *cis_peer_find(const cis_id_t *process)
+/* Static, so that a key may be released at any time after the last close. */
+UCS_LIST_HEAD(cis_peers);
+static cis_table_t by_process;
+
+static uint64_t name_of(const cis_id_t *process)
 {
-    cis_peer_t *peer =
-        cis_table_get(&cis_importer.by_process, process->word[0]);
-
-    return ((peer != NULL) && cis_id_equal(&peer->process, process)) ? peer
-                                                                     : NULL;
+    return cis_mix(process->word[0], process->word[1]);
 }
 
-void cis_peer_forget(cis_peer_t *peer)
+cis_peer_t *cis_peer_hold(cis_peer_t *peer)
 {
-    if (cis_peer_find(&peer->process) == peer) {
-        cis_table_remove(&cis_importer.by_process, peer->process.word[0]);
-    }
-
-    peer->gone = true;
-}
-
-void cis_peers_sweep(bool all)
-{
-    double now = cis_now();
-    cis_peer_t *peer, *next;
-
-    ucs_list_for_each_safe (peer, next, &cis_importer.peers, link) {
-        if (!peer->connected && (peer->waiters == 0) &&
-            ucs_list_is_empty(&peer->imports) &&
-            (all || peer->gone || (now >= peer->back_off_until))) {
-            cis_peer_forget(peer);
-            cis_page_unmap(peer->page);
-            ucs_list_del(&peer->link);
-            free(peer);
-        }
-    }
-
-    if (kh_size(&cis_importer.by_process) == 0) {
-        cis_table_clear(&cis_importer.by_process);
-    }
+    ++peer->refs;
+    return peer;
 }
 
 cis_peer_t *cis_peer_get(const cis_id_t *process)
 {
-    cis_peer_t *peer = cis_peer_find(process);
+    cis_peer_t *peer = cis_table_get(&by_process, name_of(process));
 
-    if ((peer != NULL) && !(peer->connected && peer->conn.dropped)) {
-        return peer;
+    if (peer != NULL) {
+        return cis_peer_hold(peer);
     }
 
-    cis_peers_sweep(false);
     peer = calloc(1, sizeof(*peer));
-    if ((peer == NULL) ||
-        !cis_table_set(&cis_importer.by_process, process->word[0], peer)) {
+    if ((peer == NULL) || !cis_table_set(&by_process, name_of(process), peer)) {
         free(peer);
         return NULL;
     }
 
     peer->process = *process;
-    ucs_list_head_init(&peer->imports);
-    ucs_list_head_init(&peer->pending_acks);
-    ucs_list_head_init(&peer->requests);
-    ucs_list_add_tail(&cis_importer.peers, &peer->link);
-    return peer;
+    ucs_list_head_init(&peer->questions);
+    ucs_list_add_tail(&cis_peers, &peer->link_in_all);
+    return cis_peer_hold(peer);
 }
 
-static uint64_t bit_of(int device)
+void cis_peer_put(cis_peer_t *peer)
 {
-    return (uint64_t)1 << (device % 64);
-}
-
-bool cis_peer_backs_off(const cis_peer_t *peer, int device)
-{
-    return (peer->back_off_devices & bit_of(device)) &&
-           (cis_now() < peer->back_off_until);
-}
-
-void cis_peer_back_off(cis_peer_t *peer, int device)
-{
-    double now = cis_now();
-
-    peer->back_off_devices =
-        bit_of(device) |
-        ((now < peer->back_off_until) ? peer->back_off_devices : 0);
-    peer->back_off_until = now + CIS_EVICTION_BACK_OFF;
-}
-
-static uintptr_t ep_count(const cis_id_t *process)
-{
-    return (uintptr_t)cis_table_get(&cis_importer.ep_counts, process->word[0]);
-}
-
-bool cis_peer_add_ep(const cis_id_t *process)
-{
-    cis_peer_t *peer = cis_peer_find(process);
-
-    if (peer != NULL) {
-        peer->abandoned = false;
+    cis_assert_lock(true);
+    if (--peer->refs > 0) {
+        return;
     }
 
-    return cis_table_set(&cis_importer.ep_counts, process->word[0],
-                         (void *)(ep_count(process) + 1));
+    cis_peer_set_link(peer, NULL);
+    cis_words_unmap(peer->words);
+    cis_table_remove(&by_process, name_of(&peer->process));
+    ucs_list_del(&peer->link_in_all);
+    free(peer);
+    if (ucs_list_is_empty(&cis_peers)) {
+        cis_table_clear(&by_process);
+    }
 }
 
-cis_peer_t *cis_peer_remove_ep(const cis_id_t *process)
+void cis_peer_count_eps(cis_peer_t *peer, int change)
 {
-    uintptr_t left   = ep_count(process) - 1;
-    cis_peer_t *peer = cis_peer_find(process);
+    peer->ep_count += change;
+    peer->abandoned = peer->ep_count == 0;
+}
 
-    if (left > 0) {
-        cis_table_set(&cis_importer.ep_counts, process->word[0], (void *)left);
-        return NULL;
+void cis_peer_find_words(cis_peer_t *peer, const cis_owner_t *owner)
+{
+    peer->node = owner->node;
+    if ((peer->words == NULL) && (owner->node == cis_process.node)) {
+        peer->words = cis_words_open(owner);
+    }
+}
+
+bool cis_peer_take_words(cis_peer_t *peer, int fd)
+{
+    if (peer->words == NULL) {
+        peer->words = cis_words_map(fd, &peer->process);
     }
 
-    cis_table_remove(&cis_importer.ep_counts, process->word[0]);
-    if (kh_size(&cis_importer.ep_counts) == 0) {
-        cis_table_clear(&cis_importer.ep_counts);
+    return peer->words != NULL;
+}
+
+void cis_peer_set_link(cis_peer_t *peer, cis_link_t *link)
+{
+    cis_stats[CIS_STAT_PEERS] += (link != NULL) - (peer->link != NULL);
+    if (peer->link != NULL) {
+        peer->link->peer = NULL;
+        cis_conn_drop(&peer->link->conn);
     }
 
-    if (peer != NULL) {
-        peer->abandoned = true;
+    if (link != NULL) {
+        link->peer = peer;
     }
 
-    return peer;
+    peer->link        = link;
+    peer->silent      = false;
+    peer->drain_asked = peer->drain_seen = 0;
+}
+
+void cis_peer_set_silent(cis_peer_t *peer, bool silent)
+{
+    peer->silent = silent;
+}
+
+void cis_peer_send(cis_peer_t *peer, const cis_head_t *message)
+{
+    if (peer->link == NULL) {
+        return;
+    }
+
+    if (peer->link->conn.queued < CIS_MAX_UNREAD) {
+        cis_conn_send(&peer->link->conn, message);
+    } else {
+        cis_conn_expel(&peer->link->conn);
+    }
+}
+
+void cis_peer_note_drain(cis_peer_t *peer, uint64_t sequence)
+{
+    peer->drain_asked = sequence;
+}
+
+void cis_peers_see_drains(void)
+{
+    cis_peer_t *peer;
+
+    ucs_list_for_each (peer, &cis_peers, link_in_all) {
+        peer->drain_seen = peer->drain_asked;
+    }
+}
+
+void cis_peers_answer_drains(void)
+{
+    cis_peer_t *peer;
+
+    ucs_list_for_each (peer, &cis_peers, link_in_all) {
+        const cis_drain_t drained = {cis_head(CIS_MESSAGE_DRAINED),
+                                     peer->drain_seen};
+
+        if (peer->drain_seen != 0) {
+            cis_peer_send(peer, &drained.head);
+        }
+
+        if (peer->drain_asked == peer->drain_seen) {
+            peer->drain_asked = 0;
+        }
+
+        peer->drain_seen = 0;
+    }
 }

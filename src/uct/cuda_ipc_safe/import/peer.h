@@ -1,84 +1,71 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * What the importer knows about each exporting process.
+ * Another process, as the owner of memory that we import.
  *
- * A peer lives while it is connected, or has an import or a waiter. Call
- * everything with the lock held, unless a comment says otherwise.
+ * Endpoints, rkeys, imports and questions each hold a reference. With the last
+ * one go the connection and the view of its validity words. Only peer.c writes
+ * a peer, apart from the two containers in it. Call everything with the lock
+ * held.
  */
+
 #ifndef CIS_PEER_H
 #define CIS_PEER_H
 
+#include "base/ranges.h"
 #include "channel/channel.h"
+#include "channel/words.h"
 
-#include <stdatomic.h>
+/* A connection. It outlives its peer until the service thread has closed it. */
+typedef struct {
+    cis_conn_t conn;
+    struct cis_peer *peer; /* NULL once we have hung up. */
+} cis_link_t;
 
 typedef struct cis_peer {
     cis_id_t process;
-    ucs_list_link_t imports;
-    ucs_list_link_t pending_acks; /* Oldest first. */
-    size_t import_count;
-    size_t most_imports;
-    /* Its last endpoint has closed, so nothing of it is kept idle. */
-    bool abandoned;
-    /* Until then, its keys cost no other mapping on these devices its place. */
-    double back_off_until;
-    uint64_t back_off_devices;
+    uint64_t node; /* 0 until it has been reached. */
+    unsigned refs;
+    unsigned ep_count;
+    bool abandoned; /* Its last endpoint has closed, so nothing is kept idle. */
 
-    cis_conn_t conn;
-    unsigned waiters; /* Threads that need it after a wait. */
-    bool connected;
-    bool gone;     /* It has hung up, and can no longer be found. */
-    bool foreign;  /* It is another user's. */
-    bool accepted; /* It has granted us something. */
-    bool extended; /* Its keys have CIS_KEY_EXTENDED. */
-    bool silent;   /* It has let SHORT_TIMEOUT pass, and said nothing since. */
-    double no_requests_until; /* It has let PEER_TIMEOUT pass. */
-    unsigned unanswered;      /* Questions about registrations. */
-    ucs_list_link_t requests; /* For handles. */
+    const cis_words_t *words; /* Stays once it is set. NULL if out of reach. */
+    cis_link_t *link;         /* NULL without a channel. */
+    bool silent; /* It has let SHORT_TIMEOUT pass, and said nothing since. */
+    uint64_t drain_asked; /* Its latest DRAIN, or 0 once that is answered. */
+    uint64_t drain_seen;  /* The one that the worker is acting on. */
 
-    bool page_asked;
-    uint64_t last_notice; /* The sequence of its last REVOKE or INVALIDATE. */
-    /* These two may be read without the lock. The page stays once it is set. */
-    _Atomic(const cis_page_t *) page;
-    _Atomic uint64_t given_up; /* As far as we have acted on the page's. */
-    ucs_list_link_t link;
+    cis_ranges_t imports;      /* Those of import.c, by its addresses. */
+    ucs_list_link_t questions; /* Those of question.c. */
+    ucs_list_link_t link_in_all;
 } cis_peer_t;
 
-/* These two need no lock. */
+extern ucs_list_link_t cis_peers;
 
-static inline uint64_t cis_peer_given_up(const cis_peer_t *peer)
-{
-    const cis_page_t *page = peer->page;
-
-    return (page != NULL) ? __atomic_load_n(&page->given_up, __ATOMIC_SEQ_CST)
-                          : 0;
-}
-
-static inline bool cis_peer_has_news(const cis_peer_t *peer)
-{
-    return cis_peer_given_up(peer) > peer->given_up;
-}
-
-/* NULL if there is none. */
-cis_peer_t *cis_peer_find(const cis_id_t *process);
-
-/* Finds or makes one. NULL if out of memory. */
+/* Finds or makes one, and returns a reference. NULL if out of memory. */
 cis_peer_t *cis_peer_get(const cis_id_t *process);
+cis_peer_t *cis_peer_hold(cis_peer_t *peer);
+void cis_peer_put(cis_peer_t *peer);
 
-/* Frees the peers that nothing refers to. Unless all is set, those stay that
- * are backing off. */
-void cis_peers_sweep(bool all);
+/* change is 1 or -1. */
+void cis_peer_count_eps(cis_peer_t *peer, int change);
 
-/* Its connection has closed. A later key finds a new peer. */
-void cis_peer_forget(cis_peer_t *peer);
+/* Maps its words through /proc, if that is possible and not yet done. */
+void cis_peer_find_words(cis_peer_t *peer, const cis_owner_t *owner);
 
-/* While it backs off, its refused keys evict nothing on that device. */
-bool cis_peer_backs_off(const cis_peer_t *peer, int device);
-void cis_peer_back_off(cis_peer_t *peer, int device);
+/* The same from a WORDS message. Returns whether it has them now. */
+bool cis_peer_take_words(cis_peer_t *peer, int fd);
 
-/* Counts an endpoint to a process. False if out of memory. */
-bool cis_peer_add_ep(const cis_id_t *process);
+/* link is connected, or NULL to hang up. */
+void cis_peer_set_link(cis_peer_t *peer, cis_link_t *link);
 
-/* Returns the peer if that was the last endpoint to it. */
-cis_peer_t *cis_peer_remove_ep(const cis_id_t *process);
+void cis_peer_set_silent(cis_peer_t *peer, bool silent);
+
+/* Does nothing without a link. */
+void cis_peer_send(cis_peer_t *peer, const cis_head_t *message);
+
+/* A DRAIN is noted, then seen by the worker before it looks at the queues, and
+ * answered when it has found nothing running. */
+void cis_peer_note_drain(cis_peer_t *peer, uint64_t sequence);
+void cis_peers_see_drains(void);
+void cis_peers_answer_drains(void);
 
 #endif

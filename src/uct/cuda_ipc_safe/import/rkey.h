@@ -1,62 +1,73 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * Remote keys. A uct_rkey_t is a cis_binding_t that the caller owns. Any thread
- * may call these, without the lock.
+ * An unpacked key: a range of a peer's addresses, and the mappings that it has
+ * needed so far. Usually that is one. It gains more for further chunks and
+ * devices, and as the memory at its addresses changes.
+ *
+ * The application holds one reference, and each operation that waits another.
+ * Only rkey.c writes an rkey, apart from its views. Any thread may use one.
  */
+
 #ifndef CIS_RKEY_H
 #define CIS_RKEY_H
 
-#include "cuda/scope.h"
-#include "mapping.h"
-#include "pin.h"
+#include "slots.h"
 
-#include <uct/api/uct.h>
+typedef struct {
+    /* Constant. */
+    uint64_t base;
+    uint64_t size;
+    int device; /* The one that it was unpacked for. */
+    cis_peer_t *peer;
+    cis_key_t key;
 
-/* NULL for UCT_INVALID_RKEY. */
-static inline cis_binding_t *cis_rkey_binding(uct_rkey_t rkey)
+    /* Its first mapping, if that covers all of it. It is set once, and stays
+     * even when it is retired, so it can be pinned without any lock. */
+    _Atomic(cis_mapping_t *) whole;
+
+    /* The others. They change under both the lock and this mutex, which is
+     * taken second. */
+    pthread_mutex_t mutex;
+    cis_slots_t slots;
+
+    unsigned refs; /* Under the lock. */
+    /* These two are view.c's. The flag spares most releases its mutex. */
+    ucs_list_link_t views;
+    atomic_bool had_view;
+} cis_rkey_t;
+
+/* With the lock held: */
+
+/* NULL if out of memory. */
+cis_rkey_t *cis_rkey_create(const cis_key_t *key, int device);
+void cis_rkey_hold(cis_rkey_t *rkey);
+void cis_rkey_put(cis_rkey_t *rkey);
+
+/* Takes a key reference to a usable mapping, in the place of those that it
+ * overlaps. False if out of memory. */
+bool cis_rkey_add(cis_rkey_t *rkey, cis_mapping_t *mapping);
+
+/* Moves *at past what the rkey has usable mappings for on the device. Returns
+ * where the next of those starts, or where the rkey ends. */
+uint64_t cis_rkey_next_gap(const cis_rkey_t *rkey, int device, uint64_t *at);
+
+/* Without the lock: */
+
+cis_mapping_t *cis_rkey_pin_slot(cis_rkey_t *rkey, uint64_t address,
+                                 int device);
+
+/* Pins the mapping of address on the device, if there is one and its words say
+ * that it is valid. Else NULL. It makes no driver call, and never waits. */
+static inline cis_mapping_t *cis_rkey_pin(cis_rkey_t *rkey, uint64_t address,
+                                          int device)
 {
-    return (rkey == UCT_INVALID_RKEY) ? NULL : (cis_binding_t *)rkey;
+    cis_mapping_t *whole = rkey->whole;
+
+    return ((whole != NULL) && (whole->device == device) &&
+            (cis_mapping_validity(whole, rkey->key.registration) ==
+             CIS_VALID) &&
+            cis_mapping_pin(whole))
+               ? whole
+               : cis_rkey_pin_slot(rkey, address, device);
 }
-
-/* UCS_OK or UCS_ERR_UNREACHABLE: on any other answer, and on any failure after
- * this point, UCP gives up instead of taking another route. local_device is
- * where the local buffer is expected, if that is known. Unless it is NULL,
- * make_way lets go of mappings that may be why an open was refused. */
-ucs_status_t cis_rkey_unpack(const void *packed, ucs_sys_device_t local_device,
-                             void (*make_way)(void), uct_rkey_t *rkey_p);
-
-/* Safe at any time, also after the last domain has closed. */
-void cis_rkey_release(uct_rkey_t rkey);
-
-/* Orders keys; two are equal if they grant the same access. */
-int cis_rkey_compare(uct_rkey_t left, uct_rkey_t right);
-
-/* Our address for the exporter's, good until the key is released or the last
- * domain closes. */
-ucs_status_t cis_rkey_ptr(uct_rkey_t rkey, uint64_t remote, void **local_p);
-
-/* The calls below take a remote range that lies within the rkey's window. */
-
-/* Pins it for a local buffer on device, opening what is missing, and proves the
- * pin's context in scope. owner is the buffer's context, if any. */
-ucs_status_t cis_rkey_pin(cis_binding_t *rkey, uint64_t remote, size_t length,
-                          int device, CUcontext owner, cis_scope_t *scope,
-                          cis_binding_t **pin_p);
-
-/* Pins it if it is open in ctx already, and makes no driver call. Or NULL. */
-cis_binding_t *cis_rkey_pin_in(cis_binding_t *rkey, uint64_t remote,
-                               size_t length, const cis_ctx_t *ctx);
-
-/* For one who posts it in pieces, and must not begin if it has a hole. */
-ucs_status_t cis_rkey_check_holes(cis_binding_t *rkey, uint64_t remote,
-                                  size_t length);
-
-/* Count the endpoints to a process. Once those and its rkeys are gone, its
- * mappings close. False if out of memory. */
-bool cis_importer_add_ep(const cis_id_t *process);
-void cis_importer_remove_ep(const cis_id_t *process);
-
-/* Makes the closes that are left to the application's calls, if there are any.
- */
-void cis_importer_progress(void);
 
 #endif

@@ -26,17 +26,36 @@ static void fall_back(const char *why, const char *detail)
     cis_unlock();
 }
 
-static CUresult launch_pieces(CUfunction function, cis_launch_t *launch,
-                              unsigned most_blocks, CUstream stream)
+static CUresult launch_bytes(CUfunction function, cis_launch_t *launch,
+                             size_t size, unsigned most_blocks, CUstream stream)
 {
     unsigned blocks = ((launch->tiles - 1) / CIS_BLOCK_WARPS) + 1;
-    size_t size =
-        offsetof(cis_launch_t, pieces) + (launch->count * sizeof(cis_piece_t));
-    void *extra[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, launch,
-                     CU_LAUNCH_PARAM_BUFFER_SIZE, &size, CU_LAUNCH_PARAM_END};
+    void *extra[]   = {CU_LAUNCH_PARAM_BUFFER_POINTER, launch,
+                       CU_LAUNCH_PARAM_BUFFER_SIZE, &size, CU_LAUNCH_PARAM_END};
 
     return CIS_CU(LaunchKernel, function, ucs_min(blocks, most_blocks), 1, 1,
                   CIS_BLOCK_THREADS, 1, 1, 0, stream, NULL, extra);
+}
+
+/* Passing only the pieces that are used is cheaper, but CUDA does not promise
+ * to take part of a parameter. */
+static CUresult launch_pieces(CUfunction function, cis_launch_t *launch,
+                              unsigned most_blocks, CUstream stream)
+{
+    static atomic_bool wants_all;
+    size_t used =
+        offsetof(cis_launch_t, pieces) + (launch->count * sizeof(cis_piece_t));
+    CUresult result =
+        wants_all ? CUDA_ERROR_INVALID_VALUE
+                  : launch_bytes(function, launch, used, most_blocks, stream);
+
+    if (result == CUDA_ERROR_INVALID_VALUE) {
+        result    = launch_bytes(function, launch, sizeof(*launch), most_blocks,
+                                 stream);
+        wants_all = result == CUDA_SUCCESS;
+    }
+
+    return result;
 }
 
 /* Copies a piece with each width of word, from the first half of the pinned

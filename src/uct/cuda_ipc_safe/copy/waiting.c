@@ -1,0 +1,148 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Posts that cannot start yet.
+ */
+
+#include "waiting.h"
+
+#include "finish.h"
+#include "start.h"
+#include "submit.h"
+
+#include <sys/eventfd.h>
+
+/* The application may release a key while its operations wait. */
+static void hold_rkeys(cis_op_t *post, bool hold)
+{
+    cis_lock();
+    for (cis_op_t *op = post; op != NULL; op = op->next) {
+        if (hold && (op->rkey != NULL)) {
+            cis_rkey_hold(op->rkey);
+        } else if (op->holds_rkey) {
+            cis_rkey_put(op->rkey);
+        }
+
+        op->holds_rkey = hold && (op->rkey != NULL);
+    }
+
+    cis_unlock();
+}
+
+static unsigned *count_of(cis_iface_queue_t *iface, const cis_op_t *entry)
+{
+    return (entry->ep != NULL) ? &entry->ep->waiting : &iface->waiting_fences;
+}
+
+/* There may have been news since the last try. */
+static void try_again_soon(cis_iface_queue_t *iface)
+{
+    iface->news_seen = cis_news - 1;
+    if (iface->armed) {
+        eventfd_write(iface->event_fd, 1);
+    }
+}
+
+void cis_waiting_add(cis_iface_queue_t *iface, cis_op_t *entry)
+{
+    hold_rkeys(entry, true);
+    entry->next_entry   = NULL;
+    *iface->waiting_end = entry;
+    iface->waiting_end  = &entry->next_entry;
+    if ((*count_of(iface, entry))++ == 0) {
+        try_again_soon(iface);
+    }
+}
+
+static void unlist(cis_iface_queue_t *iface, cis_op_t **link)
+{
+    cis_op_t *entry = *link;
+
+    --*count_of(iface, entry);
+    *link = entry->next_entry;
+    if (*link == NULL) {
+        iface->waiting_end = link;
+    }
+}
+
+/* status is that of a post, which is pinned if it is UCS_OK. */
+static void run(cis_iface_queue_t *iface, cis_op_t *entry, ucs_status_t status,
+                cis_scope_t *scope)
+{
+    cis_ep_queue_t *ep = entry->ep;
+
+    hold_rkeys(entry, false);
+    if (entry->kind == CIS_FENCE) {
+        cis_iface_queue_put_fence(iface, ep);
+        cis_op_put(iface, entry);
+    } else if ((entry->kind == CIS_FLUSH) && (ep->outstanding > 0)) {
+        cis_peer_queue_submit_now(ep->queue);
+        cis_batch_append(ep->last, entry);
+    } else if ((entry->kind != CIS_FLUSH) && (status == UCS_OK)) {
+        cis_post_start(entry, scope);
+    } else {
+        cis_ops_put(iface, entry->next);
+        cis_op_finish_unstarted(entry, status);
+    }
+}
+
+void cis_waiting_resume(cis_iface_queue_t *iface)
+{
+    cis_op_t **link = &iface->waiting, *entry;
+    unsigned news   = cis_news;
+
+    if (news == iface->news_seen) {
+        return;
+    }
+
+    iface->news_seen = news;
+    ++iface->resumptions;
+
+    /* A fence of the whole iface waits for all that is before it. */
+    while (((entry = *link) != NULL) &&
+           ((entry->ep != NULL) || (link == &iface->waiting))) {
+        cis_scope_t scope   = CIS_SCOPE_INIT;
+        cis_ep_queue_t *ep  = entry->ep;
+        ucs_status_t status = UCS_OK;
+
+        if ((ep != NULL) && (ep->blocked_in == iface->resumptions)) {
+            status = UCS_INPROGRESS;
+        } else if ((ep != NULL) && (entry->kind <= CIS_GET)) {
+            ep->attempt.limits.patience = 0;
+            status                      = cis_post_pin(entry, &scope);
+        }
+
+        if (status == UCS_INPROGRESS) {
+            ep->blocked_in = iface->resumptions;
+            link           = &entry->next_entry;
+        } else {
+            unlist(iface, link);
+            run(iface, entry, status, &scope);
+        }
+
+        cis_scope_leave(&scope);
+    }
+}
+
+void cis_waiting_cancel(cis_ep_queue_t *ep)
+{
+    cis_iface_queue_t *iface = ep->queue->iface;
+    cis_op_t **link          = &iface->waiting;
+
+    if (ep->waiting == 0) {
+        return;
+    }
+
+    cis_attempt_end(&ep->attempt);
+    while (ep->waiting > 0) {
+        cis_op_t *entry = *link;
+
+        if (entry->ep == ep) {
+            unlist(iface, link);
+            entry->peer_errors = false; /* The caller is closing it anyway. */
+            run(iface, entry, UCS_ERR_CANCELED, NULL);
+        } else {
+            link = &entry->next_entry;
+        }
+    }
+
+    try_again_soon(iface);
+}

@@ -1,0 +1,58 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Getting an rkey the mappings that it lacks: from the cache, else with the
+ * owner's answer, else, if the owner is silent or has no channel, with the
+ * handle in the key.
+ *
+ * A call waits for the owner only while its attempt has patience. After that an
+ * unpack accepts the key, and a copy keeps its attempt and tries again after
+ * the next news. Any application thread may call these, without the lock,
+ * unless a comment says otherwise.
+ */
+
+#ifndef CIS_RESOLVE_H
+#define CIS_RESOLVE_H
+
+#include "cuda/scope.h"
+#include "question.h"
+#include "rkey.h"
+
+#include <ucs/type/status.h>
+
+/* One copy's search for its mappings, over as many calls as that takes. A
+ * zeroed one is ready, and has no patience. */
+typedef struct {
+    cis_limits_t limits;
+    cis_question_t *question; /* The one that it waits for, or NULL. */
+} cis_attempt_t;
+
+void cis_attempt_end(cis_attempt_t *attempt);
+
+/* Makes the rkey, with all its regions mapped on ctx's device, unless its owner
+ * is slow or an old mapping has yet to close. */
+cis_reason_t cis_resolve_unpack(const cis_key_t *key, cis_ctx_t *ctx,
+                                cis_rkey_t **rkey_p);
+
+/* Pins the mapping of address for a local buffer on device, and proves its
+ * context in scope. owner is the buffer's context, if any. UCS_INPROGRESS means
+ * that the caller must try again with the same attempt. */
+ucs_status_t cis_resolve_pin(cis_rkey_t *rkey, uint64_t address, int device,
+                             CUcontext owner, cis_scope_t *scope,
+                             cis_attempt_t *attempt, cis_mapping_t **pin_p);
+
+/* Maps all that is in the rkey's range now. A pointer can neither fall back nor
+ * be pending, so this waits up to PEER_TIMEOUT for each answer. */
+cis_reason_t cis_resolve_all(cis_rkey_t *rkey, cis_ctx_t *ctx);
+
+/* The error for a copy that is not valid, or whose rkey has no mapping. */
+static inline ucs_status_t cis_status_of(const cis_words_t *words)
+{
+    return ((words != NULL) && cis_words_owner_is_gone(words))
+               ? UCS_ERR_CONNECTION_RESET
+               : UCS_ERR_UNREACHABLE;
+}
+
+/* With the lock held, once the last domain is closing: waits for the threads
+ * that are in the calls above. */
+void cis_resolve_await_callers_unlocking(void);
+
+#endif
