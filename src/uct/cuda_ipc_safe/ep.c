@@ -39,9 +39,8 @@ ucs_status_t cis_ep_create(const uct_ep_params_t *params,
     }
 
     cis_ctx_note_current();
-    ep->super.iface  = params->iface;
-    ep->queue.uct_ep = &ep->super;
-    *ep_p            = &ep->super;
+    ep->super.iface = params->iface;
+    *ep_p           = &ep->super;
     return UCS_OK;
 }
 

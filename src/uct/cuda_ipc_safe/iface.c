@@ -124,7 +124,21 @@ const char *cis_iface_why_unreachable(uct_iface_h tl_iface,
 
 static unsigned progress(uct_iface_h tl_iface)
 {
-    return cis_iface_queue_progress(&iface_of(tl_iface)->queue);
+    cis_iface_queue_t *queue = &iface_of(tl_iface)->queue;
+    bool failures            = false;
+    unsigned count           = cis_iface_queue_progress(queue, &failures);
+    cis_ep_queue_t *failed;
+
+    /* The handler may destroy the endpoint. */
+    while (ucs_unlikely(failures) &&
+           ((failed = cis_iface_queue_next_failed(queue)) != NULL)) {
+        uct_iface_handle_ep_err(
+            tl_iface, &ucs_container_of(failed, cis_ep_t, queue)->super,
+            failed->failure);
+        ++count;
+    }
+
+    return count;
 }
 
 /* UCP disables progress when the last endpoint closes, even with operations

@@ -6,6 +6,7 @@
 #include "copy/drain.h"
 #include "cuda/ctx_list.h"
 #include "cuda/device.h"
+#include "hooks.h"
 #include "settings.h"
 
 #include <ucs/debug/log_def.h>
@@ -38,6 +39,7 @@ ucs_status_t cis_md_open(const void *config, uct_md_h *md_p)
         return status;
     }
 
+    cis_hooks_set();
     md->fabric = (settings->enable_mnnvl == UCS_NO) ? 0 : cis_device_fabric();
     if ((settings->enable_mnnvl == UCS_YES) && (md->fabric == 0)) {
         ucs_error("cuda_safe: UCX_" CIS_SETTINGS_PREFIX "ENABLE_MNNVL=y, but "

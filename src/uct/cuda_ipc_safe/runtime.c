@@ -5,7 +5,9 @@
 #include "base/thread.h"
 #include "channel/directory.h"
 #include "channel/door.h"
+#include "copy/drain.h"
 #include "copy/release.h"
+#include "copy/timer.h"
 #include "cuda/ctx_list.h"
 #include "export/export.h"
 #include "export/server.h"
@@ -44,6 +46,99 @@ static void before_free(ucm_event_type_t type, ucm_event_t *event, void *arg)
     }
 
     errno = saved_errno;
+}
+
+void cis_runtime_note_hooks(const char *failure)
+{
+    cis_process.why_no_hooks = failure;
+    cis_process.has_hooks    = failure == NULL;
+}
+
+/* A reference to the context that the call may end, if we know it. */
+static cis_ctx_t *ctx_ended_by(cis_driver_call_t call, uintptr_t argument)
+{
+    CUcontext handle = (CUcontext)argument;
+
+    if ((call == CIS_CALL_RESET) || (call == CIS_CALL_RELEASE)) {
+        return cis_ctx_known_primary((int)argument);
+    }
+
+    if ((call == CIS_CALL_DESTROY_GREEN) &&
+        ((cis_driver.CtxFromGreenCtx == NULL) ||
+         (CIS_CU(CtxFromGreenCtx, &handle, (CUgreenCtx)argument) !=
+          CUDA_SUCCESS))) {
+        return NULL;
+    }
+
+    return cis_ctx_known_other(handle);
+}
+
+/* It takes no mutex but the lock, since a last release can be our own. */
+static void leave_ctx(const cis_ctx_t *ctx)
+{
+    cis_lock();
+    cis_exports_end_in_unlocking(ctx);
+    cis_mappings_leave_ctx(ctx);
+    cis_unlock();
+}
+
+void *cis_runtime_before_call(cis_driver_call_t call, uintptr_t argument)
+{
+    cis_ctx_t *ctx;
+
+    if (cis_is_forked()) {
+        return NULL;
+    }
+
+    if (call == CIS_CALL_FREE) {
+        cis_exports_before_free(argument, 1);
+        return NULL;
+    }
+
+    ctx = ctx_ended_by(call, argument);
+    if ((ctx != NULL) && (call == CIS_CALL_RELEASE)) {
+        cis_ctx_count_releases(ctx, 1);
+    } else if (ctx != NULL) {
+        cis_ctx_begin_end(ctx);
+        leave_ctx(ctx);
+        cis_iface_queues_leave_ctx(ctx);
+        cis_views_end(ctx);
+        cis_importer_progress();
+        cis_ctx_await_threads(ctx);
+    }
+
+    return ctx;
+}
+
+void cis_runtime_after_call(cis_driver_call_t call, void *state,
+                            CUresult result)
+{
+    cis_ctx_t *ctx = state;
+
+    if (ctx == NULL) {
+        return;
+    }
+
+    if (call == CIS_CALL_RELEASE) {
+        cis_ctx_probe(ctx);
+        cis_ctx_count_releases(ctx, -1);
+    } else {
+        cis_ctx_finish_end(ctx, result == CUDA_SUCCESS);
+    }
+
+    if (cis_ctx_is_dead(ctx)) {
+        leave_ctx(ctx);
+        if (!cis_thread_is_ours()) {
+            cis_importer_progress();
+        }
+    }
+
+    cis_ctx_put(ctx);
+}
+
+static double time_unlocking(void)
+{
+    return cis_process.exiting ? INFINITY : cis_timer_work_unlocking();
 }
 
 static double reap_unlocking(void)
@@ -139,7 +234,7 @@ static void before_exit(void)
 
     cis_process.exiting = true;
     deadline            = cis_now() + cis_close_timeout();
-    while ((cis_reaper.working || cis_worker.working) &&
+    while ((cis_reaper.working || cis_worker.working || cis_timer.working) &&
            (cis_now() < deadline)) {
         cis_wait(cis_now() + CIS_FIRST_PIN_POLL);
     }
@@ -161,6 +256,7 @@ static bool init_once(uint64_t salt)
 
     cis_reaper.work = reap_unlocking;
     cis_worker.work = work_unlocking;
+    cis_timer.work  = time_unlocking;
     cis_lock_init();
     cis_threads_init(before_exit);
     cis_channel_init(cis_server_admit);
@@ -231,6 +327,7 @@ static void shut_down_unlocking(void)
 
     cis_process.running = false;
     cis_wake_waiters();
+    cis_thread_stop_unlocking(&cis_timer);
     cis_unlock();
     cis_importer_stop();
     cis_lock();

@@ -24,4 +24,23 @@ ucs_status_t cis_domain_open(cis_domain_t *domain,
  * must have drained. Not in a forked child. */
 cis_leftovers_t cis_domain_close(cis_domain_t *domain);
 
+/* For the hooks. */
+
+typedef enum {
+    CIS_CALL_DESTROY,       /* Its argument is a context. */
+    CIS_CALL_DESTROY_GREEN, /* A green context. */
+    CIS_CALL_RESET,         /* A device. */
+    CIS_CALL_RELEASE,       /* A device. */
+    CIS_CALL_FREE           /* An address. */
+} cis_driver_call_t;
+
+/* failure is NULL if they are set, and else lives for good. */
+void cis_runtime_note_hooks(const char *failure);
+
+/* These bracket a call of the driver's. Before a context ends, its exports have
+ * ended, its copies have finished, and our threads have left it. */
+void *cis_runtime_before_call(cis_driver_call_t call, uintptr_t argument);
+void cis_runtime_after_call(cis_driver_call_t call, void *state,
+                            CUresult result);
+
 #endif

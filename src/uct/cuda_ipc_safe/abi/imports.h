@@ -13,6 +13,7 @@
 #include <stdbool.h>
 
 #define CIS_ABI_FUNCTIONS(X)                                                   \
+    X(ucm_bistro_patch)                                                        \
     X(ucm_set_event_handler)                                                   \
     X(ucm_unset_event_handler)                                                 \
     X(ucs_class_call_cleanup_chain)                                            \
@@ -84,6 +85,7 @@
     X(uct_md_mem_elem_release)
 
 #define CIS_ABI_VARIABLES(X)                                                   \
+    X(ucm_global_opts)                                                         \
     X(ucs_config_global_list)                                                  \
     X(ucs_global_opts)                                                         \
     X(uct_base_iface_t_class)                                                  \

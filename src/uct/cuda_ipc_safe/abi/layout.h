@@ -11,6 +11,7 @@
 #ifndef CIS_ABI_LAYOUT_H
 #define CIS_ABI_LAYOUT_H
 
+#include <ucm/api/ucm.h>
 #include <ucs/config/parser.h>
 #include <ucs/stats/stats_fwd.h>
 #include <ucs/type/class.h>
@@ -59,6 +60,35 @@ typedef struct {
     size_t offset;
     cis_own_ucs_config_parser_t parser;
 } cis_own_ucs_config_field_t;
+
+/* Hooks */
+
+typedef struct ucm_bistro_restore_point ucm_bistro_restore_point_t;
+
+extern ucs_status_t ucm_bistro_patch(void *function, void *hook,
+                                     const char *name, void **original_p,
+                                     ucm_bistro_restore_point_t **restore_p);
+
+typedef struct {
+    ucs_log_level_t log_level;
+    int enable_events;
+    ucm_mmap_hook_mode_t mmap_hook_mode;
+    int enable_malloc_hooks;
+    int enable_malloc_reloc;
+#if CIS_UCX_SINCE(18)
+    uint64_t cuda_hook_modes;
+#else
+    int cuda_hook_modes;
+#endif
+    int enable_dynamic_mmap_thresh;
+    size_t alloc_alignment;
+    int dlopen_process_rpath;
+    int module_unload_prevent_mode;
+    int bistro_force_far_jump;
+#if CIS_UCX_SINCE(21)
+    double bistro_grace_duration;
+#endif
+} cis_own_ucm_global_config_t;
 
 /* Memory domains */
 

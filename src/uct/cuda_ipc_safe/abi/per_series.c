@@ -342,6 +342,40 @@ static uct_iface_internal_ops_t internal_ops = {
 #endif
 };
 
+/* Hooks */
+
+static bool may_patch(void)
+{
+    const cis_own_ucm_global_config_t *options =
+        cis_abi_imports.ucm_global_opts_address;
+
+    return options->enable_events &&
+           (options->cuda_hook_modes & UCS_BIT(UCM_MMAP_HOOK_BISTRO));
+}
+
+static ucs_status_t patch(void *function, void *hook, const char *name,
+                          void **original_p)
+{
+#if CIS_UCX_SINCE(21)
+    /* UCM spins for so long, in case a thread is in the function's first bytes.
+     * Its 50 ms for each of ours would double the start of a program. These
+     * functions are rarely called, so they get the 5 ms of earlier series. */
+    cis_own_ucm_global_config_t *options =
+        cis_abi_imports.ucm_global_opts_address;
+    const double grace = options->bistro_grace_duration, brief = 5e-3;
+    ucs_status_t status;
+
+    if (grace > brief) {
+        options->bistro_grace_duration = brief;
+        status = ucm_bistro_patch(function, hook, name, original_p, NULL);
+        options->bistro_grace_duration = grace;
+        return status;
+    }
+#endif
+
+    return ucm_bistro_patch(function, hook, name, original_p, NULL);
+}
+
 /* Settings */
 
 #if CIS_UCX_SINCE(17)
@@ -405,6 +439,8 @@ const cis_abi_series_t UCS_PP_TOKENPASTE(cis_abi_series_, CIS_UCX_MINOR) = {
     .md_ops_size        = sizeof(md_ops),
     .internal_ops       = &internal_ops,
     .filter_reachable   = filter_reachable,
+    .may_patch          = may_patch,
+    .patch              = patch,
     .convert_settings   = convert_settings,
     .setting_size       = sizeof(cis_own_ucs_config_field_t),
 };

@@ -28,6 +28,12 @@ typedef struct {
      * a time. */
     void (*filter_reachable)(uct_iface_h stock);
 
+    /* Whether the user lets UCM patch the driver's code, and doing that. One
+     * thread at a time. */
+    bool (*may_patch)(void);
+    ucs_status_t (*patch)(void *function, void *hook, const char *name,
+                          void **original_p);
+
     /* A table of settings as this series lays it out, or NULL. It lives for
      * good. An entry begins alike in all, up to its parser's release. */
     ucs_config_field_t *(*convert_settings)(const ucs_config_field_t *table);

@@ -4,7 +4,7 @@
 
 #include "news.h"
 
-#include "lock.h"
+#include "thread.h"
 
 #include <sys/eventfd.h>
 
@@ -26,6 +26,7 @@ void cis_news_announce(void)
 
     ++cis_news;
     cis_wake_waiters();
+    cis_thread_wake(&cis_timer);
     ucs_list_for_each_safe (listener, next, &listeners, link) {
         eventfd_write(listener->fd, 1);
         unlist(listener);

@@ -7,6 +7,7 @@
 
 #include "id.h"
 
+#include <stdatomic.h>
 #include <stddef.h>
 
 /* Who closes a mapping that was revoked. */
@@ -41,6 +42,12 @@ typedef struct {
     uint32_t network;
     /* Constant. Tells this process's buffer ids from those of any other. */
     uint64_t salt;
+
+    /* Whether the end of every context is reported before it happens. Only then
+     * may our threads enter one. Set once, by the first domain, like the next.
+     */
+    atomic_bool has_hooks;
+    const char *why_no_hooks;
 
     /* Under the lock. False without a domain: nothing new may start. */
     bool running;

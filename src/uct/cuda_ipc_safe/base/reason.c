@@ -6,7 +6,7 @@
 #include <ucs/debug/log_def.h>
 
 /* A warning shows by default, so it is kept for causes in the set-up that have
- * a known fix. */
+ * a known fix. Memory that no IPC transport could share is not among them. */
 static const struct {
     const char *name;
     ucs_log_level_t level;
@@ -30,10 +30,11 @@ static const struct {
          "the other route may fail too"},
     [CIS_REASON_OPEN_REFUSED] =
         {"open_refused", UCS_LOG_LEVEL_WARN,
-         "the driver refused the peer's handle; containers must share a PID "
-         "namespace, both processes need access to both GPUs, and nothing "
-         "(stock cuda_ipc, a pointer from rkey_ptr) may still map a freed "
-         "buffer at that address"},
+         "the driver refused the peer's handle; processes in two containers "
+         "must "
+         "not have the same PID number, so share a PID namespace; both need "
+         "access to both GPUs, and no pointer from rkey_ptr may still map a "
+         "freed buffer at that address"},
     [CIS_REASON_STALE_KEY]   = {"stale_key", UCS_LOG_LEVEL_DIAG,
                                 "the key's memory was freed, its registration "
                                 "invalidated, or its owner is gone"},
@@ -56,11 +57,11 @@ static const struct {
     [CIS_REASON_MANAGED_MEMORY]    = {"managed_memory", UCS_LOG_LEVEL_DIAG,
                                       "CUDA cannot share managed memory"},
     [CIS_REASON_POOL_NOT_EXPORTABLE] =
-        {"pool_not_exportable", UCS_LOG_LEVEL_WARN,
+        {"pool_not_exportable", UCS_LOG_LEVEL_DIAG,
          "the peer's memory pool cannot be shared, as the default pool never "
          "can; create one with the POSIX file descriptor handle type"},
     [CIS_REASON_VMM_NOT_EXPORTABLE] =
-        {"vmm_not_exportable", UCS_LOG_LEVEL_WARN,
+        {"vmm_not_exportable", UCS_LOG_LEVEL_DIAG,
          "the peer's memory has no exportable handle type; request the POSIX "
          "file descriptor type in cuMemCreate"},
     [CIS_REASON_VMM_HOLE] = {"vmm_hole", UCS_LOG_LEVEL_DIAG,

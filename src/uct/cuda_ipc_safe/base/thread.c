@@ -8,6 +8,7 @@
 
 cis_thread_t cis_reaper = {.name = "cuda_safe_reap"};
 cis_thread_t cis_worker = {.name = "cuda_safe_work"};
+cis_thread_t cis_timer  = {.name = "cuda_safe_timer"};
 
 static void (*exit_handler)(void); /* NULL once it is registered. */
 static _Thread_local bool is_ours;

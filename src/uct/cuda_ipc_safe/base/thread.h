@@ -27,6 +27,9 @@ extern cis_thread_t cis_reaper;
 /* Makes all other driver calls, so that neither holds up the channel. */
 extern cis_thread_t cis_worker;
 
+/* Starts the copies that the application has left; see copy/timer.h. */
+extern cis_thread_t cis_timer;
+
 /* at_exit is registered when the first thread starts. The driver and the CUDA
  * runtime are in use by then, so their exit handlers run after it. */
 void cis_threads_init(void (*at_exit)(void));

@@ -6,6 +6,7 @@ libcis_la_SOURCES += \
 	copy/finish.c copy/finish.h \
 	copy/flush.c copy/flush.h \
 	copy/gather.c copy/gather.h \
+	copy/ifaces.c copy/ifaces.h \
 	copy/kernel/launch.c copy/kernel/launch.h \
 	copy/kernel/pieces.h copy/kernel/ptx.inc \
 	copy/local.c copy/local.h \
@@ -18,6 +19,7 @@ libcis_la_SOURCES += \
 	copy/start.c copy/start.h \
 	copy/stream.c copy/stream.h \
 	copy/submit.c copy/submit.h \
+	copy/timer.c copy/timer.h \
 	copy/waiting.c copy/waiting.h \
 	copy/wakeup.c copy/wakeup.h
 

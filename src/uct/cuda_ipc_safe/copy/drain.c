@@ -2,9 +2,10 @@
  * The life of queues, which ends by waiting for their copies.
  */
 #include "drain.h"
+#include "base/process.h"
 #include "finish.h"
+#include "ifaces.h"
 #include "kernel/pieces.h"
-#include "release.h"
 #include "submit.h"
 #include "waiting.h"
 
@@ -20,6 +21,9 @@
 
 #define CIS_BATCH_OPS 64
 
+/* Seconds. The timer finds a batch within twice this. */
+#define CIS_HOLD_TIME 4e-4
+
 /* A list delays nobody, so its batches are as large as the mover takes. */
 static void size_batches(cis_iface_queue_t *iface)
 {
@@ -34,7 +38,7 @@ static void size_batches(cis_iface_queue_t *iface)
         *most                 = CIS_BATCH_OPS;
     }
 
-    if (!iface->config.gather) {
+    if (!iface->config.gather || !cis_process.has_hooks) {
         *most = 1;
     }
 }
@@ -53,6 +57,7 @@ void cis_iface_queue_init(cis_iface_queue_t *iface,
     iface->movers.prefer_copy_engine = config->prefer_copy_engine;
     cis_kernel_init(&iface->movers.kernel, &config->kernel, &iface->traffic);
     size_batches(iface);
+    iface->hold_time = ucs_max(config->gather_time, CIS_HOLD_TIME);
 
     ucs_list_head_init(&iface->active);
     ucs_list_head_init(&iface->failed);
@@ -61,14 +66,14 @@ void cis_iface_queue_init(cis_iface_queue_t *iface,
     ucs_list_head_init(&iface->eps);
 
     cis_traffic_attach(&iface->traffic);
-    cis_release_watch(iface);
+    cis_ifaces_add(iface);
 }
 
 unsigned cis_iface_queue_cleanup(cis_iface_queue_t *iface)
 {
     unsigned copies = 0;
 
-    cis_release_unwatch(iface);
+    cis_ifaces_remove(iface);
     cis_news_stop_listening(&iface->listener);
     cis_fd_close(&iface->event_fd);
     cis_traffic_detach(&iface->traffic);
@@ -207,4 +212,72 @@ void cis_iface_queue_drain(cis_iface_queue_t *iface)
         destroy_streams(ep->queue);
     }
     cis_iface_queue_leave(iface);
+}
+
+static bool runs_in(const cis_peer_queue_t *queue, const cis_ctx_t *ctx)
+{
+    bool runs = (queue->open != NULL) && (queue->open->stream->ctx == ctx);
+
+    for (const cis_batch_t *batch = queue->oldest; batch != NULL;
+         batch                    = batch->next) {
+        runs |= batch->stream->ctx == ctx;
+    }
+
+    return runs;
+}
+
+/* Returns whether copies still run in ctx. */
+static bool try_to_leave(cis_peer_queue_t *queue, const cis_ctx_t *ctx)
+{
+    cis_stream_t **link = &queue->streams, *stream;
+    cis_scope_t scope   = CIS_SCOPE_INIT;
+
+    if (runs_in(queue, ctx)) {
+        cis_peer_queue_submit_now(queue);
+        cis_peer_queue_finish(queue, &scope, UINT_MAX, NULL);
+        cis_scope_leave(&scope);
+        if (runs_in(queue, ctx)) {
+            return true;
+        }
+    }
+
+    while (((stream = *link) != NULL) && (stream->ctx != ctx)) {
+        link = &stream->next;
+    }
+
+    if (stream != NULL) {
+        *link = stream->next;
+        cis_stream_destroy(stream);
+    }
+
+    return false;
+}
+
+void cis_iface_queues_leave_ctx(const cis_ctx_t *ctx)
+{
+    double start   = cis_now();
+    useconds_t nap = 1;
+
+    for (bool again = true; again; nap = ucs_min(2 * nap, CIS_LONGEST_NAP)) {
+        cis_iface_queue_t *iface;
+        cis_ep_queue_t *ep;
+
+        again = false;
+        pthread_mutex_lock(&cis_ifaces_lock);
+        ucs_list_for_each (iface, &cis_ifaces, link) {
+            cis_iface_queue_enter(iface);
+            ucs_list_for_each (ep, &iface->eps, link) {
+                again |= try_to_leave(ep->queue, ctx) &&
+                         (cis_now() < (start + iface->config.drain_timeout));
+            }
+
+            cis_iface_queue_wake_if_due(iface);
+            cis_iface_queue_leave(iface);
+        }
+
+        pthread_mutex_unlock(&cis_ifaces_lock);
+        if (again) {
+            usleep(nap);
+        }
+    }
 }

@@ -28,4 +28,8 @@ void cis_ep_queue_wait(cis_ep_queue_t *ep, double deadline);
 /* Waits for all endpoints, and gives up streams and events. */
 void cis_iface_queue_drain(cis_iface_queue_t *iface);
 
+/* For a context that is about to end: waits for all ifaces' copies in it, up to
+ * DRAIN_TIMEOUT, and gives up its streams and events. */
+void cis_iface_queues_leave_ctx(const cis_ctx_t *ctx);
+
 #endif

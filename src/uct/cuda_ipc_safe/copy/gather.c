@@ -67,7 +67,7 @@ void cis_gather_clear(cis_gather_t *gather)
 }
 
 CUresult cis_gather_issue(cis_gather_t *gather, cis_movers_t *movers,
-                          CUstream stream, CUfunction kernel)
+                          CUstream stream, CUfunction kernel, unsigned *run_p)
 {
     CUresult result = CUDA_SUCCESS;
     unsigned first  = 0;
@@ -82,6 +82,7 @@ CUresult cis_gather_issue(cis_gather_t *gather, cis_movers_t *movers,
                                .size   = &gather->size[first],
                                .count  = gather->cuts[i] - first};
 
+        *run_p = i;
         result = cis_movers_start(movers, &run);
     }
 

@@ -40,9 +40,9 @@ void cis_gather_cut(cis_gather_t *gather);
 void cis_gather_add(cis_gather_t *gather, CUdeviceptr dst, CUdeviceptr src,
                     size_t size, uint64_t target);
 
-/* Gives each run to cis_movers_start, until one fails. */
+/* Gives each run to cis_movers_start, until one fails. *run_p is the last. */
 CUresult cis_gather_issue(cis_gather_t *gather, cis_movers_t *movers,
-                          CUstream stream, CUfunction kernel);
+                          CUstream stream, CUfunction kernel, unsigned *run_p);
 
 void cis_gather_clear(cis_gather_t *gather);
 

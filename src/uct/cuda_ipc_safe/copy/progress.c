@@ -2,7 +2,6 @@
  * Calling completions, and waking a sleeping caller.
  */
 #include "progress.h"
-#include "abi/layout.h"
 #include "finish.h"
 #include "submit.h"
 #include "waiting.h"
@@ -94,7 +93,21 @@ static unsigned complete_done(cis_iface_queue_t *iface)
     return count;
 }
 
-unsigned cis_iface_queue_progress(cis_iface_queue_t *iface)
+cis_ep_queue_t *cis_iface_queue_next_failed(cis_iface_queue_t *iface)
+{
+    cis_ep_queue_t *ep = NULL;
+
+    cis_iface_queue_enter(iface);
+    if (!ucs_list_is_empty(&iface->failed)) {
+        ep = ucs_list_head(&iface->failed, cis_ep_queue_t, failed_link);
+        cis_list_leave(&ep->failed_link);
+    }
+
+    cis_iface_queue_leave(iface);
+    return ep;
+}
+
+unsigned cis_iface_queue_progress(cis_iface_queue_t *iface, bool *failures)
 {
     unsigned count;
 
@@ -107,20 +120,8 @@ unsigned cis_iface_queue_progress(cis_iface_queue_t *iface)
     }
 
     advance_all(iface, iface->config.max_poll, true);
-    count = complete_done(iface);
-
-    while (!ucs_list_is_empty(&iface->failed)) {
-        cis_ep_queue_t *ep =
-            ucs_list_head(&iface->failed, cis_ep_queue_t, failed_link);
-
-        cis_list_leave(&ep->failed_link);
-        cis_iface_queue_leave(iface);
-        /* The handler may destroy the endpoint. */
-        uct_iface_handle_ep_err(ep->uct_ep->iface, ep->uct_ep, ep->failure);
-        cis_iface_queue_enter(iface);
-        ++count;
-    }
-
+    count     = complete_done(iface);
+    *failures = !ucs_list_is_empty(&iface->failed);
     cis_iface_queue_leave(iface);
     cis_importer_progress();
     return count;

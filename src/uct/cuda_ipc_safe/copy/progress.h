@@ -9,6 +9,11 @@
 /* These follow the UCT calls of the same names, and take the iface's mutex. */
 ucs_status_t cis_iface_queue_event_fd(cis_iface_queue_t *iface, int *fd_p);
 ucs_status_t cis_iface_queue_arm(cis_iface_queue_t *iface);
-unsigned cis_iface_queue_progress(cis_iface_queue_t *iface);
+
+/* Sets *failures if there are endpoints to be reported. */
+unsigned cis_iface_queue_progress(cis_iface_queue_t *iface, bool *failures);
+
+/* Each such endpoint once, and then NULL. Its failure says why. */
+cis_ep_queue_t *cis_iface_queue_next_failed(cis_iface_queue_t *iface);
 
 #endif

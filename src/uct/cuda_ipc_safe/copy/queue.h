@@ -4,14 +4,15 @@
  * An iface has a queue for each peer, which the endpoints to that peer share. A
  * copy on an idle queue, or a large one, is submitted at once. Others gather in
  * the open batch until it is full, until a flush or an arm, or until progress
- * finds no reason to hold it. Batches finish in order. Their operations then
- * wait in the iface for progress to complete them, and outlive their endpoint.
+ * finds no reason to hold it, or the timer finds it old. Batches finish in
+ * order. Their operations then wait in the iface for progress to complete them,
+ * and outlive their endpoint.
  *
  * The iface's mutex guards all of it. Its own thread almost never contends:
- * the others are UCX's async thread during wire-up, and our worker while a peer
- * waits for a pin. It is taken before the process lock, and is not held during
- * callbacks, which only progress makes and which may call anything but
- * cis_iface_queue_cleanup.
+ * the others are UCX's async thread during wire-up, our timer, and our worker
+ * while a peer waits for a pin. It is taken before the process lock, and is not
+ * held during callbacks, which only progress makes and which may call anything
+ * but cis_iface_queue_cleanup.
  */
 #ifndef CIS_QUEUE_H
 #define CIS_QUEUE_H
@@ -67,6 +68,11 @@ typedef struct {
     uint64_t resumptions;
     cis_listener_t listener;
 
+    /* See timer.h. */
+    double hold_time;   /* A batch that has been open so long is started. */
+    double gathered_at; /* When a post last left a new batch open. */
+    bool timer_is_running;
+
     /* The first batch after a fence waits for all streams that ran before it,
      * and becomes the gate: other streams need wait only for that. */
     unsigned fences;
@@ -95,6 +101,7 @@ typedef struct {
     cis_batch_t *open;
     unsigned open_ops;
     size_t open_bytes;
+    double opened_at; /* 0 until a post has left it open. */
     /* When progress first held it, and last saw it grow, to seen_ops. */
     double held_at, grown_at;
     unsigned seen_ops;
@@ -105,6 +112,8 @@ typedef struct {
 
     cis_batch_t *oldest; /* Submitted, and not finished. */
     cis_batch_t *newest;
+    double submitted_at; /* The newest. */
+    bool is_streaming;   /* Progress has started a batch since it was idle. */
     cis_stream_t *streams;
     unsigned fences;
     bool after_fence; /* For the next operation. */
@@ -118,7 +127,6 @@ typedef struct {
 
 typedef struct cis_ep_queue {
     cis_peer_queue_t *queue;
-    uct_ep_h uct_ep;
     cis_peer_t *peer; /* A reference. */
     cis_tally_t tally;
     unsigned outstanding; /* Its operations in batches. */
@@ -136,6 +144,7 @@ typedef struct cis_ep_queue {
     bool polled;      /* Waiting without. */
 
     cis_op_t refused;     /* The post that failed last. */
+    unsigned repeats;     /* Of that very post, in a row. */
     ucs_status_t failure; /* Not UCS_OK once it is, or was, in failed. */
     ucs_list_link_t failed_link;
     ucs_list_link_t link;

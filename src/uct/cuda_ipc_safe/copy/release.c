@@ -6,13 +6,10 @@
 
 #include "base/process.h"
 #include "finish.h"
+#include "ifaces.h"
 #include "submit.h"
 
 #include <limits.h>
-
-/* Taken before an iface's mutex. */
-static pthread_mutex_t ifaces_lock = PTHREAD_MUTEX_INITIALIZER;
-static UCS_LIST_HEAD(ifaces);
 
 static unsigned left_by(const cis_op_t *op)
 {
@@ -42,7 +39,6 @@ static unsigned left_in(const cis_peer_queue_t *queue)
     return left;
 }
 
-/* The worker asks the driver only about primary contexts. */
 static unsigned release_queue(cis_peer_queue_t *queue)
 {
     cis_scope_t scope = CIS_SCOPE_INIT;
@@ -56,7 +52,7 @@ static unsigned release_queue(cis_peer_queue_t *queue)
 
     queue->is_doubtful = true;
     if ((cis_process.settings.close != CIS_CLOSE_BACKGROUND) ||
-        !cis_ctx_is_primary(queue->oldest->stream->ctx)) {
+        !cis_process.has_hooks) {
         return left & CIS_LEFT_DRAIN;
     }
 
@@ -71,8 +67,8 @@ unsigned cis_release_pins(void)
     cis_iface_queue_t *iface;
     unsigned left = 0;
 
-    pthread_mutex_lock(&ifaces_lock);
-    ucs_list_for_each (iface, &ifaces, link) {
+    pthread_mutex_lock(&cis_ifaces_lock);
+    ucs_list_for_each (iface, &cis_ifaces, link) {
         /* Its thread may be waiting for the worker. */
         if (pthread_mutex_trylock(&iface->mutex) != 0) {
             left |= CIS_LEFT_PINS | CIS_LEFT_DRAIN;
@@ -87,20 +83,6 @@ unsigned cis_release_pins(void)
         cis_iface_queue_leave(iface);
     }
 
-    pthread_mutex_unlock(&ifaces_lock);
+    pthread_mutex_unlock(&cis_ifaces_lock);
     return left;
-}
-
-void cis_release_watch(cis_iface_queue_t *iface)
-{
-    pthread_mutex_lock(&ifaces_lock);
-    ucs_list_add_tail(&ifaces, &iface->link);
-    pthread_mutex_unlock(&ifaces_lock);
-}
-
-void cis_release_unwatch(cis_iface_queue_t *iface)
-{
-    pthread_mutex_lock(&ifaces_lock);
-    ucs_list_del(&iface->link);
-    pthread_mutex_unlock(&ifaces_lock);
 }

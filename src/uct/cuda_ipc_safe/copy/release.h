@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Giving back the pins that a peer waits for, when the application makes no
  * progress: our worker drops what has not started, and finishes what has ended.
- * Completions stay for progress to call. Call these without any lock.
+ * Completions stay for progress to call. Call it without any lock.
  */
 
 #ifndef CIS_RELEASE_H
@@ -14,11 +14,6 @@ enum {
     CIS_LEFT_PINS  = 1, /* Another look may release more. */
     CIS_LEFT_DRAIN = 2  /* A copy may run under a key that is being taken. */
 };
-
-void cis_release_watch(cis_iface_queue_t *iface);
-
-/* After this, the worker does not touch the iface. */
-void cis_release_unwatch(cis_iface_queue_t *iface);
 
 /* For the worker. Returns the flags above. */
 unsigned cis_release_pins(void);

@@ -171,5 +171,7 @@ void cis_post_start(cis_op_t *post, cis_scope_t *scope)
     queue->local = ep->last_local;
     if (cis_ep_queue_is_due(ep, total)) {
         cis_peer_queue_submit(queue, scope);
+    } else if (queue->opened_at == 0) {
+        cis_peer_queue_leave_open(queue, scope);
     }
 }

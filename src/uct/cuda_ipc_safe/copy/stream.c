@@ -2,6 +2,7 @@
  * A stream to one peer in one context, and the batches that run on it.
  */
 #include "stream.h"
+#include "base/process.h"
 #include "base/thread.h"
 #include "cuda/ctx_list.h"
 
@@ -97,7 +98,15 @@ cis_copies_t cis_batch_test(cis_batch_t *batch, cis_scope_t *scope)
         return CIS_COPIES_ENDED;
     }
 
-    result = cis_scope_enter(scope, batch->stream->ctx);
+    /* A query needs no current context, and the hooks vouch for its life. */
+    if (ucs_likely(cis_process.has_hooks && !cis_thread_is_ours() &&
+                   !cis_ctx_is_dead(batch->stream->ctx))) {
+        cis_scope_relax(scope);
+        result = CUDA_SUCCESS;
+    } else {
+        result = cis_scope_enter(scope, batch->stream->ctx);
+    }
+
     if (ucs_likely(result == CUDA_SUCCESS)) {
         result = query(batch);
     }

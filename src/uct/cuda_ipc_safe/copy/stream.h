@@ -33,6 +33,7 @@ typedef struct cis_op {
     size_t length;
     ucs_status_t status;
     cis_op_kind_t kind;
+    uint16_t run; /* Its run in the gather, while its batch is being started. */
     bool is_first; /* Of a post's pieces; it counts as the operation. */
     bool after_fence;
     bool kernel_reaches; /* Its local buffer. */
@@ -107,7 +108,7 @@ typedef struct cis_stream {
 typedef enum {
     CIS_COPIES_RUNNING,
     CIS_COPIES_ENDED,
-    CIS_COPIES_NOT_OURS, /* Only the application may ask in this context. */
+    CIS_COPIES_NOT_OURS, /* Only the application may ask in this context now. */
     CIS_COPIES_UNKNOWN   /* The driver will not say; they must stay pinned. */
 } cis_copies_t;
 

@@ -3,6 +3,9 @@
  */
 #include "submit.h"
 
+#include "base/process.h"
+#include "base/thread.h"
+
 #include <ucs/debug/log_def.h>
 
 #include <sys/eventfd.h>
@@ -126,9 +129,40 @@ static bool gather_ops(cis_gather_t *gather, cis_batch_t *batch)
         } else {
             cis_gather_add(gather, op->local, mapped, op->length, op->local);
         }
+
+        op->run = gather->cut_count;
     }
 
     return kernel_reaches;
+}
+
+/* After the driver has refused a copy of that run: tries its operations and the
+ * later ones alone, so that only a bad one fails. Some may be running already,
+ * but doing those again is harmless. */
+static CUresult start_one_by_one(cis_batch_t *batch, unsigned run)
+{
+    for (cis_op_t *op = batch->ops; op != NULL; op = op->next) {
+        uint64_t mapped;
+        CUresult result;
+
+        if ((op->pin == NULL) || (op->run < run)) {
+            continue;
+        }
+
+        mapped = op->remote + op->pin->shift;
+        result = CIS_CU(MemcpyAsync, (op->kind == CIS_PUT) ? mapped : op->local,
+                        (op->kind == CIS_PUT) ? op->local : mapped, op->length,
+                        batch->stream->handle);
+        if (cis_driver_is_final(result)) {
+            return result;
+        }
+
+        if (cis_driver_log("cuMemcpyAsync", result) != CUDA_SUCCESS) {
+            op->status = UCS_ERR_IO_ERROR;
+        }
+    }
+
+    return CUDA_SUCCESS;
 }
 
 static CUresult start_batch(cis_peer_queue_t *queue, cis_batch_t *batch,
@@ -139,6 +173,7 @@ static CUresult start_batch(cis_peer_queue_t *queue, cis_batch_t *batch,
     CUresult result          = cis_scope_enter(scope, stream->ctx);
     uint64_t launches        = iface->traffic.value[CIS_STAT_KERNEL_LAUNCHES];
     CUfunction kernel;
+    unsigned run;
 
     if (result == CUDA_SUCCESS) {
         result = obey_fences(queue, stream);
@@ -152,7 +187,10 @@ static CUresult start_batch(cis_peer_queue_t *queue, cis_batch_t *batch,
     }
 
     result = cis_gather_issue(&iface->gather, &iface->movers, stream->handle,
-                              kernel);
+                              kernel, &run);
+    if (ucs_unlikely(result != CUDA_SUCCESS) && !cis_driver_is_final(result)) {
+        result = start_one_by_one(batch, run);
+    }
     batch->has_launch =
         iface->traffic.value[CIS_STAT_KERNEL_LAUNCHES] != launches;
     ucs_trace_data("cuda_safe: batch %p started %u copies: %d", batch,
@@ -181,9 +219,10 @@ void cis_peer_queue_submit(cis_peer_queue_t *queue, cis_scope_t *scope)
 
     *((queue->oldest == NULL) ? &queue->oldest : &queue->newest->next) = batch;
 
-    queue->newest     = batch;
-    queue->open       = NULL;
-    queue->local.size = 0;
+    queue->newest       = batch;
+    queue->open         = NULL;
+    queue->submitted_at = cis_now();
+    queue->local.size   = 0;
 
     /* Whoever armed the iface before this post may be asleep by now. */
     if (iface->armed &&
@@ -260,6 +299,7 @@ static bool open_batch(cis_peer_queue_t *queue, cis_stream_t *stream,
         .stream = stream, .event = batch->event, .ops_end = &batch->ops};
     if (queue->oldest == NULL) {
         ucs_list_add_tail(&queue->iface->active, &queue->active_link);
+        queue->is_streaming = false;
     }
 
     if (ucs_list_is_empty(&queue->unfenced_link)) {
@@ -270,6 +310,7 @@ static bool open_batch(cis_peer_queue_t *queue, cis_stream_t *stream,
     queue->open_ops   = 0;
     queue->open_bytes = 0;
     queue->seen_ops   = 0;
+    queue->opened_at  = 0;
     return true;
 }
 
@@ -288,11 +329,40 @@ bool cis_peer_queue_add(cis_peer_queue_t *queue, cis_op_t *op,
     return true;
 }
 
+bool cis_iface_queue_start_timer(cis_iface_queue_t *iface)
+{
+    if (!iface->timer_is_running) {
+        cis_lock();
+        iface->timer_is_running =
+            cis_process.running && cis_process.has_hooks &&
+            !cis_process.exiting && cis_thread_start(&cis_timer);
+        cis_thread_wake(&cis_timer);
+        cis_unlock();
+    }
+
+    return iface->timer_is_running;
+}
+
+void cis_peer_queue_leave_open(cis_peer_queue_t *queue, cis_scope_t *scope)
+{
+    cis_iface_queue_t *iface = queue->iface;
+    double now               = cis_now();
+
+    if (((now - queue->submitted_at) >= iface->hold_time) ||
+        !cis_iface_queue_start_timer(iface)) {
+        cis_peer_queue_submit(queue, scope);
+    } else {
+        queue->opened_at = iface->gathered_at = now;
+    }
+}
+
 bool cis_peer_queue_may_hold(cis_peer_queue_t *queue)
 {
     double now;
 
-    if (queue->oldest == NULL) {
+    /* The first progress after a burst is most likely the start of a wait. */
+    if ((queue->oldest == NULL) || !queue->is_streaming) {
+        queue->is_streaming = true;
         return false;
     }
 

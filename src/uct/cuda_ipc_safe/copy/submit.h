@@ -60,6 +60,13 @@ static inline bool cis_ep_queue_is_due(const cis_ep_queue_t *ep, size_t length)
            (queue->open_bytes >= CIS_MOST_OPEN_BYTES) || (length > most);
 }
 
+/* Has the timer look at the iface soon. False if there is no timer. */
+bool cis_iface_queue_start_timer(cis_iface_queue_t *iface);
+
+/* After a post that was not due, and opened the batch: submits it if the post
+ * came after a pause, and otherwise has the timer watch it. */
+void cis_peer_queue_leave_open(cis_peer_queue_t *queue, cis_scope_t *scope);
+
 /* For progress: whether the open batch, which is behind a running one and still
  * growing, had better gather more. */
 bool cis_peer_queue_may_hold(cis_peer_queue_t *queue);

@@ -36,6 +36,7 @@ static unsigned *count_of(cis_iface_queue_t *iface, const cis_op_t *entry)
 static void try_again_soon(cis_iface_queue_t *iface)
 {
     iface->news_seen = cis_news - 1;
+    cis_iface_queue_start_timer(iface);
     if (iface->armed) {
         eventfd_write(iface->event_fd, 1);
     }

@@ -3,8 +3,8 @@
  * mapping has not closed.
  *
  * They wait in their iface, and so do their endpoint's later posts, flushes and
- * fences, which keeps the order. Progress tries them again after any news. Call
- * these with the iface's mutex held.
+ * fences, which keeps the order. Progress or the timer tries them again after
+ * any news. Call these with the iface's mutex held.
  */
 
 #ifndef CIS_WAITING_H

@@ -1,15 +1,74 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * Proving that a context is alive.
+ * The end of a context, and proving that one is alive.
  */
 #include "context.h"
 
+#include "base/news.h"
+
+#include <math.h>
+
 atomic_uint cis_ctx_deaths;
+
+static unsigned ends; /* Of all contexts. Under the lock. */
 
 void cis_ctx_unkeep(cis_ctx_t *ctx)
 {
     cis_lock();
     ctx->refs -= ctx->kept;
     ctx->kept = false;
+    cis_unlock();
+}
+
+static void mark_dead(cis_ctx_t *ctx)
+{
+    atomic_store_explicit(&ctx->dead, true, memory_order_relaxed);
+    atomic_fetch_add(&cis_ctx_deaths, 1);
+    cis_ctx_unkeep(ctx);
+}
+
+void cis_ctx_begin_end(cis_ctx_t *ctx)
+{
+    cis_lock();
+    ++ctx->ends;
+    ++ends;
+    cis_unlock();
+}
+
+void cis_ctx_await_threads(cis_ctx_t *ctx)
+{
+    cis_lock();
+    while ((ctx->inside > 0) && cis_wait(INFINITY)) {
+    }
+
+    cis_unlock();
+}
+
+void cis_ctx_finish_end(cis_ctx_t *ctx, bool has_ended)
+{
+    if (has_ended) {
+        mark_dead(ctx);
+    }
+
+    cis_lock();
+    --ctx->ends;
+    --ends;
+    cis_news_announce();
+    cis_unlock();
+}
+
+bool cis_ctx_any_is_ending(void)
+{
+    return ends > 0;
+}
+
+void cis_ctx_count_releases(cis_ctx_t *ctx, int change)
+{
+    cis_lock();
+    ctx->releases += change;
+    while ((change > 0) && (ctx->arriving > 0) && cis_wait(INFINITY)) {
+    }
+
+    cis_wake_waiters();
     cis_unlock();
 }
 
@@ -59,9 +118,7 @@ CUresult cis_ctx_probe(cis_ctx_t *ctx)
     if ((result == CUDA_SUCCESS)
             ? !alive
             : (cis_driver_is_final(result) && !cis_driver_is_fault(result))) {
-        atomic_store_explicit(&ctx->dead, true, memory_order_relaxed);
-        atomic_fetch_add(&cis_ctx_deaths, 1);
-        cis_ctx_unkeep(ctx);
+        mark_dead(ctx);
         return CUDA_ERROR_CONTEXT_IS_DESTROYED;
     }
 

@@ -214,7 +214,7 @@ void cis_ctx_note_current(void)
 }
 
 /* A record that proves alive spares the driver a retain. */
-static cis_ctx_t *known_primary(int device)
+static cis_ctx_t *live_primary(int device)
 {
     cis_ctx_t *ctx = ctx_next(NULL, device);
 
@@ -228,7 +228,7 @@ static cis_ctx_t *known_primary(int device)
 
 static cis_ctx_t *primary_on(int device)
 {
-    cis_ctx_t *ctx = known_primary(device);
+    cis_ctx_t *ctx = live_primary(device);
 
     for (int i = 0; (i < cis_driver.device_count) && (ctx == NULL); ++i) {
         CUcontext handle = ((device == CIS_ANY_DEVICE) || (device == i))
@@ -267,4 +267,27 @@ cis_ctx_t *cis_ctx_pick(int device, CUcontext owner)
 
     /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it counts no references. */
     return picked;
+}
+
+cis_ctx_t *cis_ctx_known_primary(int device)
+{
+    cis_ctx_t *ctx = (device < 0) ? NULL : ctx_next(NULL, device);
+
+    while ((ctx != NULL) && !cis_ctx_is_primary(ctx)) {
+        ctx = ctx_next(ctx, device);
+    }
+
+    return ctx;
+}
+
+cis_ctx_t *cis_ctx_known_other(CUcontext handle)
+{
+    cis_ctx_t *ctx = ctx_next(NULL, CIS_ANY_DEVICE);
+
+    while ((ctx != NULL) &&
+           ((ctx->handle != handle) || cis_ctx_is_primary(ctx))) {
+        ctx = ctx_next(ctx, CIS_ANY_DEVICE);
+    }
+
+    return ctx;
 }

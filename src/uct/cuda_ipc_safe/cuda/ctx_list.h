@@ -20,4 +20,9 @@ void cis_ctx_note_current(void);
  * then an active primary one; then any other that we know. */
 cis_ctx_t *cis_ctx_pick(int device, CUcontext owner);
 
+/* Return a reference to a context that we know and take to be alive, or NULL.
+ * They make no driver call. */
+cis_ctx_t *cis_ctx_known_primary(int device);
+cis_ctx_t *cis_ctx_known_other(CUcontext handle);
+
 #endif

@@ -42,8 +42,8 @@ static bool resolve_all(void)
 {
     static const cis_driver_entry_t required[] = {CIS_DRIVER_FUNCTIONS(
         CIS_DRIVER_ENTRY) CIS_DRIVER_KERNEL_FUNCTIONS(CIS_DRIVER_ENTRY)};
-    static const cis_driver_entry_t optional[] = {
-        CIS_DRIVER_ENTRY(MemcpyBatchAsync, 12080)};
+    static const cis_driver_entry_t optional[] = {CIS_DRIVER_ENTRY(
+        MemcpyBatchAsync, 12080) CIS_DRIVER_ENTRY(CtxFromGreenCtx, 12040)};
     /* Never closed: the driver has threads and exit handlers. */
     void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
     PFN_cuGetProcAddress_v12000 lookup;
@@ -65,7 +65,11 @@ static bool resolve_all(void)
         }
     }
 
-    resolve(lookup, optional);
+    for (size_t i = 0; i < ucs_static_array_size(optional); ++i) {
+        resolve(lookup, &optional[i]);
+    }
+
+    cis_driver.library = library;
     return true;
 }
 

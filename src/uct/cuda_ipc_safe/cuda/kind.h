@@ -29,8 +29,9 @@ typedef struct {
     CUdeviceptr base;
     size_t size;
     unsigned long long buffer_id;
-    cis_extent_t reservation; /* In VMM. */
-    bool is_mirrored;         /* It is a peer's chunk, which we have mapped. */
+    unsigned long long ctx_id; /* Of plain memory, which ends with it. */
+    cis_extent_t reservation;  /* In VMM. */
+    bool is_mirrored;          /* It is a peer's chunk, which we have mapped. */
 
     struct {
         CUmemoryPool handle;

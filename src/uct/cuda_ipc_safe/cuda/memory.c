@@ -137,7 +137,7 @@ cis_reason_t cis_memory_find(CUdeviceptr address, bool only_chunk,
                                   : CIS_REASON_NOT_DEVICE_MEMORY;
     }
 
-    /* Our worker finds chunks too, and may enter no user context. */
+    /* Our worker finds chunks too, and may be unable to enter a context. */
     if ((memory->kind == CIS_KIND_VMM) && (pointer.mapping.size != 0)) {
         cis_scope_relax(&scope);
     } else {
@@ -153,6 +153,8 @@ cis_reason_t cis_memory_find(CUdeviceptr address, bool only_chunk,
     }
 
     if (reason == CIS_USABLE) {
+        memory->ctx_id =
+            (memory->kind == CIS_KIND_LEGACY) ? ctx->id : CIS_NO_CTX_ID;
         memory->gpu = cis_device_gpu(pointer.device);
         reason      = kinds[memory->kind]->describe(memory, ticket);
     }
@@ -261,6 +263,7 @@ void cis_local_map_close(cis_kind_id_t kind, const cis_local_map_t *map,
 {
     cis_scope_t scope = CIS_SCOPE_INIT;
 
+    scope.outwaits_an_end = true;
     cis_scope_relax(&scope);
     kinds[kind]->close(map, (ctx != NULL) &&
                                 (cis_scope_enter(&scope, ctx) == CUDA_SUCCESS));

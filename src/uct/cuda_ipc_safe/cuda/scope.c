@@ -2,7 +2,13 @@
  * Working inside one of the application's contexts, and leaving no trace.
  */
 #include "scope.h"
+#include "base/process.h"
 #include "base/thread.h"
+
+#include <math.h>
+
+/* That of the thread's outermost scope, which covers those within it. */
+static _Thread_local const cis_ctx_t *outer_hold;
 
 CUresult cis_scope_push(cis_scope_t *scope, CUcontext handle)
 {
@@ -22,28 +28,67 @@ static void pop(cis_scope_t *scope)
         scope->pushed = false;
     }
 
-    if (scope->retained) {
-        CIS_CU_RELEASE(DevicePrimaryCtxRelease, scope->retained_device);
-        scope->retained = false;
+    if (ucs_likely(scope->held == NULL)) {
+        return;
     }
+
+    if (scope->retained) {
+        CIS_CU_RELEASE(DevicePrimaryCtxRelease, scope->held->device);
+    }
+
+    cis_lock();
+    --scope->held->inside;
+    cis_wake_waiters();
+    cis_unlock();
+    outer_hold      = (outer_hold == scope->held) ? NULL : outer_hold;
+    scope->held     = NULL;
+    scope->retained = false;
+}
+
+static bool arrive(const cis_scope_t *scope, cis_ctx_t *ctx)
+{
+    bool may_enter;
+
+    cis_lock();
+    while (
+        ((ctx->releases > 0) || ((ctx->ends > 0) && scope->outwaits_an_end)) &&
+        cis_wait(INFINITY)) {
+    }
+
+    may_enter = cis_process.has_hooks && (ctx->ends == 0);
+    ctx->arriving += may_enter;
+    ctx->inside += may_enter;
+    cis_unlock();
+    return may_enter;
 }
 
 /* An application cannot know when our threads are at work, so it cannot keep
- * from ending a context under them. They stay out of those that it can destroy,
- * and hold a primary one against its last release. */
+ * from ending a context under them. Nobody can tell beforehand which release is
+ * the last, so they retain a primary context, and the last one may be theirs.
+ */
 static CUresult hold(cis_scope_t *scope, cis_ctx_t *ctx)
 {
     CUcontext handle;
     CUresult result;
 
-    if (!cis_ctx_is_primary(ctx)) {
-        return CUDA_ERROR_NOT_PERMITTED;
+    if (cis_ctx_is_dead(ctx) || !arrive(scope, ctx)) {
+        return cis_ctx_is_dead(ctx) ? CUDA_ERROR_CONTEXT_IS_DESTROYED
+                                    : CUDA_ERROR_NOT_PERMITTED;
     }
 
-    result = CIS_CU_TWICE(DevicePrimaryCtxRetain, &handle, ctx->device);
-    scope->retained        = result == CUDA_SUCCESS;
-    scope->retained_device = ctx->device;
-    return scope->retained ? cis_ctx_probe(ctx) : result;
+    scope->held = ctx;
+    outer_hold  = (outer_hold == NULL) ? ctx : outer_hold;
+    result      = cis_ctx_probe(ctx);
+    if ((result == CUDA_SUCCESS) && cis_ctx_is_primary(ctx)) {
+        result = CIS_CU_TWICE(DevicePrimaryCtxRetain, &handle, ctx->device);
+        scope->retained = result == CUDA_SUCCESS;
+    }
+
+    cis_lock();
+    --ctx->arriving;
+    cis_wake_waiters();
+    cis_unlock();
+    return result;
 }
 
 CUresult cis_scope_prove(cis_scope_t *scope, cis_ctx_t *ctx)
@@ -55,6 +100,12 @@ CUresult cis_scope_prove(cis_scope_t *scope, cis_ctx_t *ctx)
     }
 
     pop(scope);
+    if (ucs_unlikely(cis_thread_is_ours()) && (outer_hold != ctx)) {
+        result         = hold(scope, ctx);
+        scope->current = false;
+        scope->ctx_id  = (result == CUDA_SUCCESS) ? ctx->id : CIS_NO_CTX_ID;
+        return result;
+    }
 
     /* Asking about the thread's own context is always safe, and usually
      * settles both questions in one call. */
@@ -79,11 +130,6 @@ void cis_scope_relax(cis_scope_t *scope)
 CUresult cis_scope_enter(cis_scope_t *scope, cis_ctx_t *ctx)
 {
     CUresult result = cis_scope_prove(scope, ctx);
-
-    if ((result == CUDA_SUCCESS) && !scope->current && !scope->retained &&
-        cis_thread_is_ours()) {
-        result = hold(scope, ctx);
-    }
 
     if (result != CUDA_SUCCESS) {
         scope->ctx_id = CIS_NO_CTX_ID;

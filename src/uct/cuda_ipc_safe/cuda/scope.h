@@ -19,8 +19,11 @@ typedef struct {
     bool current;
     bool pushed;
     bool relaxed;
-    bool retained; /* The primary context of retained_device. */
-    int retained_device;
+
+    /* On our own threads. */
+    bool outwaits_an_end; /* The owner's to set, if it holds no mutex. */
+    bool retained;
+    cis_ctx_t *held; /* It cannot end until the scope does. */
 } cis_scope_t;
 
 #define CIS_NO_CTX_ID ULLONG_MAX
@@ -30,14 +33,15 @@ typedef struct {
 /* handle is alive, and the scope has pushed nothing yet. */
 CUresult cis_scope_push(cis_scope_t *scope, CUcontext handle);
 
-/* Checks that ctx is alive. CUDA_ERROR_CONTEXT_IS_DESTROYED says it is not. */
+/* Checks that ctx is alive. CUDA_ERROR_CONTEXT_IS_DESTROYED says it is not. Our
+ * own threads get CUDA_ERROR_NOT_PERMITTED while it is ending, or if there are
+ * no hooks; for them ctx must outlive the scope. */
 CUresult cis_scope_prove(cis_scope_t *scope, cis_ctx_t *ctx);
 
 /* Keeps our calls from breaking a graph that the application is capturing. */
 void cis_scope_relax(cis_scope_t *scope);
 
-/* Proves ctx alive, makes it current, and relaxes the capture mode. Our own
- * threads are refused any context that is not a primary one. */
+/* Proves ctx alive, makes it current, and relaxes the capture mode. */
 CUresult cis_scope_enter(cis_scope_t *scope, cis_ctx_t *ctx);
 
 /* Restores the thread's context stack and capture mode. */

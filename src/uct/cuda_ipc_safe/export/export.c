@@ -396,6 +396,16 @@ void cis_exports_before_free(uint64_t address, size_t length)
     cis_unlock();
 }
 
+/* Ends the exports that a list has been given, after their importers. */
+static void end_all_unlocking(ucs_list_link_t *ending, cis_waiter_t *waiter,
+                              double deadline)
+{
+    cis_clients_await_closes_unlocking(waiter, deadline);
+    while (!ucs_list_is_empty(ending)) {
+        export_end(ucs_list_head(ending, cis_export_t, link));
+    }
+}
+
 void cis_exports_end_unused_unlocking(uint64_t md_mask, double deadline)
 {
     cis_waiter_t waiter = CIS_WAITER_INIT(waiter);
@@ -405,16 +415,30 @@ void cis_exports_end_unused_unlocking(uint64_t md_mask, double deadline)
         cis_export_t *export = export_of(range);
 
         export->md_mask &= md_mask;
-        if ((export->md_mask == 0) && (export->state == CIS_EXPORT_LIVE)) {
+        if (export->md_mask == 0) {
             start_freeing(export, &ending, &waiter);
-        } else if (export->md_mask == 0) {
-            export_end(export);
         }
     }
 
     waiter.bytes = 0; /* The memory stays the application's. */
-    cis_clients_await_closes_unlocking(&waiter, deadline);
-    while (!ucs_list_is_empty(&ending)) {
-        export_end(ucs_list_head(&ending, cis_export_t, link));
+    end_all_unlocking(&ending, &waiter, deadline);
+}
+
+void cis_exports_end_in_unlocking(const cis_ctx_t *ctx)
+{
+    cis_waiter_t waiter = CIS_WAITER_INIT(waiter);
+    UCS_LIST_HEAD(ending);
+    bool is_dead = cis_ctx_is_dead(ctx);
+
+    if (!is_dead) {
+        cis_channel_catch_up_unlocking(cis_now() + cis_close_timeout());
     }
+
+    cis_ranges_for_each (range, &by_range, 0, UINT64_MAX) {
+        if (export_of(range)->memory.ctx_id == ctx->id) {
+            start_freeing(export_of(range), &ending, is_dead ? NULL : &waiter);
+        }
+    }
+
+    end_all_unlocking(&ending, &waiter, INFINITY);
 }

@@ -82,6 +82,10 @@ void cis_exports_before_free(uint64_t address, size_t length);
  * until deadline. */
 void cis_exports_end_unused_unlocking(uint64_t md_mask, double deadline);
 
+/* Ends the exports whose memory ends with the context. Unless that has happened
+ * already, it waits for importers as a free does. */
+void cis_exports_end_in_unlocking(const cis_ctx_t *ctx);
+
 /* For the worker: goes on through the exports that others have mapped, and ends
  * those whose memory went without a word from UCM. */
 void cis_exports_check_unlocking(void);

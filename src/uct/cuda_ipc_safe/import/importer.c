@@ -192,7 +192,7 @@ void cis_importer_stop(void)
     cis_lock();
     cis_resolve_await_callers_unlocking();
     cis_unlock();
-    cis_views_end_all();
+    cis_views_end(NULL);
 
     cis_lock();
     ucs_list_for_each (peer, &cis_peers, link_in_all) {

@@ -62,31 +62,34 @@ static void set_state(cis_mapping_t *mapping, cis_mapping_state_t state,
     }
 }
 
-/* Our threads enter only primary contexts. A chunk needs none, and the IPC
- * mappings of a dead context went with it. */
-static bool can_close_in_background(const cis_mapping_t *mapping)
-{
-    const cis_ctx_t *ctx = mapping->ctx;
-
-    return cis_process.running && !cis_process.exiting &&
-           (cis_process.settings.close == CIS_CLOSE_BACKGROUND) &&
-           ((ctx == NULL) ||
-            (cis_ctx_is_dead(ctx)
-                 ? (mapping->import->region.kind == CIS_KIND_LEGACY)
-                 : cis_ctx_is_primary(ctx)));
-}
-
 static cis_closer_t closer_for(const cis_mapping_t *mapping, bool is_urgent)
 {
-    if (can_close_in_background(mapping)) {
-        return (mapping->import->region.kind == CIS_KIND_POOL) ? CIS_BY_WORKER
-                                                               : CIS_BY_REAPER;
+    const cis_ctx_t *ctx  = mapping->ctx;
+    cis_close_mode_t mode = cis_process.settings.close;
+    bool is_pool          = mapping->import->region.kind == CIS_KIND_POOL;
+    /* A chunk needs no context, and a dead one took its IPC mappings along. */
+    bool needs_ctx = (ctx != NULL) && (is_pool || !cis_ctx_is_dead(ctx));
+
+    if (!cis_process.running || cis_process.exiting) {
+        return CIS_BY_APPLICATION;
     }
 
-    return (!is_urgent && cis_process.running &&
-            (cis_process.settings.close == CIS_CLOSE_LAZY))
-               ? CIS_BY_NOBODY
-               : CIS_BY_APPLICATION;
+    if (needs_ctx &&
+        (!cis_process.has_hooks || (ctx->ends > 0) || cis_ctx_is_dead(ctx))) {
+        /* Our threads cannot go there, and progress must not wait for kernels,
+         * which only a pool's close is sure not to do. */
+        return (is_pool || (mode == CIS_CLOSE_PROGRESS) ||
+                (is_urgent && (ctx->ends == 0)))
+                   ? CIS_BY_APPLICATION
+                   : CIS_BY_NOBODY;
+    }
+
+    if (mode == CIS_CLOSE_BACKGROUND) {
+        return is_pool ? CIS_BY_WORKER : CIS_BY_REAPER;
+    }
+
+    return (is_urgent || (mode == CIS_CLOSE_PROGRESS)) ? CIS_BY_APPLICATION
+                                                       : CIS_BY_NOBODY;
 }
 
 /* With lazy closing, waiting for the close would not help the owner. */
@@ -95,7 +98,8 @@ static void answer_if_nobody_closes(cis_import_t *import)
     const cis_mapping_t *mapping;
 
     ucs_list_for_each (mapping, &import->mappings, import_link) {
-        if (mapping->state != CIS_MAPPING_CLOSING) {
+        if ((mapping->state != CIS_MAPPING_CLOSING) ||
+            (mapping->closer != CIS_BY_NOBODY)) {
             return;
         }
     }
@@ -124,7 +128,8 @@ void cis_mapping_close_now(cis_mapping_t *mapping)
 {
     if ((mapping->state == CIS_MAPPING_IDLE) ||
         ((mapping->state == CIS_MAPPING_CLOSING) &&
-         (mapping->closer == CIS_BY_NOBODY))) {
+         (mapping->closer == CIS_BY_NOBODY) &&
+         (closer_for(mapping, true) != CIS_BY_NOBODY))) {
         queue_close(mapping, closer_for(mapping, true));
     }
 }
@@ -306,6 +311,19 @@ static void end_closed(cis_mapping_t *mapping)
     cis_news_announce();
 }
 
+static void warn_of_no_hooks(void)
+{
+    static bool warned;
+
+    if (!warned) {
+        warned = true;
+        ucs_warn("cuda_safe: %s, so small copies are not batched, and a peer's "
+                 "freed memory comes back only when its place is needed or its "
+                 "last endpoint closes",
+                 cis_process.why_no_hooks);
+    }
+}
+
 void cis_mapping_opened(cis_mapping_t *mapping, const cis_local_map_t *map,
                         cis_ctx_t *ctx)
 {
@@ -328,6 +346,10 @@ void cis_mapping_opened(cis_mapping_t *mapping, const cis_local_map_t *map,
               CIS_REGION_ARG(&import->region), map->base, mapping->device);
 
     cis_wake_waiters();
+    if ((import->region.kind == CIS_KIND_LEGACY) && !cis_process.has_hooks) {
+        warn_of_no_hooks();
+    }
+
     if (import->is_revoked) {
         retire(mapping);
     } else if (!import->is_watched) {
@@ -354,18 +376,21 @@ void cis_mappings_revoke(cis_import_t *import, bool lost)
         }
     }
 
-    if (cis_process.settings.close == CIS_CLOSE_LAZY) {
-        answer_if_nobody_closes(import);
-    }
+    answer_if_nobody_closes(import);
 }
 
-static void retire_dead_in(ucs_list_link_t *list)
+/* ctx is NULL for every dead one. */
+static void retire_in(const cis_ctx_t *ctx)
 {
+    ucs_list_link_t *lists[] = {&cache.open, &cache.idle};
     cis_mapping_t *mapping, *next;
 
-    ucs_list_for_each_safe (mapping, next, list, link) {
-        if (is_in_dead_ctx(mapping)) {
-            retire(mapping);
+    for (size_t i = 0; i < ucs_static_array_size(lists); ++i) {
+        ucs_list_for_each_safe (mapping, next, lists[i], link) {
+            if ((ctx != NULL) ? (mapping->ctx == ctx)
+                              : is_in_dead_ctx(mapping)) {
+                retire(mapping);
+            }
         }
     }
 }
@@ -377,8 +402,28 @@ void cis_mappings_retire_dead(void)
 
     if (deaths != deaths_seen) {
         deaths_seen = deaths;
-        retire_dead_in(&cache.open);
-        retire_dead_in(&cache.idle);
+        retire_in(NULL);
+    }
+}
+
+void cis_mappings_leave_ctx(const cis_ctx_t *ctx)
+{
+    cis_mapping_t *mapping, *next;
+    UCS_LIST_HEAD(moving);
+
+    retire_in(ctx);
+    for (int closer = 0; closer < CIS_CLOSER_LAST; ++closer) {
+        ucs_list_for_each_safe (mapping, next, &to_close[closer], link) {
+            if (mapping->ctx == ctx) {
+                set_state(mapping, CIS_MAPPING_CLOSING, &moving);
+            }
+        }
+    }
+
+    ucs_list_for_each_safe (mapping, next, &moving, link) {
+        queue_close(mapping, (cis_ctx_is_dead(ctx) && !cis_thread_is_ours())
+                                 ? CIS_BY_APPLICATION
+                                 : closer_for(mapping, true));
     }
 }
 

@@ -151,6 +151,10 @@ void cis_mappings_revoke(cis_import_t *import, bool lost);
 /* Retires the mappings of contexts that were found dead since the last call. */
 void cis_mappings_retire_dead(void);
 
+/* Retires the mappings of a context that is ending or has ended, and leaves to
+ * the application those closes that can be made now. */
+void cis_mappings_leave_ctx(const cis_ctx_t *ctx);
+
 /* Has one closed that is idle, or hurries a close, whatever CLOSE says. */
 void cis_mapping_close_now(cis_mapping_t *mapping);
 void cis_mappings_hurry_all(void);

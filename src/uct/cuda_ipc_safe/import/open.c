@@ -262,6 +262,12 @@ static cis_reason_t reason_of(const cis_opening_t *opening, CUresult result)
         return CIS_REASON_STALE_KEY;
     }
 
+    /* The context that is ending may be the one that has the owner's handles.
+     */
+    if ((result != CUDA_SUCCESS) && cis_ctx_any_is_ending()) {
+        return CIS_NOT_YET;
+    }
+
     return ((result == CUDA_ERROR_NOT_PERMITTED) &&
             (opening->sources->handle.type == CIS_HANDLE_FABRIC))
                ? CIS_REASON_NO_FABRIC

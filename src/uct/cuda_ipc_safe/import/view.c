@@ -465,15 +465,18 @@ bool cis_views_try_collect(void)
     return true;
 }
 
-void cis_views_end_all(void)
+void cis_views_end(const cis_ctx_t *ctx)
 {
     cis_view_t *view, *next;
 
     pthread_mutex_lock(&mutex);
     ucs_list_for_each_safe (view, next, &views, link) {
-        make_empty(view);
-        view->has_pointer = view->is_abandoned = false;
-        settle(view);
+        if ((ctx == NULL) ||
+            ((view->parts.count > 0) && (view->parts.at[0]->ctx == ctx))) {
+            make_empty(view);
+            view->has_pointer = view->is_abandoned = false;
+            settle(view);
+        }
     }
 
     pthread_mutex_unlock(&mutex);

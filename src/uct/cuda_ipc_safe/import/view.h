@@ -44,7 +44,7 @@ bool cis_views_collect(void);
 /* The same for the worker. False if another thread is at work on views. */
 bool cis_views_try_collect(void);
 
-/* The last domain closes, so every view loses its memory. */
-void cis_views_end_all(void);
+/* The views of mappings in ctx lose their memory, or all do if that is NULL. */
+void cis_views_end(const cis_ctx_t *ctx);
 
 #endif

@@ -1,0 +1,76 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Starts what has been posted, when the application makes no further call.
+ */
+
+#include "timer.h"
+
+#include "ifaces.h"
+#include "submit.h"
+#include "waiting.h"
+
+#include <math.h>
+
+static void start_overdue(cis_iface_queue_t *iface, double now)
+{
+    cis_peer_queue_t *queue;
+
+    ucs_list_for_each (queue, &iface->active, active_link) {
+        cis_scope_t scope = CIS_SCOPE_INIT;
+
+        /* A context that is ending is left to the thread that ends it. */
+        if ((queue->open != NULL) &&
+            (now >= (queue->opened_at + iface->hold_time)) &&
+            (cis_scope_enter(&scope, queue->open->stream->ctx) !=
+             CUDA_ERROR_NOT_PERMITTED)) {
+            cis_peer_queue_submit(queue, &scope);
+        }
+
+        cis_scope_leave(&scope);
+    }
+}
+
+/* Lowers *due to when the iface needs another look. */
+static void look_at(cis_iface_queue_t *iface, double now, double *due)
+{
+    const cis_peer_queue_t *queue;
+    bool is_gathering;
+
+    if (pthread_mutex_trylock(&iface->mutex) != 0) {
+        *due = ucs_min(*due, now + iface->hold_time);
+        return;
+    }
+
+    if (iface->waiting != NULL) {
+        cis_waiting_resume(iface);
+    }
+
+    start_overdue(iface, now);
+    is_gathering = (now - iface->gathered_at) < (2 * iface->hold_time);
+    ucs_list_for_each (queue, &iface->active, active_link) {
+        is_gathering |= queue->open != NULL;
+    }
+
+    iface->timer_is_running = is_gathering;
+    if (is_gathering) {
+        *due = ucs_min(*due, now + iface->hold_time);
+    }
+
+    cis_iface_queue_wake_if_due(iface);
+    cis_iface_queue_leave(iface);
+}
+
+double cis_timer_work_unlocking(void)
+{
+    double due = INFINITY, now = cis_now();
+    cis_iface_queue_t *iface;
+
+    cis_unlock();
+    pthread_mutex_lock(&cis_ifaces_lock);
+    ucs_list_for_each (iface, &cis_ifaces, link) {
+        look_at(iface, now, &due);
+    }
+
+    pthread_mutex_unlock(&cis_ifaces_lock);
+    cis_lock();
+    return due;
+}

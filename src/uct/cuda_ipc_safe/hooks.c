@@ -1,0 +1,153 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Hooks on the driver's calls that end a context.
+ */
+
+#include "hooks.h"
+
+#include "abi/loaded.h"
+#include "abi/series.h"
+#include "runtime.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+
+/* One for each UCX that a process may have. */
+#define CIS_MAX_LISTENERS 8
+
+/* A copy of the module, as the copy that has set the hooks calls it. */
+typedef struct {
+    void *(*before)(cis_driver_call_t call, uintptr_t argument);
+    void (*after)(cis_driver_call_t call, void *state, CUresult result);
+} cis_listener_ops_t;
+
+/* A function can be patched only once, and each UCX of a process has a module
+ * of its own. They all use the table of the one that was loaded first. */
+typedef struct {
+    pthread_mutex_t mutex;
+    bool is_tried;
+    char failure[160]; /* Empty if the hooks are set. */
+    atomic_uint count;
+    const cis_listener_ops_t *listeners[CIS_MAX_LISTENERS];
+} cis_hook_table_t;
+
+/* The name changes whenever the types above do.
+ * NOLINTNEXTLINE(misc-use-internal-linkage) */
+__attribute__((visibility("default"))) cis_hook_table_t
+    cuda_ipc_safe_hooks_1 = {.mutex = PTHREAD_MUTEX_INITIALIZER};
+
+static cis_hook_table_t *table;
+
+/* Each takes a device, a handle or an address first, and a free a stream too.
+ * All of those are passed in integer registers. */
+typedef CUresult (*cis_original_t)(uintptr_t argument, uintptr_t stream);
+
+static CUresult intercept(cis_driver_call_t call, cis_original_t original,
+                          uintptr_t argument, uintptr_t stream)
+{
+    unsigned count = table->count;
+    void *states[CIS_MAX_LISTENERS];
+    CUresult result;
+
+    for (unsigned i = 0; i < count; ++i) {
+        states[i] = table->listeners[i]->before(call, argument);
+    }
+
+    result = original(argument, stream);
+    for (unsigned i = 0; i < count; ++i) {
+        table->listeners[i]->after(call, states[i], result);
+    }
+
+    return result;
+}
+
+/* A later UCM may hook the last one itself, so it may fail. */
+#define CIS_HOOKED_CALLS(X)                                                    \
+    X(cuCtxDestroy, CIS_CALL_DESTROY)                                          \
+    X(cuCtxDestroy_v2, CIS_CALL_DESTROY)                                       \
+    X(cuGreenCtxDestroy, CIS_CALL_DESTROY_GREEN)                               \
+    X(cuDevicePrimaryCtxReset, CIS_CALL_RESET)                                 \
+    X(cuDevicePrimaryCtxReset_v2, CIS_CALL_RESET)                              \
+    X(cuDevicePrimaryCtxRelease, CIS_CALL_RELEASE)                             \
+    X(cuDevicePrimaryCtxRelease_v2, CIS_CALL_RELEASE)                          \
+    X(cuMemFreeAsync_ptsz, CIS_CALL_FREE)
+
+#define CIS_DEFINE_HOOK(name, call)                                            \
+    static cis_original_t original_##name;                                     \
+    static CUresult hook_##name(uintptr_t argument, uintptr_t stream)          \
+    {                                                                          \
+        return intercept(call, original_##name, argument, stream);             \
+    }
+
+#define CIS_LIST_HOOK(name, call) {#name, call, hook_##name, &original_##name},
+
+CIS_HOOKED_CALLS(CIS_DEFINE_HOOK)
+
+static void patch_all(void)
+{
+    static const struct {
+        const char *name;
+        cis_driver_call_t call;
+        cis_original_t hook;
+        cis_original_t *original;
+    } hooks[] = {CIS_HOOKED_CALLS(CIS_LIST_HOOK)};
+
+    if (!cis_abi_series->may_patch()) {
+        snprintf(table->failure, sizeof(table->failure),
+                 "UCX_MEM_EVENTS or UCX_MEM_CUDA_HOOK_MODE turns hooks off");
+        return;
+    }
+
+    for (size_t i = 0; i < ucs_static_array_size(hooks); ++i) {
+        /* An older driver lacks some, and then nobody calls them. */
+        void *function = dlsym(cis_driver.library, hooks[i].name);
+
+        if ((function != NULL) &&
+            (cis_abi_series->patch(function, (void *)hooks[i].hook,
+                                   hooks[i].name,
+                                   (void **)hooks[i].original) != UCS_OK) &&
+            (hooks[i].call != CIS_CALL_FREE)) {
+            snprintf(table->failure, sizeof(table->failure),
+                     "this UCX cannot hook this driver's %s", hooks[i].name);
+            return;
+        }
+    }
+}
+
+static bool find_table(const void *address, void *unused)
+{
+    table = cis_loaded_symbol(address, "cuda_ipc_safe_hooks_1");
+    return table != NULL;
+}
+
+static void set_once(void)
+{
+    static const cis_listener_ops_t ours = {cis_runtime_before_call,
+                                            cis_runtime_after_call};
+    const char *failure = "the process has too many copies of UCX";
+
+    if (!cis_loaded_each(find_table, NULL)) {
+        table = &cuda_ipc_safe_hooks_1;
+    }
+
+    pthread_mutex_lock(&table->mutex);
+    if (!table->is_tried) {
+        table->is_tried = true;
+        patch_all();
+    }
+
+    if (table->count < CIS_MAX_LISTENERS) {
+        table->listeners[table->count] = &ours;
+        ++table->count;
+        failure = (table->failure[0] == '\0') ? NULL : table->failure;
+    }
+
+    pthread_mutex_unlock(&table->mutex);
+    cis_runtime_note_hooks(failure);
+}
+
+void cis_hooks_set(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, set_once);
+}
