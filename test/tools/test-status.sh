@@ -35,20 +35,26 @@ test_case "a wrong process id" exits 2 "'12x' is not a process id" "$tool" statu
 # and a byte that is not.
 name=$'a"\\\n\e\xc3\xa9\xff'
 ln -s "$(type -P ucx_perftest)" "$name"
-perftest=(-m cuda -t ucp_put_bw -s 65536 -n 2000000000 -w 0 -p 20000)
-"$tool" run ucx_perftest "${perftest[@]}" >server.log 2>&1 &
-server=$! client=
+perftest=(-m cuda -t ucp_put_bw -s 65536 -n 2000000000 -w 0)
+server='' client=''
 trap 'kill -s KILL $server $client; rm -rf "$scratch"' EXIT
-until is_listening 20000; do
-    kill -0 $server
-    sleep 0.02
-done
-"$tool" run "./$name" "${perftest[@]}" 127.0.0.1 >client.log 2>&1 &
-client=$!
-until [[ $("$tool" status $client) == *put_bytes* ]]; do
-    kill -0 $client
-    sleep 0.05
-done
+
+# start_pair PORT TEXT: returns once the client's status has that text.
+start_pair() {
+    "$tool" run ucx_perftest "${perftest[@]}" -p "$1" >server.log 2>&1 &
+    server=$!
+    until is_listening "$1"; do
+        kill -0 $server
+        sleep 0.02
+    done
+    "$tool" run "./$name" "${perftest[@]}" -p "$1" 127.0.0.1 >client.log 2>&1 &
+    client=$!
+    until [[ $("$tool" status $client) == *$2* ]]; do
+        kill -0 $client
+        sleep 0.05
+    done
+}
+start_pair 20000 put_bytes
 
 test_case "both processes" exits 0 "$server ucx_perftest.*total of 2 processes.* put_bytes +[1-9]" \
     "$tool" status
@@ -57,6 +63,10 @@ test_case "the total is their sum" holds "len(processes) == 2 and total['put_ops
 test_case "one process" holds \
     "[one['pid'] for one in processes] == [$server] and total['put_ops'] == 0" $server
 
+test_case "a peer" exits 0 "peer $server ucx_perftest: put [1-9][0-9]*, got 0, mapped [1-9][0-9]* bytes$" \
+    "$tool" status $client
+test_case "a peer, as JSON" holds "[(peer['pid'], peer['command'], peer['mapped_bytes'], peer['last_fallback'])
+    for peer in processes[0]['peers']] == [($server, 'ucx_perftest', total['mapped_bytes'], None)]" $client
 test_case "a name as text" exits 0 "^$client "'a"\\\\x0a\\x1bé\\xff'$'\n' "$tool" status $client
 test_case "a name in JSON" holds "processes[0]['command'] == 'a\"\\\\\\n\\x1b\\xe9\\xff'" $client
 
@@ -74,6 +84,7 @@ if command -v promtool >/dev/null; then
     labels='\{id="[0-9a-f]{16}",pid="'$client'",command="a\\"\\\\\\n�é�"'
     test_case "Prometheus" scrapes "up$labels} 1" "put_bytes_total$labels} [1-9][0-9]*" \
         "mapped_bytes$labels} [1-9][0-9]*" "free_wait_seconds_total$labels} 0.000000" \
+        "peer_put_bytes_total$labels,peer_id=.*,peer_pid=\"$server\",peer_command=\"ucx_perftest\"} [1-9][0-9]*" \
         "fallbacks_total$labels,reason=\"stale_key\"} 0"
 else
     echo "skip Prometheus: promtool is missing"
@@ -83,8 +94,8 @@ apart=(unshare --pid --fork --mount-proc)
 if "${apart[@]}" true 2>/dev/null; then
     test_case "from a sidecar" exits 0 \
         "$server ucx_perftest .in another PID namespace.*total of 2 processes" "${apart[@]}" "$tool" status
-    test_case "one process from a sidecar" exits 0 "^$server ucx_perftest" \
-        "${apart[@]}" "$tool" status $server
+    test_case "one process from a sidecar" exits 0 "^$client a.*peer $server ucx_perftest" \
+        "${apart[@]}" "$tool" status $client
 else
     echo "skip from a sidecar: no PID namespace is permitted"
 fi
@@ -103,6 +114,16 @@ while grep -qP '^State:\t[^T]' /proc/$client/task/*/status; do
     sleep 0.02
 done
 test_case "a stopped process" exits 1 "$client a[^ ]*: no answer" "$tool" status
-! command -v promtool >/dev/null || test_case "the same for Prometheus" scrapes "up$labels} 0"
+! command -v promtool >/dev/null || test_case "a stopped one for Prometheus" scrapes "up$labels} 0"
+
+if [[ $CIS_DRIVER == sim ]]; then
+    kill -s KILL $server $client
+    wait
+    CUDASIM_FAIL=cuIpcOpenMemHandle:1:1:201 start_pair 20001 "last fallback"
+    test_case "a peer's last fallback" exits 0 "peer $server .*mapped 0 bytes; last fallback open_refused$" \
+        "$tool" status $client
+    ! command -v promtool >/dev/null || test_case "the same for Prometheus" scrapes \
+        "peer_last_fallback_info.*peer_pid=\"$server\".*reason=\"open_refused\"} 1"
+fi
 
 end_script
