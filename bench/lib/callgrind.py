@@ -24,6 +24,8 @@ HEAP = re.compile(
 )
 # The locks that a whole process shares: the module's, and stock's caches'.
 LOCK = re.compile(r"(cis_lock|_*pthread_rwlock_(rd|wr)lock)(@.*)?$")
+# Valgrind hides the vDSO, through which this call stays out of the kernel.
+CLOCK = re.compile(r"_*clock_gettime(@.*)?$")
 
 
 class Node:
@@ -128,7 +130,8 @@ def add_work(work: Work, lines: Iterable[str]) -> None:
         seen.add(chain)
         if inside:
             work.instructions += node.events["Ir"]
-            work.system_calls += node.events["sysCount"]
+            if not CLOCK.match(name):
+                work.system_calls += node.events["sysCount"]
         for callee, count in node.calls.items():
             visit(callee, count, inside)
 

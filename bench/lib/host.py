@@ -103,9 +103,9 @@ def gathering_cases(quick: bool) -> Iterator[Case]:
         scattered("get", 45 * KIB, 2000, rounds=rounds),
         1 / 100,
     )
-    for name, burst, least in (
-        ("in bursts", WINDOW, 20),
-        ("one per turn", 1, 6),
+    for name, burst, most in (
+        ("in bursts", WINDOW, 4),
+        ("one per turn", 1, 10),
     ):
         yield Case(
             "gathering",
@@ -119,7 +119,7 @@ def gathering_cases(quick: bool) -> Iterator[Case]:
                 turns=8,
                 rounds=8 * WINDOW // burst,
             ),
-            1 / least,
+            most / WINDOW,
         )
 
 
