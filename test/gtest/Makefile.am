@@ -100,6 +100,7 @@ test_cuda_safe_SOURCES = \
     ucp/test_extremes.cc \
     ucp/test_fallback.cc \
     ucp/test_kinds.cc \
+    ucp/test_links.cc \
     ucp/test_mixed_peers.cc \
     ucp/test_rendezvous.cc \
     ucp/test_traffic.cc \

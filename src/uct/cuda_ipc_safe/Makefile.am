@@ -32,6 +32,7 @@ libcis_la_SOURCES  = \
 	cuda/kind.h \
 	cuda/legacy.c \
 	cuda/memory.c cuda/memory.h \
+	cuda/nvlink.c cuda/nvlink.h \
 	cuda/pool.c \
 	cuda/scope.c cuda/scope.h \
 	cuda/vmm.c cuda/vmm.h \

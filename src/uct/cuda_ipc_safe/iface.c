@@ -10,6 +10,7 @@
 #include "copy/progress.h"
 #include "cuda/ctx_list.h"
 #include "cuda/device.h"
+#include "cuda/nvlink.h"
 #include "ep.h"
 
 #include <ucs/debug/log_def.h>
@@ -60,13 +61,19 @@ static ucs_status_t iface_query(uct_iface_h tl_iface, uct_iface_attr_t *attr)
     return UCS_OK;
 }
 
-void cis_iface_estimate_perf(uct_iface_h tl_iface, cis_abi_perf_t *perf)
+/* Reads over PCIe are slow when many run at once, so stock offers no get there.
+ * NIXL needs one. A lower estimate keeps it, and has large messages go by put.
+ */
+void cis_iface_estimate_perf(uct_iface_h tl_iface, bool is_get,
+                             cis_abi_perf_t *perf)
 {
-    const cis_iface_traits_t *traits = &iface_of(tl_iface)->traits;
+    const cis_iface_t *iface         = iface_of(tl_iface);
+    const cis_iface_traits_t *traits = &iface->traits;
+    double share                     = (is_get && iface->prefers_put) ? 0.5 : 1;
 
     *perf =
         (cis_abi_perf_t){.send_pre_overhead = traits->overhead,
-                         .bandwidth.shared  = traits->bandwidth,
+                         .bandwidth.shared  = traits->bandwidth * share,
                          .latency = ucs_linear_func_make(traits->latency, 0)};
 }
 
@@ -276,6 +283,8 @@ ucs_status_t cis_iface_open(uct_md_h tl_md, uct_worker_h worker,
         cis_stock_is_kept() ? 0 : cis_abi_series->device_ep_flag;
     iface->fabric = md->fabric;
     iface->traits = config->traits;
+    iface->prefers_put =
+        !cis_nvlink_is_present() && (iface->traits.enable_get != UCS_CONFIG_ON);
     if (UCS_CONFIG_DBL_IS_AUTO(iface->traits.bandwidth)) {
         iface->traits.bandwidth = cis_device_bandwidth();
     }

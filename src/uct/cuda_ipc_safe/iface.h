@@ -14,6 +14,7 @@ typedef struct {
     uct_base_iface_t super;
     cis_iface_queue_t queue;
     cis_iface_traits_t traits;
+    bool prefers_put;
     uint64_t fabric;
     uint64_t device_ep_flag;
     cis_md_user_t md_user;
@@ -25,7 +26,8 @@ ucs_status_t cis_iface_open(uct_md_h tl_md, uct_worker_h worker,
                             const uct_iface_params_t *params,
                             const uct_iface_config_t *tl_config,
                             uct_iface_h *iface_p);
-void cis_iface_estimate_perf(uct_iface_h tl_iface, cis_abi_perf_t *perf);
+void cis_iface_estimate_perf(uct_iface_h tl_iface, bool is_get,
+                             cis_abi_perf_t *perf);
 const char *cis_iface_why_unreachable(uct_iface_h tl_iface,
                                       const cis_abi_address_t *address);
 

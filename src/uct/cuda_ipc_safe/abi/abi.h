@@ -107,7 +107,7 @@ typedef struct {
                                const uct_iface_config_t *config,
                                uct_iface_h *iface_p);
     /* The cost of a put or a get. */
-    void (*estimate_perf)(uct_iface_h iface, cis_abi_perf_t *perf);
+    void (*estimate_perf)(uct_iface_h iface, bool is_get, cis_abi_perf_t *perf);
     /* NULL if the peer is reachable, else a constant that says why not. */
     const char *(*why_unreachable)(uct_iface_h iface,
                                    const cis_abi_address_t *address);

@@ -139,7 +139,7 @@ static ucs_status_t estimate_perf(uct_iface_h iface, uct_perf_attr_t *attr)
     }
 
     /* The copy is asynchronous, and the other side takes no part in it. */
-    cis_abi_transport->estimate_perf(iface, &perf);
+    cis_abi_transport->estimate_perf(iface, op == UCT_EP_OP_GET_ZCOPY, &perf);
     if (attr->field_mask & UCT_PERF_ATTR_FIELD_SEND_PRE_OVERHEAD) {
         attr->send_pre_overhead = perf.send_pre_overhead;
     }

@@ -4,6 +4,7 @@
 #ifndef CIS_SUBMIT_H
 #define CIS_SUBMIT_H
 
+#include "cuda/nvlink.h"
 #include "queue.h"
 
 #include <ucs/debug/log_def.h>
@@ -44,20 +45,31 @@ void cis_peer_queue_drop_dead_streams(cis_peer_queue_t *queue);
 bool cis_peer_queue_add(cis_peer_queue_t *queue, cis_op_t *op,
                         cis_scope_t *scope);
 
+static inline bool cis_ep_queue_may_gather(const cis_ep_queue_t *ep,
+                                           size_t length)
+{
+    size_t most = ep->queue->iface->config.gather_max_size;
+
+    if (most != UCS_MEMUNITS_AUTO) {
+        return length <= most;
+    }
+
+    /* Over PCIe, a larger copy takes longer than the call that gathering saves.
+     */
+    return (length <= (64 * UCS_KBYTE)) ||
+           ((length <= UCS_MBYTE) && (ep->outstanding > CIS_DEEP_QUEUE) &&
+            cis_nvlink_is_present());
+}
+
 /* After a post of so many bytes: whether the open batch must start now. */
 static inline bool cis_ep_queue_is_due(const cis_ep_queue_t *ep, size_t length)
 {
     const cis_peer_queue_t *queue = ep->queue;
-    size_t most                   = queue->iface->config.gather_max_size;
-
-    if (most == UCS_MEMUNITS_AUTO) {
-        most =
-            (ep->outstanding > CIS_DEEP_QUEUE) ? UCS_MBYTE : (64 * UCS_KBYTE);
-    }
 
     return (queue->oldest == NULL) ||
            (queue->open_ops >= queue->iface->config.batch_max) ||
-           (queue->open_bytes >= CIS_MOST_OPEN_BYTES) || (length > most);
+           (queue->open_bytes >= CIS_MOST_OPEN_BYTES) ||
+           !cis_ep_queue_may_gather(ep, length);
 }
 
 /* Has the timer look at the iface soon. False if there is no timer. */

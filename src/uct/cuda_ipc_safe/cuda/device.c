@@ -3,31 +3,15 @@
  */
 #include "device.h"
 #include "ctx_list.h"
+#include "nvlink.h"
 #include "scope.h"
 
 #include <ucs/algorithm/crc.h>
-#include <ucs/debug/log_def.h>
 #include <ucs/sys/math.h>
 
-#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-/* NVML's nvmlGpuFabricInfo_v2_t, so that building needs no NVML. */
-typedef struct {
-    unsigned version;
-    uint64_t cluster[2] __attribute__((packed, aligned(4)));
-    int status;
-    unsigned clique;
-    unsigned char state;
-    unsigned health;
-} cis_nvml_fabric_t;
-
-#define CIS_NVML_FABRIC_VERSION   (sizeof(cis_nvml_fabric_t) | (2U << 24))
-#define CIS_NVML_FABRIC_COMPLETED 3
-
-static uint64_t fabric;
 
 static int attribute(int device, CUdevice_attribute which)
 {
@@ -105,6 +89,11 @@ double cis_device_bandwidth(void)
     const int first = 6, last = 10;
     int major = attribute(0, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
 
+    if ((major == 10) &&
+        (attribute(0, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) == 7)) {
+        return 1800000.0 * UCS_MBYTE;
+    }
+
     major = (major < first) ? first : major;
     return megabytes[ucs_min(major, last) - first] * UCS_MBYTE;
 }
@@ -154,60 +143,14 @@ bool cis_device_lacks(int device, size_t size)
                      (host_memory_available() < size));
 }
 
-static bool ask_nvml(void *nvml, cis_nvml_fabric_t *info)
+bool cis_device_has_nvlink_to(int device, uint32_t gpu)
 {
-    int (*start)(void) = (int (*)(void))dlsym(nvml, "nvmlInit_v2");
-    int (*stop)(void)  = (int (*)(void))dlsym(nvml, "nvmlShutdown");
-    int (*get_device)(unsigned, void **) = (int (*)(unsigned, void **))dlsym(
-        nvml, "nvmlDeviceGetHandleByIndex_v2");
-    int (*get_info)(void *, void *) =
-        (int (*)(void *, void *))dlsym(nvml, "nvmlDeviceGetGpuFabricInfoV");
-    void *device;
-    bool answered;
-
-    if (!start || !stop || !get_device || !get_info || (start() != 0)) {
-        return false;
-    }
-
-    answered = (get_device(0, &device) == 0) && (get_info(device, info) == 0);
-    stop();
-    return answered;
-}
-
-static void find_fabric(void)
-{
-    cis_nvml_fabric_t info = {.version = CIS_NVML_FABRIC_VERSION};
-    uint64_t cluster[2];
-    void *nvml;
-
-    /* Starting NVML is slow, so spare the machines that have no fabric. */
-    if (attribute(0, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED) != 1) {
-        return;
-    }
-
-    nvml = dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
-    if (nvml == NULL) {
-        ucs_debug("cuda_safe: %s", dlerror());
-        return;
-    }
-
-    if (ask_nvml(nvml, &info) && (info.status == 0) &&
-        (info.state == CIS_NVML_FABRIC_COMPLETED) &&
-        ((info.cluster[0] | info.cluster[1]) != 0)) {
-        /* UCP leaves a device address no room for the whole UUID. */
-        cluster[0] = info.cluster[0];
-        cluster[1] = info.cluster[1];
-        fabric     = ((uint64_t)ucs_crc32(0, cluster, sizeof(cluster)) << 32) |
-                     (uint32_t)(info.clique + 1);
-    }
-
-    dlclose(nvml);
+    return cis_nvlink_joins(cis_device_gpu(device), gpu);
 }
 
 uint64_t cis_device_fabric(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-
-    pthread_once(&once, find_fabric);
-    return fabric;
+    return (attribute(0, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED) == 1)
+               ? cis_nvlink_fabric()
+               : 0;
 }

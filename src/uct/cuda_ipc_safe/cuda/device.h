@@ -16,6 +16,11 @@ int cis_device_of(ucs_sys_device_t sys_device);
 /* Names the GPU alike in every process, whichever GPUs each can see. */
 uint32_t cis_device_gpu(int device);
 
+/* Whether NVLink joins the device to another GPU of this node, which
+ * cis_device_gpu names in any process. False if NVML does not say so. The first
+ * call can be slow, unless an iface has been opened. */
+bool cis_device_has_nvlink_to(int device, uint32_t gpu);
+
 /* Bytes per second between two GPUs of the first one's generation. */
 double cis_device_bandwidth(void);
 

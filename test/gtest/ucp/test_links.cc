@@ -1,0 +1,131 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * What depends on the link between two GPUs, and on their generation. */
+
+#include "common/fixture.h"
+
+extern "C" {
+#include "cuda/nvlink.h"
+#include <ucs/algorithm/crc.h>
+}
+
+using namespace cis_test;
+
+namespace
+{
+
+class Link : public testing::Test
+{
+protected:
+    void SetUp() override
+    {
+        SKIP_ON_STOCK();
+        NEEDS_SIM();
+    }
+
+    /* Rank 0 sends a large message to another GPU, and rank 1 then gets. */
+    static void expect_message_by(Job &job, const char *bytes, int mover)
+    {
+        job.rank(1).device(1);
+        job.run(2, [&](Rank &r) {
+            Traffic traffic(r, {Memory::PLAIN, 8});
+
+            traffic.transfer(Api::TAG, 8 * MiB);
+            EXPECT_EQ((r.id() == mover) ? 8 * MiB : 0, counter(bytes));
+
+            const uint64_t before = counter("get_bytes");
+            traffic.transfer(Api::GET, 8 * MiB);
+            EXPECT_EQ(r.id() * 8 * MiB, counter("get_bytes") - before);
+        });
+    }
+};
+
+uint32_t gpu_name(int device)
+{
+    CUuuid uuid = {};
+
+    EXPECT_EQ(CUDA_SUCCESS, cuDeviceGetUuid(&uuid, device));
+    return ucs_crc32(0, &uuid, sizeof(uuid));
+}
+
+} // namespace
+
+TEST_F(Link, WithNvlinkTheReceiverGetsALargeMessage)
+{
+    Job job;
+
+    expect_message_by(job, "get_bytes", 1);
+}
+
+TEST_F(Link, WithoutNvlinkTheSenderPutsIt)
+{
+    Job job;
+
+    job.sim("NVLINKS", "0");
+    expect_message_by(job, "put_bytes", 0);
+}
+
+TEST_F(Link, LinksThatAreDownDoNotCount)
+{
+    Job job;
+
+    job.sim("FAIL", "nvmlDeviceGetNvLinkRemotePciInfo:1:1:1");
+    expect_message_by(job, "put_bytes", 0);
+}
+
+TEST_F(Link, AskingForGetKeepsItWithoutNvlink)
+{
+    Job job;
+
+    job.sim("NVLINKS", "0").setting("ENABLE_GET_ZCOPY", "on");
+    expect_message_by(job, "get_bytes", 1);
+}
+
+TEST_F(Link, WithoutNvlinkNothingAbove64KiBIsGathered)
+{
+    Stage stage;
+
+    stage.sim("NVLINKS", "0").setting("GATHER_TIME", "1000s");
+    stage.play(4 * MiB, [](Importer &i) {
+        constexpr size_t MOST = 64 * KiB;
+        Hold hold;
+
+        for (size_t n = 0; n < 16; ++n) {
+            i.get(n * 2 * MOST, MOST + 1, n * 2 * MOST);
+            EXPECT_EQ(n + 1, counter("batches"));
+        }
+
+        i.get(3 * MiB, MOST, 3 * MiB);
+        EXPECT_EQ(16U, counter("batches"));
+        hold.release();
+        EXPECT_EQ(UCS_OK, i.ep.flush());
+        EXPECT_TRUE(i.route.carried((17 * MOST) + 16));
+    });
+}
+
+TEST_F(Link, NvmlAndTheDriverNameAPairAlike)
+{
+    for (const bool has_links : {true, false}) {
+        Job job;
+
+        job.sim("DEVICES", "4").sim("NVLINKS", has_links ? "18" : "0");
+        job.env("CUDA_VISIBLE_DEVICES", "3,1");
+        job.run(1, [&](Rank &) {
+            EXPECT_EQ(has_links, cis_nvlink_joins(gpu_name(0), gpu_name(1)));
+            EXPECT_EQ(has_links, cis_nvlink_joins(gpu_name(1), gpu_name(0)));
+            EXPECT_FALSE(cis_nvlink_joins(gpu_name(0), ~gpu_name(1)));
+        });
+    }
+}
+
+TEST_F(Link, BandwidthFollowsTheGeneration)
+{
+    for (const auto &one :
+         {std::pair{"80", 300e3}, {"103", 800e3}, {"107", 1800e3}}) {
+        Stage stage;
+
+        stage.sim("CAPABILITY", one.first);
+        stage.play([&](Actor &me) {
+            EXPECT_EQ(one.second * MiB, me.iface.attr.bandwidth.shared);
+        });
+    }
+}
