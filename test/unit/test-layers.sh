@@ -28,6 +28,8 @@ finds() {
 finds "a circle" base/lock.c '#include "thread.h"'
 finds "cuda must not include channel" cuda/vmm.c '#include "channel/socket.h"'
 finds "export must not include import" export/server.c '#include "import/rkey.h"'
+finds "abi must not include the UCT face" abi/tls.c '#include "ep.h"'
+finds "face must not include an adapter" hooks.c '#include "abi/component.h"'
 finds "only runtime.c may know both" ep.c '#include "export/export.h"\n#include "import/rkey.h"'
 finds "nap silently drops its caller's lock" import/rkey.c 'void nap(void)\n{\n    cis_unlock();\n}'
 exit "$status"

@@ -36,7 +36,7 @@ ucs_status_t cis_ep_pending_add(uct_ep_h tl_ep, uct_pending_req_t *request,
 void cis_ep_pending_purge(uct_ep_h tl_ep, uct_pending_purge_callback_t callback,
                           void *arg);
 
-/* The callbacks of abi/abi.h. */
+/* The adapters of abi/ call these. */
 ucs_status_t cis_ep_post_list(uct_ep_h tl_ep, bool is_put,
                               const cis_abi_list_t *list,
                               uct_completion_t *comp);

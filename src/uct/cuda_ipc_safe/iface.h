@@ -8,6 +8,7 @@
 #include "md.h"
 #include "settings.h"
 
+/* The same as stock's, or UCP would stripe one message over both. */
 #define CIS_DEVICE_NAME "cuda"
 
 typedef struct {
@@ -21,13 +22,17 @@ typedef struct {
     cis_stock_pair_t stock_pair;
 } cis_iface_t;
 
-/* The callbacks of abi/abi.h. */
+/* The adapters of abi/ call these. */
 ucs_status_t cis_iface_open(uct_md_h tl_md, uct_worker_h worker,
                             const uct_iface_params_t *params,
                             const uct_iface_config_t *tl_config,
                             uct_iface_h *iface_p);
+
+/* The cost of a put or a get. */
 void cis_iface_estimate_perf(uct_iface_h tl_iface, bool is_get,
                              cis_abi_perf_t *perf);
+
+/* NULL if the peer is reachable, else a constant that says why not. */
 const char *cis_iface_why_unreachable(uct_iface_h tl_iface,
                                       const cis_abi_address_t *address);
 

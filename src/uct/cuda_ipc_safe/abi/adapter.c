@@ -4,7 +4,6 @@
 
 #include <string.h>
 
-const cis_abi_transport_t *cis_abi_transport;
 const cis_abi_series_t *cis_abi_series;
 
 uct_component_h cis_abi_find_component(const char *name)

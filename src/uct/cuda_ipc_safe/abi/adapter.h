@@ -8,9 +8,6 @@
 
 #include <ucs/config/global_opts.h>
 
-/* Written once, before UCX can call any adapter. */
-extern const cis_abi_transport_t *cis_abi_transport;
-
 /* See log.c. NOLINTNEXTLINE(readability-redundant-declaration) */
 extern ucs_global_opts_t *cis_abi_global_opts;
 

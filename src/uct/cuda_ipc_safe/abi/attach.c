@@ -210,8 +210,3 @@ ucs_status_t ucs_module_global_init(void)
     cuda_ipc_safe_attach(__builtin_return_address(0));
     return UCS_OK;
 }
-
-void cis_abi_register(const cis_abi_transport_t *transport)
-{
-    cis_abi_transport = transport;
-}

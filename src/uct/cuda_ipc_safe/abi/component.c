@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Registers the transport, and adapts the calls made on its component. */
 #include "component.h"
+#include "../iface.h"
 #include "adapter.h"
+#include "device_api.h"
 #include "md.h"
 #include "run.h"
 #include "setting.h"
@@ -35,8 +37,9 @@ static bool settings_are_valid(void)
     static atomic_bool refused;
     void *md_config    = refused ? NULL : cis_setting_read_all(&ours.md_config);
     void *iface_config = refused ? NULL : cis_setting_read_all(&tl.config);
-    bool valid = md_config != NULL && iface_config != NULL &&
-                 cis_abi_transport->settings_are_valid(md_config, iface_config);
+    bool valid         = md_config != NULL && iface_config != NULL &&
+                         cis_md_config_check(md_config) &&
+                         cis_iface_config_check(iface_config);
 
     cis_setting_free_all(&ours.md_config, md_config);
     cis_setting_free_all(&tl.config, iface_config);
@@ -56,7 +59,7 @@ static ucs_status_t query_md_resources(uct_component_h component,
     if (getenv(CIS_RUN_VARIABLE) != NULL &&
         cis_abi_find_component("cuda_cpy") == NULL) {
         cis_stock_carry_on("this UCX has loaded no CUDA support");
-    } else if (!cis_abi_transport->is_available()) {
+    } else if (!cis_driver_load()) {
         cis_stock_carry_on("there is no GPU with a driver for CUDA 12.0 or "
                            "later; UCX_LOG_LEVEL=debug says more");
     } else if (getenv(CIS_RUN_VARIABLE) != NULL && !settings_are_valid()) {
@@ -74,23 +77,23 @@ static ucs_status_t query_devices(uct_md_h md,
                                   uct_tl_device_resource_t **devices_p,
                                   unsigned *count_p)
 {
-    return uct_single_device_resource(
-        md, cis_abi_transport->device_name, UCT_DEVICE_TYPE_SHM,
-        cis_abi_series->lanes_name_gpu ? cis_abi_transport->current_gpu()
-                                       : UCS_SYS_DEVICE_ID_UNKNOWN,
-        devices_p, count_p);
+    return uct_single_device_resource(md, CIS_DEVICE_NAME, UCT_DEVICE_TYPE_SHM,
+                                      cis_abi_series->lanes_name_gpu
+                                          ? cis_device_current_gpu()
+                                          : UCS_SYS_DEVICE_ID_UNKNOWN,
+                                      devices_p, count_p);
 }
 
 static ucs_status_t rkey_ptr(uct_component_h component, uct_rkey_t rkey,
                              void *handle, uint64_t remote, void **local_p)
 {
-    return cis_abi_transport->rkey_ptr(rkey, remote, local_p);
+    return cis_importer_pointer(rkey, remote, local_p);
 }
 
 static ucs_status_t rkey_release(uct_component_h component, uct_rkey_t rkey,
                                  void *handle)
 {
-    cis_abi_transport->rkey_release(rkey);
+    cis_importer_release(rkey);
     return UCS_OK;
 }
 
@@ -104,7 +107,7 @@ static ucs_status_t rkey_compare(uct_component_h component, uct_rkey_t left,
         return UCS_ERR_INVALID_PARAM;
     }
 
-    *order_p = cis_abi_transport->rkey_compare(left, right);
+    *order_p = cis_importer_compare(left, right);
     return UCS_OK;
 }
 
@@ -114,10 +117,8 @@ static void md_vfs_init(uct_md_h md)
 
 bool cis_abi_add_component(void)
 {
-    const cis_abi_transport_t *transport = cis_abi_transport;
-
-    if (cis_abi_find_component(transport->component_name) != NULL) {
-        ucs_debug("%s is already loaded", transport->component_name);
+    if (cis_abi_find_component(CIS_COMPONENT_NAME) != NULL) {
+        ucs_debug("%s is already loaded", CIS_COMPONENT_NAME);
         return false;
     }
 
@@ -132,18 +133,24 @@ bool cis_abi_add_component(void)
         .rkey_ptr           = rkey_ptr,
         .rkey_release       = rkey_release,
         .rkey_compare       = rkey_compare,
-        .md_config          = transport->md_config,
+        .md_config          = {.name   = "Safe CUDA IPC memory domain",
+                               .prefix = CIS_SETTINGS_PREFIX,
+                               .table  = cis_md_config_table,
+                               .size   = sizeof(cis_md_config_t)},
         .cm_config          = UCS_CONFIG_EMPTY_GLOBAL_LIST_ENTRY,
         .md_vfs_init        = md_vfs_init,
     };
     tl = (uct_tl_t){
         .query_devices = query_devices,
-        .iface_open    = transport->iface_open,
-        .config        = transport->iface_config,
+        .iface_open    = cis_iface_open,
+        .config        = {.name   = "Safe CUDA IPC transport",
+                          .prefix = CIS_SETTINGS_PREFIX,
+                          .table  = cis_iface_config_table,
+                          .size   = sizeof(cis_iface_config_t)},
     };
     cis_abi_series->fill_component(&ours);
-    snprintf(ours.name, sizeof(ours.name), "%s", transport->component_name);
-    snprintf(tl.name, sizeof(tl.name), "%s", transport->transport_name);
+    snprintf(ours.name, sizeof(ours.name), "%s", CIS_COMPONENT_NAME);
+    snprintf(tl.name, sizeof(tl.name), "%s", CIS_TRANSPORT_NAME);
     ucs_list_head_init(&ours.tl_list);
 
     ours.md_config.table =

@@ -17,8 +17,7 @@ ucs_status_t cis_abi_iface_init(uct_base_iface_t *iface,
     all_ops.iface_is_reachable = uct_base_iface_is_reachable;
     return UCS_CLASS_INIT(uct_base_iface_t, iface, &all_ops,
                           cis_abi_series->internal_ops, md, worker, params,
-                          config, ucs_stats_get_root(),
-                          cis_abi_transport->transport_name);
+                          config, ucs_stats_get_root(), CIS_TRANSPORT_NAME);
 }
 
 void cis_abi_iface_cleanup(uct_base_iface_t *iface)

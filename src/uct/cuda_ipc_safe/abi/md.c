@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Adapts the calls made on a memory domain. */
 #include "md.h"
+#include "../md.h"
 #include "adapter.h"
 #include "stock.h"
 #include "tls.h"
@@ -8,7 +9,7 @@
 ucs_status_t cis_abi_md_open(uct_component_h component, const char *name,
                              const uct_md_config_t *config, uct_md_h *md_p)
 {
-    ucs_status_t status = cis_abi_transport->md_open(config, md_p);
+    ucs_status_t status = cis_md_open(config, md_p);
 
     if (status != UCS_OK) {
         cis_stock_carry_on("its memory domain does not open");
@@ -25,14 +26,14 @@ ucs_status_t cis_abi_md_open(uct_component_h component, const char *name,
 void cis_abi_md_close(uct_md_h md)
 {
     cis_stock_forget(md);
-    cis_abi_transport->md_close(md);
+    cis_md_close(md);
 }
 
 ucs_status_t cis_abi_mem_reg(uct_md_h md, void *address, size_t length,
                              const uct_md_mem_reg_params_t *params,
                              uct_mem_h *memh_p)
 {
-    return cis_abi_transport->mem_reg(md, address, length, memh_p);
+    return cis_md_reg(md, address, length, memh_p);
 }
 
 ucs_status_t cis_abi_mem_dereg(uct_md_h md,
@@ -51,7 +52,7 @@ ucs_status_t cis_abi_mem_dereg(uct_md_h md,
         return UCS_ERR_INVALID_PARAM;
     }
 
-    status = cis_abi_transport->mem_dereg(md, memh, invalidate);
+    status = cis_md_dereg(md, memh, invalidate);
     if (status == UCS_OK && invalidate && --comp->count == 0) {
         comp->func(comp);
     }
@@ -72,7 +73,6 @@ ucs_status_t cis_abi_mkey_pack(uct_md_h md, uct_mem_h memh, void *address,
         return UCS_ERR_UNSUPPORTED;
     }
 
-    return cis_abi_transport->mkey_pack(
-        md, memh, address, length, flags & UCT_MD_MKEY_PACK_FLAG_INVALIDATE_RMA,
-        packed);
+    return cis_md_pack(md, memh, address, length,
+                       flags & UCT_MD_MKEY_PACK_FLAG_INVALIDATE_RMA, packed);
 }

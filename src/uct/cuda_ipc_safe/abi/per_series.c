@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * The adapters for the series CIS_UCX_MINOR. */
+#include "../iface.h"
 #include "adapter.h"
+#include "ep.h"
 #include "md.h"
 #include "series.h"
 #include "stock_iface.h"
@@ -40,7 +42,7 @@ static ucs_status_t rkey_unpack(uct_component_h component, const void *packed,
 #endif
 
     *handle_p = NULL;
-    return cis_abi_transport->rkey_unpack(packed, local_device, rkey_p);
+    return cis_importer_unpack(packed, local_device, rkey_p);
 }
 
 static void fill_component(struct uct_component *component)
@@ -56,7 +58,7 @@ static ucs_status_t md_query(uct_md_h md, uct_md_attr_v2_t *attr)
 {
     cis_abi_md_attr_t ours = {0};
 
-    cis_abi_transport->md_query(md, &ours);
+    cis_md_query(md, &ours);
 
     attr->flags            = ours.flags;
     attr->reg_mem_types    = ours.reg_mem_types;
@@ -77,25 +79,25 @@ static ucs_status_t element_pack(uct_md_h md, uct_mem_h memh, uct_rkey_t rkey,
     const bool releases =
         cis_abi_imports.uct_md_mem_elem_release_address != NULL;
 
-    return cis_abi_transport->element_pack(rkey, element, false,
-                                           releases ? handle_p : NULL);
+    return cis_device_element_pack(rkey, element, false,
+                                   releases ? handle_p : NULL);
 }
 
 static void element_release(uct_md_h md, void *handle)
 {
-    cis_abi_transport->element_release(handle);
+    cis_device_element_release(handle);
 }
 #elif CIS_UCX_SINCE(21)
 static ucs_status_t element_pack(uct_md_h md, uct_mem_h memh, uct_rkey_t rkey,
                                  void *element)
 {
-    return cis_abi_transport->element_pack(rkey, element, false, NULL);
+    return cis_device_element_pack(rkey, element, false, NULL);
 }
 #elif CIS_UCX_SINCE(20)
 static ucs_status_t element_pack(uct_iface_h iface, uct_mem_h memh,
                                  uct_rkey_t rkey, void *element)
 {
-    return cis_abi_transport->element_pack(rkey, element, true, NULL);
+    return cis_device_element_pack(rkey, element, true, NULL);
 }
 #endif
 
@@ -139,7 +141,7 @@ static ucs_status_t estimate_perf(uct_iface_h iface, uct_perf_attr_t *attr)
     }
 
     /* The copy is asynchronous, and the other side takes no part in it. */
-    cis_abi_transport->estimate_perf(iface, op == UCT_EP_OP_GET_ZCOPY, &perf);
+    cis_iface_estimate_perf(iface, op == UCT_EP_OP_GET_ZCOPY, &perf);
     if (attr->field_mask & UCT_PERF_ATTR_FIELD_SEND_PRE_OVERHEAD) {
         attr->send_pre_overhead = perf.send_pre_overhead;
     }
@@ -194,7 +196,7 @@ static int is_reachable(uct_iface_h iface,
     size_t info_size =
         REACHABLE_PARAM(params, INFO_STRING_LENGTH, info_string_length, 0);
     const cis_abi_address_t address = address_in(params);
-    const char *why = cis_abi_transport->why_unreachable(iface, &address);
+    const char *why = cis_iface_why_unreachable(iface, &address);
 
     if (info != NULL) {
         snprintf(info, info_size, "%s", (why == NULL) ? "" : why);
@@ -238,7 +240,7 @@ static int is_connected(uct_ep_h ep, const uct_ep_is_connected_params_t *params)
         .iface_length  = CIS_ABI_LENGTH_UNKNOWN,
     };
 
-    return cis_abi_transport->is_connected(ep, &address);
+    return cis_ep_is_connected(ep, &address);
 }
 
 static void vfs_refresh(uct_iface_h iface)
@@ -291,7 +293,7 @@ static ucs_status_t iface_query_v2(uct_iface_h iface, void *untyped)
 #if CIS_UCX_SINCE(20)
 static ucs_status_t get_device_ep(uct_ep_h ep, void *device_ep_p)
 {
-    return cis_abi_transport->get_device_ep(ep, (void **)device_ep_p);
+    return cis_ep_get_device_ep(ep, (void **)device_ep_p);
 }
 #endif
 
@@ -306,7 +308,7 @@ static ucs_status_t get_device_ep(uct_ep_h ep, void *device_ep_p)
                                                                                \
         return (counts != NULL || strides != NULL)                             \
                    ? UCS_ERR_UNSUPPORTED                                       \
-                   : cis_abi_transport->post_list(ep, is_put, &list, comp);    \
+                   : cis_ep_post_list(ep, is_put, &list, comp);                \
     }
 
 #if CIS_UCX_SINCE(22)
