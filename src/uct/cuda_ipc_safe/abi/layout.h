@@ -63,11 +63,9 @@ typedef struct {
 
 /* Hooks */
 
-typedef struct ucm_bistro_restore_point ucm_bistro_restore_point_t;
-
 extern ucs_status_t ucm_bistro_patch(void *function, void *hook,
                                      const char *name, void **original_p,
-                                     ucm_bistro_restore_point_t **restore_p);
+                                     void *restore_p);
 
 typedef struct {
     ucs_log_level_t log_level;
