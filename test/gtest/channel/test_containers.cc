@@ -97,18 +97,18 @@ TEST(Container, WhosePlainHandlesAreRefusedHarmsNoOtherPeer)
 {
     Stage stage;
 
-    stage.rank(0).sim("PID", "1");
+    stage.rank(0).sim("PID", "1").namespaces(CLONE_NEWPID);
     stage.rank(2).sim("PID", "1").namespaces(CLONE_NEWPID);
     stage.play([](Actor &me, const Remote &outside, const Remote &inside) {
         LogCapture log;
 
         for (int round = 0; round < 2; ++round) {
-            EXPECT_TRUE(falls_back(inside.offer().key, "open_refused"));
+            EXPECT_TRUE(falls_back(inside.offer().key, "equal_pids"));
             EXPECT_TRUE(me.reads(outside.offer()));
             EXPECT_TRUE(me.reads(inside.offer(Memory::VMM_FD)));
         }
 
-        EXPECT_EQ(1U, log.take("PID namespace").size());
+        EXPECT_EQ(1U, log.take("--pid=host").size());
     });
 }
 

@@ -30,11 +30,9 @@ static const struct {
          "the other route may fail too"},
     [CIS_REASON_OPEN_REFUSED] =
         {"open_refused", UCS_LOG_LEVEL_WARN,
-         "the driver refused the peer's handle; processes in two containers "
-         "must "
-         "not have the same PID number, so share a PID namespace; both need "
-         "access to both GPUs, and no pointer from rkey_ptr may still map a "
-         "freed buffer at that address"},
+         "the driver refused the peer's handle; both processes need access to "
+         "both GPUs, no pointer from rkey_ptr may still map a freed buffer at "
+         "that address, and an old driver may need one PID namespace"},
     [CIS_REASON_STALE_KEY]   = {"stale_key", UCS_LOG_LEVEL_DIAG,
                                 "the key's memory was freed, its registration "
                                 "invalidated, or its owner is gone"},
@@ -76,6 +74,11 @@ static const struct {
     [CIS_REASON_GPU_BUSY] = {"gpu_busy", UCS_LOG_LEVEL_DIAG,
                              "mapping the peer's chunks waits for a kernel of "
                              "this process, which may wait for the transfer"},
+    [CIS_REASON_EQUAL_PIDS] =
+        {"equal_pids", UCS_LOG_LEVEL_WARN,
+         "the peer has this process's PID number in another container, so the "
+         "driver refuses its cudaMalloc memory; share a PID namespace (docker "
+         "run --pid=host, or hostPID in a pod)"},
 };
 
 const char *cis_reason_name(cis_reason_t reason)

@@ -79,6 +79,11 @@ static cis_connect_t knock(int door, int *fd_p)
     return (*fd_p >= 0) ? CIS_CONNECTED : CIS_CONNECT_FAILED;
 }
 
+bool cis_door_has_our_pid(const cis_id_t *process)
+{
+    return (pid_t)process->word[1] == getpid();
+}
+
 pid_t cis_door_pid(const cis_id_t *process)
 {
     uint32_t namespace = process->word[1] >> 32;

@@ -22,6 +22,9 @@ bool cis_door_make_id(cis_id_t *process);
 /* The number of that process, or 0 if it is in another PID namespace. */
 pid_t cis_door_pid(const cis_id_t *process);
 
+/* Whether that process has our number, in whatever namespace. */
+bool cis_door_has_our_pid(const cis_id_t *process);
+
 /* The caller owns both ends, or gets -1 for them. */
 void cis_door_open(const cis_id_t *process, cis_door_t *door);
 

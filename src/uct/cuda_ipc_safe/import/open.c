@@ -6,6 +6,7 @@
 
 #include "access.h"
 #include "base/process.h"
+#include "channel/door.h"
 #include "cuda/ctx_list.h"
 #include "cuda/device.h"
 #include "cuda/memory.h"
@@ -266,6 +267,13 @@ static cis_reason_t reason_of(const cis_opening_t *opening, CUresult result)
      */
     if ((result != CUDA_SUCCESS) && cis_ctx_any_is_ending()) {
         return CIS_NOT_YET;
+    }
+
+    /* The driver takes such a handle for one of this process. */
+    if ((result == CUDA_ERROR_INVALID_CONTEXT) &&
+        (opening->key->region.kind == CIS_KIND_LEGACY) &&
+        cis_door_has_our_pid(&opening->key->owner.process)) {
+        return CIS_REASON_EQUAL_PIDS;
     }
 
     return ((result == CUDA_ERROR_NOT_PERMITTED) &&
