@@ -6,14 +6,54 @@
 
 #include <stdlib.h>
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(address, size)
+#define ASAN_UNPOISON_MEMORY_REGION(address, size)
+#endif
+
+/* UCP unpacks a key for each message that it receives, so the rkeys of a
+ * window come from here, and only further ones from the heap. Under the lock.
+ */
+static cis_rkey_t reserve[256];
+static cis_rkey_t *spares[ucs_static_array_size(reserve)];
+static size_t spare_count, ever_taken;
+
+static cis_rkey_t *take(void)
+{
+    if (spare_count > 0) {
+        ASAN_UNPOISON_MEMORY_REGION(spares[spare_count - 1], sizeof(*reserve));
+        return spares[--spare_count];
+    }
+
+    return (ever_taken < ucs_static_array_size(reserve))
+               ? &reserve[ever_taken++]
+               : malloc(sizeof(*reserve));
+}
+
+static void give_back(cis_rkey_t *rkey)
+{
+    if (((uintptr_t)rkey - (uintptr_t)reserve) < sizeof(reserve)) {
+        ASAN_POISON_MEMORY_REGION(rkey, sizeof(*rkey));
+        spares[spare_count++] = rkey;
+    } else {
+        free(rkey);
+    }
+}
+
 cis_rkey_t *cis_rkey_create(const cis_key_t *key, int device)
 {
-    cis_rkey_t *rkey = malloc(sizeof(*rkey));
-    cis_peer_t *peer =
-        (rkey == NULL) ? NULL : cis_peer_get(&key->owner.process);
+    cis_peer_t *peer = cis_peer_get(&key->owner.process);
+    cis_rkey_t *rkey;
 
     if (peer == NULL) {
-        free(rkey);
+        return NULL;
+    }
+
+    rkey = take();
+    if (rkey == NULL) {
+        cis_peer_put(peer);
         return NULL;
     }
 
@@ -52,7 +92,7 @@ void cis_rkey_put(cis_rkey_t *rkey)
 
     cis_peer_put(rkey->peer);
     free((void *)rkey->slots.at);
-    free(rkey);
+    give_back(rkey);
 }
 
 bool cis_rkey_add(cis_rkey_t *rkey, cis_mapping_t *mapping)
