@@ -225,28 +225,37 @@ static bool join_open_batch(cis_ep_queue_t *ep, cis_op_kind_t kind,
     return true;
 }
 
+/* Inlined, its draft would slow the posts that need none. */
+static __attribute__((noinline)) ucs_status_t post_by_draft(
+    cis_ep_queue_t *ep, cis_op_kind_t kind, const uct_iov_t *iov,
+    size_t iov_count, uint64_t remote, cis_rkey_t *rkey, uct_completion_t *comp)
+{
+    cis_draft_t draft;
+
+    draft_init(&draft, ep, kind, comp);
+    return draft_post(&draft,
+                      draft_add_vector(&draft, iov, iov_count, remote, rkey));
+}
+
 ucs_status_t cis_ep_queue_post(cis_ep_queue_t *ep, cis_op_kind_t kind,
                                const uct_iov_t *iov, size_t iov_count,
                                uint64_t remote, uct_rkey_t rkey,
                                uct_completion_t *comp)
 {
-    ucs_status_t status = UCS_INPROGRESS;
+    cis_iface_queue_t *iface = ep->queue->iface;
+    cis_rkey_t *key          = cis_rkey_of(rkey);
+    ucs_status_t status      = UCS_INPROGRESS;
 
-    if (!cis_iface_queue_enter(ep->queue->iface)) {
+    if (!cis_iface_queue_enter(iface)) {
         return UCS_ERR_IO_ERROR;
     }
 
     if ((iov_count != 1) ||
-        !join_open_batch(ep, kind, iov, remote, cis_rkey_of(rkey), comp)) {
-        cis_draft_t draft;
-
-        draft_init(&draft, ep, kind, comp);
-        status =
-            draft_post(&draft, draft_add_vector(&draft, iov, iov_count, remote,
-                                                cis_rkey_of(rkey)));
+        !join_open_batch(ep, kind, iov, remote, key, comp)) {
+        status = post_by_draft(ep, kind, iov, iov_count, remote, key, comp);
     }
 
-    cis_iface_queue_leave(ep->queue->iface);
+    cis_iface_queue_leave(iface);
     return status;
 }
 
