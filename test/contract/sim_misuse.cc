@@ -178,6 +178,9 @@ TEST(SimMisuse, DependentCopiesInABatch)
         expect_misuse("depend on each other", [&] {
             CU(copy_batch({{c, a, 64}, {c + 63, b, 1}}, stream));
         });
+        expect_misuse("depend on each other", [&] {
+            CU(copy_batch({{c, a, 64}, {c, a, 64}}, stream));
+        });
     });
 }
 

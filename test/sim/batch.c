@@ -54,18 +54,34 @@ static void sort_spans(size_t count)
     }
 }
 
+/* Threads that store equal bytes to one place leave those bytes, in any order.
+ * The batch call promises nothing of the kind. */
+static bool is_repeated_by_kernel(const sim_op_t *op)
+{
+    for (const sim_op_t *other = ops; op->by_kernel && (other < op); other++) {
+        if ((other->dst == op->dst) && (other->src == op->src) &&
+            (other->size == op->size)) {
+            return true;
+        }
+    }
+
+    return false;
+}
+
 static bool has_dependent_copies(size_t count)
 {
     CUdeviceptr used_end = 0, written_end = 0;
+    size_t used = 0;
 
-    for (size_t i = 0; i < count; i++) {
-        spans[2 * i] = (span_t){ops[i].dst, ops[i].dst + ops[i].size, true};
-        spans[(2 * i) + 1] =
-            (span_t){ops[i].src, ops[i].src + ops[i].size, false};
+    for (const sim_op_t *op = ops; op < ops + count; op++) {
+        if (!is_repeated_by_kernel(op)) {
+            spans[used++] = (span_t){op->dst, op->dst + op->size, true};
+            spans[used++] = (span_t){op->src, op->src + op->size, false};
+        }
     }
 
-    sort_spans(2 * count);
-    for (const span_t *span = spans; span < spans + (2 * count); span++) {
+    sort_spans(used);
+    for (const span_t *span = spans; span < spans + used; span++) {
         if (span->start < (span->written ? used_end : written_end)) {
             return true;
         }
