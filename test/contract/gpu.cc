@@ -73,6 +73,20 @@ CUcontext use_device(int ordinal)
     return ctx;
 }
 
+void use_exporters_device()
+{
+    int count, reaches = 0;
+
+    CU(cuInit(0));
+    CU(cuDeviceGetCount(&count));
+    if (count > 1) {
+        CU(cuDeviceCanAccessPeer(&reaches, 0, 1));
+    }
+
+    observe_detail("the exporter has another GPU", yes_no(reaches != 0));
+    use_device(reaches);
+}
+
 CUcontext create_context()
 {
     CUcontext ctx;

@@ -47,6 +47,7 @@ void *entry_point_or_skip(const char *name, int version);
 
 /* Initialises the driver and makes a primary context current. */
 CUcontext use_device(int ordinal = 0);
+void use_exporters_device(); /* The second GPU, if the first reaches it */
 CUcontext create_context();
 CUgreenCtx use_green_context(); /* Skips if the driver has none */
 unsigned long long context_id(CUcontext ctx = nullptr);
@@ -157,7 +158,13 @@ CUfunction load_kernel(const char *name);
 class Spin
 {
 public:
-    explicit Spin(std::chrono::milliseconds limit = std::chrono::seconds(20));
+    enum Size {
+        ONE_THREAD,
+        WHOLE_GPU /* More blocks than fit, so that no SM has room to spare */
+    };
+
+    explicit Spin(std::chrono::milliseconds limit = std::chrono::seconds(20),
+                  Size size                       = ONE_THREAD);
     Spin(const Spin &)            = delete;
     Spin &operator=(const Spin &) = delete;
     ~Spin();

@@ -111,16 +111,18 @@ CUfunction load_kernel(const char *name)
     return kernel;
 }
 
-Spin::Spin(std::chrono::milliseconds limit)
+Spin::Spin(std::chrono::milliseconds limit, Size size)
 {
-    uint64_t nanoseconds = std::chrono::nanoseconds(limit).count();
-    void *arguments[]    = {static_cast<void *>(&m_stop), &nanoseconds};
-    CUfunction kernel    = load_kernel("spin");
+    const unsigned blocks  = (size == WHOLE_GPU) ? 8192 : 1;
+    const unsigned threads = (size == WHOLE_GPU) ? 256 : 1;
+    uint64_t nanoseconds   = std::chrono::nanoseconds(limit).count();
+    void *arguments[]      = {static_cast<void *>(&m_stop), &nanoseconds};
+    CUfunction kernel      = load_kernel("spin");
 
     CU(cuMemAllocHost(reinterpret_cast<void **>(&m_stop), sizeof(*m_stop)));
     *m_stop = 0;
-    CU(cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, m_stream, arguments,
-                      nullptr));
+    CU(cuLaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, 0, m_stream,
+                      arguments, nullptr));
 }
 
 Spin::~Spin()

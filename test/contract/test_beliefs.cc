@@ -92,6 +92,63 @@ TEST_P(UnknownImport, RepeatedBatches)
     });
 }
 
+/* Whether the batch ends while a kernel holds every SM. */
+static bool runs_beside_a_full_gpu(Pieces &pieces, unsigned flags)
+{
+    CUstream stream = create_stream();
+    CUresult status;
+
+    /* A first batch may load code, which waits for kernels in any case. */
+    CU(pieces.batch(stream, 12080, flags));
+    CU(cuStreamSynchronize(stream));
+
+    const Spin spin(std::chrono::seconds(5), Spin::WHOLE_GPU);
+    usleep(100000);
+
+    const auto end = Clock::now() + std::chrono::seconds(2);
+    CU(pieces.batch(stream, 12080, flags));
+    while (((status = cuStreamQuery(stream)) == CUDA_ERROR_NOT_READY) &&
+           (Clock::now() < end)) {
+        usleep(1000);
+    }
+
+    return (status == CUDA_SUCCESS) && (Clock::now() < end);
+}
+
+TEST(UnknownBelief, BatchBesideAFullGpu)
+{
+    run({[](const Peer &peer) {
+             use_exporters_device();
+             peer.send(ipc_handle(allocate(CHUNK, 1)));
+             peer.wait_for_exit();
+         },
+         [](const Peer &peer) {
+             constexpr size_t PIECE = CHUNK / 256;
+
+             use_device();
+             const CUdeviceptr mapped = open_from(peer);
+
+             for (const unsigned flags :
+                  {unsigned(CU_MEMCPY_FLAG_PREFER_OVERLAP_WITH_COMPUTE), 0U}) {
+                 const CUdeviceptr own = allocate(CHUNK);
+                 std::vector<Copy> reads;
+
+                 for (size_t end = CHUNK; end > 0; end -= PIECE) {
+                     reads.push_back(
+                         {own + end - PIECE, mapped + end - PIECE, PIECE});
+                 }
+
+                 Pieces pieces(reads);
+                 observe(std::string("a batch ") +
+                             (flags ? "with" : "without") +
+                             " the overlap hint runs beside a full GPU",
+                         yes_no(runs_beside_a_full_gpu(pieces, flags)));
+                 CU(cuCtxSynchronize());
+                 EXPECT_TRUE(holds(own, CHUNK, 1));
+             }
+         }});
+}
+
 static void observe_address_range(const std::string &what, CUdeviceptr start,
                                   size_t size)
 {

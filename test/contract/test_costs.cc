@@ -44,20 +44,6 @@ static void observe_times_of(const std::function<void()> &body)
     }
 }
 
-static void use_exporters_device()
-{
-    int count, reaches = 0;
-
-    CU(cuInit(0));
-    CU(cuDeviceGetCount(&count));
-    if (count > 1) {
-        CU(cuDeviceCanAccessPeer(&reaches, 0, 1));
-    }
-
-    observe_detail("the exporter has another GPU", yes_no(reaches != 0));
-    use_device(reaches);
-}
-
 static void time_context_calls(CUdeviceptr own)
 {
     CUstreamCaptureMode mode      = CU_STREAM_CAPTURE_MODE_RELAXED;

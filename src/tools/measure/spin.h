@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * A kernel that only takes time, as PTX for cuModuleLoadData().
  *
- * spin(stop, nanoseconds) wants one thread. It runs until the 32-bit word at
- * `stop`, in pinned memory, is not 0, or the time is up. */
+ * Each thread of spin(stop, nanoseconds) runs until the 32-bit word at `stop`,
+ * in pinned memory, is not 0, or its time is up. */
 #ifndef CIS_MEASURE_SPIN_H
 #define CIS_MEASURE_SPIN_H
 
