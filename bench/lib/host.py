@@ -71,6 +71,12 @@ def cases(quick: bool) -> Iterator[Case]:
             f"tag, {name}",
             argument(op, size=4 * KIB, random=1, **window),
         )
+    yield Case("lone tag", "tag, lone", argument("tag", **lone))
+    yield Case(
+        "no target",
+        "tag, lone, one empty poll",
+        argument("tag", empty_polls=1, **lone),
+    )
     yield Case(
         "keys",
         "keys, pack, unpack and release",
@@ -91,6 +97,12 @@ def gathering_cases(quick: bool) -> Iterator[Case]:
         64 / 1024,
     )
     yield Case(
+        "gathering",
+        "scattered, 4,096 gets of 32 KiB",
+        scattered("get", 32 * KIB, 4096),
+        0.02,
+    )
+    yield Case(
         "list",
         "list of 2,048 puts of 128 KiB",
         scattered("put", 128 * KIB, 2048, list=1),
@@ -103,6 +115,15 @@ def gathering_cases(quick: bool) -> Iterator[Case]:
         scattered("get", 45 * KIB, 2000, rounds=rounds),
         1 / 100,
     )
+    for op in ("put", "tag"):
+        yield Case(
+            "kernel",
+            f"kernel, {op}, window, always one buffer",
+            argument(
+                op, size=4 * KIB, window=WINDOW, pieces=1, rounds=8, turns=8
+            ),
+            0.1,
+        )
     for name, burst, most in (
         ("in bursts", WINDOW, 4),
         ("one per turn", 1, 10),
@@ -207,17 +228,21 @@ def judge(case: Case, safe: Record, stock: Record) -> Iterator[Row]:
         )
     elif case.kind == "window":
         yield row("Driver calls", "calls", 0.5)
+        yield row("Copy calls and launches", "submissions", 0.05)
         yield beside_stock("Instructions", "instructions")
     elif case.kind == "lone":
-        yield row("Driver calls", "calls", 10)
+        yield row("Driver calls", "calls", stock["calls"] + 1)
         yield beside_stock("Copy calls", "copy_calls")
         yield beside_stock("Event calls", "event_calls")
         yield beside_stock("Pointer queries", "pointer_calls")
     elif case.kind == "tag":
         calls = beside_stock("Driver calls", "calls")
         yield calls._replace(target="< stock", strict=True)
+    elif case.kind == "lone tag":
+        yield row("Driver calls", "calls", stock["calls"] + 1)
     elif case.kind == "keys":
         yield beside_stock("Driver calls", "calls")
+        yield row("Heap allocations", "allocations", 0)
     else:
         yield Row("Driver calls", case.name, safe["calls"], stock["calls"])
 

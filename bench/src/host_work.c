@@ -293,9 +293,12 @@ static void count_ucp(const char *transport, const cis_area_t *area)
 {
     ucp_context_h context = cis_lane_context_create();
     round_t run_round     = area->workload->turns ? paced_round : tag_round;
+    bool is_lone = area->workload->window == 1 && !area->workload->turns;
     size_t operations;
     cis_lane_t lane;
 
+    /* A receiver polls its copy in the very call that starts it. */
+    sim->set("QUERIES", is_lone && !area->workload->empty_polls ? "1" : "0");
     cis_route_watch(transport);
     cis_lane_open(&lane, context, area);
     warm_up(run_round, &lane, area->workload);
@@ -310,6 +313,7 @@ static void count_ucp(const char *transport, const cis_area_t *area)
     cis_lane_close(&lane);
     cis_route_watch(NULL);
     ucp_cleanup(context);
+    sim->set("QUERIES", "0");
 }
 
 static void run_rank(char **words)

@@ -11,11 +11,11 @@ if [[ $CIS_DRIVER != sim ]] || ((minor < 18)); then
     exit 77
 fi
 
-# tunes LAST-CELL SETTING...: each row has three times, and then that.
+# tunes LAST-CELL SETTING...: each row has two times, and then that.
 tunes() {
     env "${@:2}" "$tool" tune --quick --timeout=120 >ucx.conf || return
     cat ucx.conf
-    (($(grep -cE "^# (put|get) .* B( +[0-9.]+){3} +$1$" ucx.conf) == 8)) &&
+    (($(grep -cE "^# (put|get) .* B( +[0-9.]+){2} +$1$" ucx.conf) == 8)) &&
         grep -q deadlocks ucx.conf && ! grep -v '^#' ucx.conf
 }
 
@@ -26,7 +26,7 @@ outranks_earlier() {
     exits 0 $'\nUCX_CUDA_IPC_SAFE_KERNEL=n\n' env HOME="$PWD/home" "$tool" run ucx_info -c
 }
 
-test_case "all four movers" tunes '[0-9.]+'
+test_case "all three movers" tunes '[0-9.]+'
 test_case "a driver without a compiler" tunes failed CUDASIM_FAIL=cuModuleLoadData:1:1:221
 test_case "its settings outrank an earlier run's" outranks_earlier
 test_case "a fallback fails it" exits 1 "cannot tune: .*wrong route" env \

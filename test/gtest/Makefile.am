@@ -59,6 +59,7 @@ test_cuda_safe_SOURCES = \
     copy/test_faults.cc \
     copy/test_kernel.cc \
     copy/test_lists.cc \
+    copy/test_promptness.cc \
     copy/test_refused_get.cc \
     copy/test_transfer.cc \
     copy/test_wakeup.cc \

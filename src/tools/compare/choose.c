@@ -42,11 +42,8 @@ cis_choice_t cis_choose(const cis_tune_times_t *times)
     cis_choice_t choice = {.copies = CIS_MOVER_BATCH};
     int first = CIS_TUNE_PIVOT - 1, last = CIS_TUNE_PIVOT;
 
-    for (cis_mover_t mover = CIS_MOVER_LOOP; mover < CIS_MOVER_KERNEL;
-         ++mover) {
-        if (wins_overall(times, mover, choice.copies)) {
-            choice.copies = mover;
-        }
+    if (wins_overall(times, CIS_MOVER_LOOP, CIS_MOVER_BATCH)) {
+        choice.copies = CIS_MOVER_LOOP;
     }
 
     /* The kernel must win long runs of small pieces, both put and get. Its

@@ -8,7 +8,6 @@
 typedef enum {
     CIS_MOVER_BATCH, /* The default */
     CIS_MOVER_LOOP,
-    CIS_MOVER_ENGINE,
     CIS_MOVER_KERNEL,
     CIS_MOVERS
 } cis_mover_t;

@@ -10,13 +10,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define MOVER(name, batch, engine, kernel)                                     \
+#define MOVER(name, batch, kernel)                                             \
     {                                                                          \
         name,                                                                  \
         {                                                                      \
-            CIS_SETTING "BATCH_COPY=" batch,                                   \
-                CIS_SETTING "PREFER_COPY_ENGINE=" engine,                      \
-                CIS_SETTING "KERNEL=" kernel,                                  \
+            CIS_SETTING "BATCH_COPY=" batch, CIS_SETTING "KERNEL=" kernel,     \
                 CIS_SETTING "KERNEL_MIN_PIECES=2",                             \
                 CIS_SETTING "KERNEL_MAX_SIZE=1m", NULL                         \
         }                                                                      \
@@ -24,12 +22,10 @@
 
 static const struct {
     const char *name;
-    char *settings[6];
-} movers[CIS_MOVERS] = {[CIS_MOVER_BATCH] = MOVER("batch", "y", "n", "n"),
-                        [CIS_MOVER_LOOP]  = MOVER("loop", "n", "n", "n"),
-                        [CIS_MOVER_ENGINE] =
-                            MOVER("copy engine", "y", "y", "n"),
-                        [CIS_MOVER_KERNEL] = MOVER("kernel", "y", "n", "y")};
+    char *settings[5];
+} movers[CIS_MOVERS] = {[CIS_MOVER_BATCH]  = MOVER("batch", "y", "n"),
+                        [CIS_MOVER_LOOP]   = MOVER("loop", "n", "n"),
+                        [CIS_MOVER_KERNEL] = MOVER("kernel", "y", "y")};
 
 static cis_times_t samples[CIS_MOVERS][CIS_TUNE_ROWS];
 static const char *failures[CIS_MOVERS];
@@ -73,9 +69,6 @@ static void time_mover(cis_mover_t mover, bool quick, unsigned seconds)
         (cis_counted(&child, "kernel_launches") == 0 ||
          cis_counted(&child, "kernel_fallbacks") > 0)) {
         failures[mover] = CIS_NO_KERNEL;
-    } else if (failures[mover] == NULL && mover == CIS_MOVER_ENGINE &&
-               cis_counted(&child, "batch_refusals") > 0) {
-        failures[mover] = "the driver refused it";
     }
     cis_child_free(&child);
 }
@@ -124,8 +117,6 @@ static void print_choice(const cis_choice_t *choice, const char *mark)
     }
 
     print_switch(mark, "BATCH_COPY", choice->copies != CIS_MOVER_LOOP);
-    print_switch(mark, "PREFER_COPY_ENGINE",
-                 choice->copies == CIS_MOVER_ENGINE);
     print_switch(mark, "KERNEL", choice->min_pieces > 0);
     if (choice->min_pieces > 0) {
         printf("%s" CIS_SETTING "KERNEL_MIN_PIECES=%u\n%s" CIS_SETTING

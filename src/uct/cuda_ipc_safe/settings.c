@@ -39,9 +39,9 @@ ucs_config_field_t cis_md_config_table[] = {
      MD(shared.cache_idle_time), UCS_CONFIG_TYPE_TIME},
 
     {"CHANNEL", "y",
-     "Talk to peers on this node over a Unix socket. Without it, freed memory\n"
-     "comes back only after CACHE_IDLE_TIME, invalidation does not reach the\n"
-     "peer, and memory cannot be shared by file descriptor.",
+     "Talk to peers on this node over a Unix socket. Without it, a peer's\n"
+     "freed memory comes back only at the next check, a free does not wait\n"
+     "for that, and memory cannot be shared by file descriptor.",
      MD(shared.channel), UCS_CONFIG_TYPE_BOOL},
 
     {"CHANNEL_DIR", "",
@@ -51,29 +51,28 @@ ucs_config_field_t cis_md_config_table[] = {
      MD(shared.channel_dir), UCS_CONFIG_TYPE_STRING},
 
     {"CLOSE", "background",
-     "Who closes a mapping whose owner has freed it. A close can wait for "
+     "Who closes a mapping whose owner has freed it. A close can wait for\n"
      "kernels.\n"
-     " background - our thread, or progress if it is in a user or green "
-     "context.\n"
-     " progress   - the application's progress and unpack calls.\n"
+     " background - our thread, in any context, as long as the hooks are set.\n"
+     " progress   - the application's progress, unpack and release calls.\n"
      " lazy       - nobody, until its place is needed.",
      MD(shared.close), UCS_CONFIG_TYPE_ENUM(close_modes)},
 
     {"SHORT_TIMEOUT", "25ms",
-     "Longest wait for what we can do without: a peer's close during a free, "
-     "while\n"
-     "the device has room, or the owner's word on a key that holds its handle.",
+     "Longest time that a call blocks on a peer. After it, a put or a get\n"
+     "stays pending, and a free or an invalidation goes on. REVOKE_TIMEOUT\n"
+     "and PEER_TIMEOUT name the exceptions.",
      MD(shared.short_timeout), UCS_CONFIG_TYPE_TIME},
 
     {"REVOKE_TIMEOUT", "1s",
-     "Longest time that an invalidation, or a free on a full device, waits "
-     "for\n"
-     "peers to let go.",
+     "Longest time that a free waits for peers to close their mappings. It\n"
+     "waits so long only if the device is full, or if they keep answering.",
      MD(shared.revoke_timeout), UCS_CONFIG_TYPE_TIME},
 
     {"PEER_TIMEOUT", "2s",
-     "Longest wait for descriptors from a buffer's owner before falling back,\n"
-     "and for a new client to name a buffer.",
+     "Longest time that rkey_ptr waits for a buffer's owner, that mapping a\n"
+     "VMM chunk waits for kernels, and that a new client of the channel has\n"
+     "to prove itself.",
      MD(shared.peer_timeout), UCS_CONFIG_TYPE_TIME},
 
     {"CHECK_INTERVAL", "500ms",
@@ -93,7 +92,8 @@ ucs_config_field_t cis_iface_config_table[] = {
     CIS_ABI_IFACE_CONFIG_BASE,
 
     {"ENABLE_GET_ZCOPY", "auto",
-     "Offer get operations. auto means on, with or without NVLink.",
+     "Offer get operations. auto offers them too, but without NVLink it\n"
+     "reports half the bandwidth for them, so that large messages go by put.",
      IFACE(traits.enable_get), UCS_CONFIG_TYPE_ON_OFF_AUTO},
 
     {"BW", "auto",
@@ -113,19 +113,19 @@ ucs_config_field_t cis_iface_config_table[] = {
 
     {"GATHER", "y",
      "Gather small operations behind a running one into a batch with one\n"
-     "completion event. A flush or an arm starts it, and so does progress; "
-     "see\n"
-     "GATHER_TIME.",
+     "completion event. Progress, a flush or an arm starts it, and so does\n"
+     "our timer, within a millisecond. It needs the hooks.",
      IFACE(copy.gather), UCS_CONFIG_TYPE_BOOL},
 
     {"GATHER_MAX_SIZE", "auto",
-     "A larger operation always starts at once. auto is 64k, and 1m behind 8\n"
-     "others on the same endpoint.",
+     "A larger operation always starts at once. auto is 64k; with NVLink it\n"
+     "is 1m behind 8 others on the same endpoint.",
      IFACE(copy.gather_max_size), UCS_CONFIG_TYPE_MEMUNITS},
 
     {"GATHER_TIME", "10us",
      "How long progress may hold a batch that keeps growing behind a running\n"
-     "one. With 0, each progress call starts all that has gathered.",
+     "one. With 0, each progress call starts all that has gathered. The timer\n"
+     "waits this long too, but at least 400us.",
      IFACE(copy.gather_time), UCS_CONFIG_TYPE_TIME},
 
     {"BATCH_MAX", "auto",
@@ -142,9 +142,10 @@ ucs_config_field_t cis_iface_config_table[] = {
      "Start gathered copies with one cuMemcpyBatchAsync, if the driver has it.",
      IFACE(copy.batch_copy), UCS_CONFIG_TYPE_BOOL},
 
-    {"PREFER_COPY_ENGINE", "n",
-     "Ask cuMemcpyBatchAsync to leave the SMs to the application.",
-     IFACE(copy.prefer_copy_engine), UCS_CONFIG_TYPE_BOOL},
+    {"PREFER_COPY_ENGINE", "auto",
+     "Ask cuMemcpyBatchAsync to leave the SMs to the application. auto asks\n"
+     "when the peer's memory is on another GPU.",
+     IFACE(copy.prefer_copy_engine), UCS_CONFIG_TYPE_ON_OFF_AUTO},
 
     {"KERNEL", "n",
      "Move gathered copies with a kernel. It needs a free SM, so it deadlocks\n"

@@ -2,8 +2,9 @@
  * The copies of a batch, on their way to the driver.
  *
  * They form runs. The driver may do a run's copies in any order, so none of
- * them writes where another does; runs follow each other in the stream. One
- * thread uses a gather at a time. A zeroed one is empty.
+ * them writes where another does, unless it is the very same copy; runs follow
+ * each other in the stream. One thread uses a gather at a time. A zeroed one is
+ * empty.
  */
 #ifndef CIS_GATHER_H
 #define CIS_GATHER_H
@@ -13,10 +14,19 @@
 /* Very large batches have crashed or hung some drivers. */
 #define CIS_GATHER_CAPACITY 256
 
+_Static_assert(CIS_GATHER_CAPACITY <= (UINT8_MAX + 1), "an index is a byte");
+
+typedef struct {
+    uint64_t start, end;
+} cis_target_t;
+
 typedef struct {
     unsigned count;
     unsigned cut_count;
     bool merge; /* The owner's to set: whether adjacent copies are joined. */
+    /* Also the owner's: the largest copy that a run may hold more than once. */
+    size_t most_repeated;
+    bool has_repeats;
     /* Where the last copy's destination ends. 0 keeps the next one apart. */
     CUdeviceptr merge_end;
 
@@ -25,11 +35,10 @@ typedef struct {
     size_t size[CIS_GATHER_CAPACITY];
     uint16_t cuts[CIS_GATHER_CAPACITY]; /* Where each earlier run ends. */
 
-    /* What the last run writes, in order of address. */
+    /* What the last run writes. */
     unsigned target_count;
-    struct {
-        uint64_t start, end;
-    } targets[CIS_GATHER_CAPACITY];
+    cis_target_t targets[CIS_GATHER_CAPACITY];
+    uint8_t order[CIS_GATHER_CAPACITY]; /* Their indexes, by address. */
 } cis_gather_t;
 
 /* Orders later copies after those gathered so far. */
@@ -42,7 +51,7 @@ void cis_gather_add(cis_gather_t *gather, CUdeviceptr dst, CUdeviceptr src,
 
 /* Gives each run to cis_movers_start, until one fails. *run_p is the last. */
 CUresult cis_gather_issue(cis_gather_t *gather, cis_movers_t *movers,
-                          CUstream stream, CUfunction kernel, unsigned *run_p);
+                          const cis_venue_t *venue, unsigned *run_p);
 
 void cis_gather_clear(cis_gather_t *gather);
 

@@ -9,11 +9,13 @@
 
 #include "kernel/launch.h"
 
+#include <ucs/config/types.h>
+
 typedef struct {
     /* Whether to use cuMemcpyBatchAsync. A driver that keeps refusing clears
      * it. */
     bool batch_copy;
-    bool prefer_copy_engine;
+    ucs_on_off_auto_value_t prefer_copy_engine;
     unsigned refusals; /* In a row. */
     cis_kernel_t kernel;
 } cis_movers_t;

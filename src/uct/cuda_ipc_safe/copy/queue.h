@@ -34,7 +34,7 @@ typedef struct {
     unsigned long batch_max;
     int merge;
     int batch_copy;
-    int prefer_copy_engine;
+    ucs_on_off_auto_value_t prefer_copy_engine;
     cis_kernel_config_t kernel;
     double drain_timeout;
 } cis_copy_config_t;
@@ -112,8 +112,10 @@ typedef struct {
 
     cis_batch_t *oldest; /* Submitted, and not finished. */
     cis_batch_t *newest;
-    double submitted_at; /* The newest. */
-    bool is_streaming;   /* Progress has started a batch since it was idle. */
+    double submitted_at;   /* The newest. */
+    bool is_streaming;     /* Progress has started a batch since it was idle. */
+    size_t burst_ops;      /* Submitted since it was idle. */
+    bool has_short_bursts; /* By the last that had more than one operation. */
     cis_stream_t *streams;
     unsigned fences;
     bool after_fence; /* For the next operation. */

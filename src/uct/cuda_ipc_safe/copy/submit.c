@@ -5,6 +5,7 @@
 
 #include "base/process.h"
 #include "base/thread.h"
+#include "cuda/device.h"
 
 #include <ucs/debug/log_def.h>
 
@@ -13,6 +14,9 @@
 /* Seconds without a post, after which no more is taken to be coming. It is less
  * than a submission costs, so holding in vain loses less than gathering won. */
 #define CIS_GATHER_LULL 1e-6
+
+/* Gathering so few operations saves less than it delays them. */
+#define CIS_SHORT_BURST 4
 
 static CUresult follow_queue(cis_stream_t *stream,
                              const cis_peer_queue_t *queue)
@@ -96,12 +100,28 @@ void cis_peer_queue_drop_invalid(cis_peer_queue_t *queue)
     }
 }
 
-/* Returns whether a kernel can reach all that they copy. */
+static CUfunction kernel_for(const cis_iface_queue_t *iface,
+                             const cis_batch_t *batch)
+{
+    CUfunction kernel = cis_kernel_is_on(&iface->movers.kernel)
+                            ? batch->stream->ctx->copy_kernel
+                            : NULL;
+
+    for (const cis_op_t *op = batch->ops; (op != NULL) && (kernel != NULL);
+         op                 = op->next) {
+        kernel = ((op->pin == NULL) || op->kernel_reaches) ? kernel : NULL;
+    }
+
+    return kernel;
+}
+
+/* Returns whether any copy is to or from another GPU than the stream's. */
 static bool gather_ops(cis_gather_t *gather, cis_batch_t *batch)
 {
+    const uint32_t gpu   = cis_device_gpu(batch->stream->ctx->device);
     const cis_op_t *last = NULL;
     cis_memo_t memo      = {.pin = NULL};
-    bool kernel_reaches  = true;
+    bool crosses_gpus    = false;
 
     cis_gather_clear(gather);
     for (cis_op_t *op = batch->ops; op != NULL; op = op->next) {
@@ -123,7 +143,7 @@ static bool gather_ops(cis_gather_t *gather, cis_batch_t *batch)
 
         mapped = op->remote + op->pin->shift;
         last   = op;
-        kernel_reaches &= op->kernel_reaches;
+        crosses_gpus |= op->pin->gpu != gpu;
         if (op->kind == CIS_PUT) {
             cis_gather_add(gather, mapped, op->local, op->length, op->remote);
         } else {
@@ -133,7 +153,7 @@ static bool gather_ops(cis_gather_t *gather, cis_batch_t *batch)
         op->run = gather->cut_count;
     }
 
-    return kernel_reaches;
+    return crosses_gpus;
 }
 
 /* After the driver has refused a copy of that run: tries its operations and the
@@ -172,22 +192,23 @@ static CUresult start_batch(cis_peer_queue_t *queue, cis_batch_t *batch,
     cis_stream_t *stream     = batch->stream;
     CUresult result          = cis_scope_enter(scope, stream->ctx);
     uint64_t launches        = iface->traffic.value[CIS_STAT_KERNEL_LAUNCHES];
-    CUfunction kernel;
+    cis_venue_t venue = {stream->handle, kernel_for(iface, batch), false};
     unsigned run;
 
     if (result == CUDA_SUCCESS) {
         result = obey_fences(queue, stream);
     }
 
+    iface->gather.most_repeated =
+        (venue.kernel != NULL) ? iface->movers.kernel.config.max_size : 0;
+
     /* Last, to leave a revocation the least time to come between. */
-    kernel =
-        gather_ops(&iface->gather, batch) ? stream->ctx->copy_kernel : NULL;
+    venue.crosses_gpus = gather_ops(&iface->gather, batch);
     if ((result != CUDA_SUCCESS) || (iface->gather.count == 0)) {
         return result;
     }
 
-    result = cis_gather_issue(&iface->gather, &iface->movers, stream->handle,
-                              kernel, &run);
+    result = cis_gather_issue(&iface->gather, &iface->movers, &venue, &run);
     if (ucs_unlikely(result != CUDA_SUCCESS) && !cis_driver_is_final(result)) {
         result = start_one_by_one(batch, run);
     }
@@ -223,6 +244,7 @@ void cis_peer_queue_submit(cis_peer_queue_t *queue, cis_scope_t *scope)
     queue->open         = NULL;
     queue->submitted_at = cis_now();
     queue->local.size   = 0;
+    queue->burst_ops += queue->open_ops;
 
     /* Whoever armed the iface before this post may be asleep by now. */
     if (iface->armed &&
@@ -286,6 +308,17 @@ static cis_batch_t *take_batch(cis_stream_t *stream, cis_scope_t *scope)
     return batch;
 }
 
+static void become_active(cis_peer_queue_t *queue)
+{
+    if (queue->burst_ops > 1) {
+        queue->has_short_bursts = queue->burst_ops <= CIS_SHORT_BURST;
+    }
+
+    queue->burst_ops    = 0;
+    queue->is_streaming = false;
+    ucs_list_add_tail(&queue->iface->active, &queue->active_link);
+}
+
 static bool open_batch(cis_peer_queue_t *queue, cis_stream_t *stream,
                        cis_scope_t *scope)
 {
@@ -298,8 +331,7 @@ static bool open_batch(cis_peer_queue_t *queue, cis_stream_t *stream,
     *batch = (cis_batch_t){
         .stream = stream, .event = batch->event, .ops_end = &batch->ops};
     if (queue->oldest == NULL) {
-        ucs_list_add_tail(&queue->iface->active, &queue->active_link);
-        queue->is_streaming = false;
+        become_active(queue);
     }
 
     if (ucs_list_is_empty(&queue->unfenced_link)) {
@@ -347,12 +379,21 @@ void cis_peer_queue_leave_open(cis_peer_queue_t *queue, cis_scope_t *scope)
 {
     cis_iface_queue_t *iface = queue->iface;
     double now               = cis_now();
+    bool seems_short =
+        queue->has_short_bursts &&
+        ((queue->burst_ops + queue->open_ops) <= CIS_SHORT_BURST);
 
-    if (((now - queue->submitted_at) >= iface->hold_time) ||
+    /* Short bursts neither wake the timer nor keep it awake. */
+    if ((seems_short && !iface->timer_is_running) ||
+        ((now - queue->submitted_at) >= iface->hold_time) ||
         !cis_iface_queue_start_timer(iface)) {
         cis_peer_queue_submit(queue, scope);
-    } else {
-        queue->opened_at = iface->gathered_at = now;
+        return;
+    }
+
+    queue->opened_at = now;
+    if (!seems_short) {
+        iface->gathered_at = now;
     }
 }
 

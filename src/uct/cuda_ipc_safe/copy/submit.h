@@ -76,7 +76,8 @@ static inline bool cis_ep_queue_is_due(const cis_ep_queue_t *ep, size_t length)
 bool cis_iface_queue_start_timer(cis_iface_queue_t *iface);
 
 /* After a post that was not due, and opened the batch: submits it if the post
- * came after a pause, and otherwise has the timer watch it. */
+ * came after a pause, or seems to be one of a few, and otherwise has the timer
+ * watch it. */
 void cis_peer_queue_leave_open(cis_peer_queue_t *queue, cis_scope_t *scope);
 
 /* For progress: whether the open batch, which is behind a running one and still

@@ -29,15 +29,15 @@ static void start_overdue(cis_iface_queue_t *iface, double now)
     }
 }
 
-/* Lowers *due to when the iface needs another look. */
-static void look_at(cis_iface_queue_t *iface, double now, double *due)
+/* Returns when the iface needs another look. */
+static double look_at(cis_iface_queue_t *iface, double now)
 {
+    const double later = now + iface->hold_time;
     const cis_peer_queue_t *queue;
-    bool is_gathering;
+    double due;
 
     if (pthread_mutex_trylock(&iface->mutex) != 0) {
-        *due = ucs_min(*due, now + iface->hold_time);
-        return;
+        return later;
     }
 
     if (iface->waiting != NULL) {
@@ -45,18 +45,20 @@ static void look_at(cis_iface_queue_t *iface, double now, double *due)
     }
 
     start_overdue(iface, now);
-    is_gathering = (now - iface->gathered_at) < (2 * iface->hold_time);
+    due = ((now - iface->gathered_at) < (2 * iface->hold_time)) ? later
+                                                                : INFINITY;
     ucs_list_for_each (queue, &iface->active, active_link) {
-        is_gathering |= queue->open != NULL;
+        double start = queue->opened_at + iface->hold_time;
+
+        if (queue->open != NULL) {
+            due = ucs_min(due, (start > now) ? start : later);
+        }
     }
 
-    iface->timer_is_running = is_gathering;
-    if (is_gathering) {
-        *due = ucs_min(*due, now + iface->hold_time);
-    }
-
+    iface->timer_is_running = due < INFINITY;
     cis_iface_queue_wake_if_due(iface);
     cis_iface_queue_leave(iface);
+    return due;
 }
 
 double cis_timer_work_unlocking(void)
@@ -67,7 +69,9 @@ double cis_timer_work_unlocking(void)
     cis_unlock();
     pthread_mutex_lock(&cis_ifaces_lock);
     ucs_list_for_each (iface, &cis_ifaces, link) {
-        look_at(iface, now, &due);
+        double wanted = look_at(iface, now);
+
+        due = ucs_min(due, wanted);
     }
 
     pthread_mutex_unlock(&cis_ifaces_lock);

@@ -269,6 +269,7 @@ cis_mapping_t *cis_mapping_create(cis_import_t *import, int device)
                                    .region = import->region.id,
                                    .words  = import->words,
                                    .device = device,
+                                   .gpu    = import->region.gpu,
                                    .uses   = CIS_USE_KEY,
                                    .import = cis_import_hold(import)};
         ucs_list_head_init(&mapping->link);

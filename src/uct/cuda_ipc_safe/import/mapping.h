@@ -53,6 +53,7 @@ typedef struct {
     cis_ctx_t *ctx; /* Valid while pinned. NULL for a chunk, which has none. */
     cis_local_map_t map;
     int device;
+    uint32_t gpu;  /* The one that holds the memory. */
     bool is_alias; /* A second mapping of a chunk, for a view. */
 
     _Atomic uint64_t uses;

@@ -208,7 +208,7 @@ void cis_kernel_init(cis_kernel_t *kernel, const cis_kernel_config_t *config,
 
 static bool suits(const cis_kernel_t *kernel, const cis_run_t *run)
 {
-    bool is_suited = (run->kernel != NULL) && cis_kernel_is_on(kernel) &&
+    bool is_suited = (run->venue.kernel != NULL) && cis_kernel_is_on(kernel) &&
                      (run->count >= kernel->config.min_pieces);
 
     for (unsigned i = 0; is_suited && (i < run->count); ++i) {
@@ -230,8 +230,8 @@ static bool launch_from(cis_kernel_t *kernel, const cis_run_t *run,
         cis_launch_add(&launch, run->dst[i], run->src[i], run->size[i]);
     }
 
-    result =
-        launch_pieces(run->kernel, &launch, kernel->config.blocks, run->stream);
+    result = launch_pieces(run->venue.kernel, &launch, kernel->config.blocks,
+                           run->venue.stream);
     if (result != CUDA_SUCCESS) {
         kernel->config.mode = CIS_KERNEL_OFF;
         fall_back("a launch gave ", cis_driver_error_name(result));

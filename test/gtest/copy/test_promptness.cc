@@ -1,0 +1,386 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * A posted copy starts without help, and few operations cost little.
+ *
+ * How soon the timer acts is left to the benchmark. */
+
+#include "common/fixture.h"
+#include "common/interpose.h"
+
+#include <cudaTypedefs.h>
+#include <unistd.h>
+
+using namespace cis_test;
+
+namespace
+{
+
+constexpr size_t PIECE = 4 * KiB;
+
+/* Well beyond what the module takes for a pause. */
+constexpr useconds_t PAUSE = 5000;
+
+class Prompt : public testing::Test
+{
+protected:
+    void SetUp() override
+    {
+        SKIP_ON_STOCK();
+    }
+
+    static void post(Importer &i, size_t count, size_t first = 0)
+    {
+        for (size_t n = first; n < first + count; ++n) {
+            i.put(n * 2 * PIECE, PIECE, (n * 2 * PIECE) + 1);
+        }
+    }
+
+    static void finish(Importer &i, size_t count)
+    {
+        EXPECT_EQ(UCS_OK, i.ep.flush());
+        EXPECT_TRUE(i.route.carried(count * PIECE));
+        i.route = Route();
+    }
+
+    static uint64_t started()
+    {
+        return sim().counter(CUDASIM_PENDING_COPIES);
+    }
+
+    Stage stage;
+};
+
+/* How often the timer's thread has gone to sleep. */
+uint64_t timer_sleeps()
+{
+    const std::vector<std::string> names = thread_status("Name:");
+    const std::vector<std::string> counts =
+        thread_status("voluntary_ctxt_switches");
+
+    for (size_t n = 0; n < names.size(); ++n) {
+        if (contains(names[n], "timer")) {
+            return std::stoull(split(counts.at(2 * n), '\t').at(1));
+        }
+    }
+
+    return 0;
+}
+
+PFN_cuMemcpyBatchAsync_v12080 real_batch_call;
+std::atomic<unsigned> batch_flags;
+
+CUresult note_batch_flags(CUdeviceptr *dsts, CUdeviceptr *srcs, size_t *sizes,
+                          size_t count, CUmemcpyAttributes *attributes,
+                          size_t *starts, size_t kinds, size_t *failed,
+                          CUstream stream)
+{
+    batch_flags = attributes->flags;
+    return real_batch_call(dsts, srcs, sizes, count, attributes, starts, kinds,
+                           failed, stream);
+}
+
+} // namespace
+
+/* With the longer time, even a slow machine gathers. */
+TEST_F(Prompt, GatheredCopiesArriveWithNoFurtherCall)
+{
+    for (const Context::Kind kind : {Context::PRIMARY, Context::USER}) {
+        for (const char *time : {"10us", "50ms"}) {
+            Stage own;
+
+            own.setting("GATHER_TIME", time).setting("CHECK_INTERVAL", "1000s");
+            own.play([&](const Remote &exporter) {
+                const Context context(0, kind);
+                Importer i(exporter, MiB);
+
+                /* The second burst finds the timer asleep. */
+                for (const size_t first : {0, 26}) {
+                    post(i, 26, first);
+                    EXPECT_TRUE(eventually(
+                        [&] { return i.remote_bytes() == i.remote_model; }));
+                    EXPECT_TRUE(eventually(threads_sleep));
+                }
+
+                finish(i, 52);
+            });
+        }
+    }
+}
+
+TEST_F(Prompt, GatheredCopiesWakeOneWhoArmedBeforePostingThem)
+{
+    NEEDS_SIM();
+    stage.setting("GATHER_TIME", "50ms");
+    stage.play(MiB, [](Importer &i) {
+        Hold hold;
+
+        EXPECT_FALSE(i.iface.signalled(0));
+        post(i, 1);
+        EXPECT_EQ(UCS_OK, i.iface.arm());
+        post(i, 7, 1);
+        EXPECT_TRUE(eventually([] { return started() == 8; }));
+        hold.release();
+        EXPECT_TRUE(i.iface.signalled());
+        finish(i, 8);
+    });
+}
+
+TEST_F(Prompt, APostAfterAPauseStartsInItsOwnCall)
+{
+    NEEDS_SIM();
+    stage.play(MiB, [](Importer &i) {
+        Hold hold;
+
+        for (size_t n = 0; n < 8; ++n) {
+            post(i, 1, n);
+            EXPECT_EQ(n + 1, started());
+            usleep(PAUSE);
+        }
+
+        hold.release();
+        finish(i, 8);
+    });
+}
+
+TEST_F(Prompt, TheFirstProgressAfterABurstStartsAllOfIt)
+{
+    NEEDS_SIM();
+    stage.setting("GATHER_TIME", "1000s");
+    stage.play(MiB, [](Importer &i) {
+        for (const size_t count : {1, 2, 4, 64, 2}) {
+            Hold hold;
+
+            post(i, count);
+            i.iface.progress();
+            EXPECT_EQ(count, started());
+            hold.release();
+            finish(i, count);
+        }
+    });
+}
+
+TEST_F(Prompt, ShortBurstsComeToStartAsTheyArePosted)
+{
+    NEEDS_SIM();
+    stage.setting("GATHER_TIME", "100ms").setting("CHECK_INTERVAL", "1000s");
+    stage.play(MiB, [](Importer &i) {
+        post(i, 2);
+        finish(i, 2);
+        ASSERT_TRUE(eventually([] {
+            usleep(100000);
+            return threads_sleep() && threads_sleep();
+        }));
+
+        const uint64_t sleeps = timer_sleeps();
+        for (const size_t count : {2, 4, 1, 3, 4}) {
+            Hold hold;
+
+            for (size_t n = 0; n < count; ++n) {
+                post(i, 1, n);
+                EXPECT_EQ(n + 1, started());
+            }
+
+            hold.release();
+            finish(i, count);
+        }
+        EXPECT_EQ(sleeps, timer_sleeps());
+    });
+}
+
+TEST_F(Prompt, AWindowAfterShortBurstsGathersAgain)
+{
+    NEEDS_SIM();
+    stage.setting("GATHER_TIME", "300ms").sim("STEPPED", "1");
+    stage.play(MiB, [](Importer &i) {
+        post(i, 2);
+        finish(i, 2);
+        usleep(1000000);
+        post(i, 64);
+        finish(i, 64);
+
+        const uint64_t before = counter("batches");
+        post(i, 64);
+        finish(i, 64);
+        EXPECT_LE(counter("batches") - before, 4U);
+    });
+}
+
+TEST_F(Prompt, TheTimerTicksByTheClockAndSleepsWhenIdle)
+{
+    constexpr double TICK = 0.02;
+
+    stage.setting("GATHER_TIME", "20ms").setting("CHECK_INTERVAL", "1000s");
+    stage.play(MiB, [](Importer &i) {
+        post(i, 64);
+        finish(i, 64);
+
+        const uint64_t before = timer_sleeps();
+        const double start    = now();
+        for (int round = 0; round < 1000; ++round) {
+            post(i, 8);
+            CHECK_UCS(i.ep.flush());
+        }
+
+        /* A tick can also sleep on each of the locks that it takes. */
+        const uint64_t sleeps = timer_sleeps() - before;
+        EXPECT_LE(sleeps, 8 * (2 + ((now() - start) / TICK)));
+        finish(i, 8000);
+        EXPECT_TRUE(eventually(threads_sleep));
+    });
+}
+
+TEST_F(Prompt, AReceiveThatHitsTheCacheAllocatesNothing)
+{
+    stage.env("UCX_RNDV_THRESH", "0").env("UCX_RNDV_SCHEME", "get_zcopy");
+    stage.run(2, [](Rank &r) {
+        module_heap_blocks();
+        Traffic traffic(r, {});
+
+        for (int round = 0; round < 4; ++round) {
+            traffic.transfer(Api::TAG, PIECE);
+        }
+
+        fail_request(Request::MEMORY, r.id(), true);
+        for (int round = 0; round < 300; ++round) {
+            traffic.transfer(Api::TAG, PIECE);
+        }
+
+        EXPECT_STREQ("", failed_request());
+        fail_request(Request::MEMORY, 0);
+    });
+}
+
+TEST_F(Prompt, MoreKeysThanTheReserveHoldsStillWork)
+{
+    stage.play([](Actor &me, const Remote &exporter) {
+        const Offer offer = exporter.offer(Memory::PLAIN, PIECE);
+
+        for (int round = 0; round < 2; ++round) {
+            std::vector<const Rkey *> keys(300);
+
+            for (const Rkey *&key : keys) {
+                key = &me.keep(offer);
+            }
+
+            for (const Rkey *key : keys) {
+                EXPECT_TRUE(me.reads(offer, *key));
+            }
+
+            me.release();
+        }
+    });
+}
+
+/* The benchmark counts stock's calls beside ours: 8, and 10 for a message. */
+TEST_F(Prompt, ALonePutOrGetMakesNineDriverCalls)
+{
+    stage.sim("STEPPED", "1").sim("QUERIES", "1");
+    stage.setting("CHECK_INTERVAL", "1000s");
+    stage.play(MiB, [](Importer &i) {
+        post(i, 1);
+        finish(i, 1);
+        for (const auto operation : {&Importer::put, &Importer::get}) {
+            const uint64_t before = sim().calls("*");
+            Completion done;
+
+            (i.*operation)(0, PIECE, 7, &done);
+            EXPECT_EQ(UCS_OK, done.wait(i.iface));
+            EXPECT_LE(sim().calls("*") - before, 9U);
+        }
+
+        finish(i, 2);
+    });
+}
+
+TEST_F(Prompt, ALoneMessageMakesElevenDriverCalls)
+{
+    stage.sim("STEPPED", "1").sim("QUERIES", "1");
+    stage.setting("CHECK_INTERVAL", "1000s");
+    stage.env("UCX_RNDV_THRESH", "0").env("UCX_RNDV_SCHEME", "get_zcopy");
+    stage.run(2, [](Rank &r) {
+        Traffic traffic(r, {});
+
+        for (int round = 0; round < 4; ++round) {
+            traffic.transfer(Api::TAG, PIECE);
+        }
+
+        const uint64_t before = sim().calls("*");
+        traffic.transfer(Api::TAG, PIECE);
+        EXPECT_LE(r.sum(sim().calls("*") - before, &traffic.ucp), 11U);
+    });
+}
+
+TEST_F(Prompt, ABatchAsksForACopyEngineBetweenGpus)
+{
+    struct Case {
+        int exporters_device;
+        const char *setting;
+        bool asks;
+    };
+
+    for (const Case &one : {Case{1, "auto", true}, Case{0, "auto", false},
+                            Case{1, "n", false}, Case{0, "y", true}}) {
+        Stage own;
+
+        own.sim("CALLER", "").setting("GATHER_TIME", "1000s");
+        own.setting("PREFER_COPY_ENGINE", one.setting);
+        own.rank(1).device(one.exporters_device);
+        own.play(MiB, [&](Importer &i) {
+            CHECK_CU(cuGetProcAddress(
+                "cuMemcpyBatchAsync",
+                reinterpret_cast<void **>(&real_batch_call), 12080,
+                CU_GET_PROC_ADDRESS_LEGACY_STREAM, nullptr));
+            replace_in_module(reinterpret_cast<void *>(real_batch_call),
+                              reinterpret_cast<void *>(note_batch_flags));
+            batch_flags = ~0U;
+            post(i, 8);
+            finish(i, 8);
+            EXPECT_EQ(one.asks ? CU_MEMCPY_FLAG_PREFER_OVERLAP_WITH_COMPUTE : 0,
+                      batch_flags);
+        });
+    }
+}
+
+TEST_F(Prompt, RepeatsOfOneBufferShareALaunchAndAreEachCopied)
+{
+    NEEDS_SIM();
+    stage.setting("KERNEL", "y").setting("KERNEL_TIMEOUT", "1000s");
+    stage.setting("GATHER_TIME", "1000s");
+    stage.play(MiB, [](Importer &i) {
+        for (const auto operation : {&Importer::put, &Importer::get}) {
+            const uint64_t launches = counter("kernel_launches");
+            const uint64_t copies   = sim().calls(COPY_CALLS);
+
+            for (int n = 0; n < 64; ++n) {
+                (i.*operation)(0, PIECE, 7, nullptr);
+            }
+
+            finish(i, 64);
+            EXPECT_EQ(1U, counter("kernel_launches") - launches);
+            EXPECT_EQ(1U, sim().calls(COPY_CALLS) - copies);
+        }
+    });
+}
+
+/* The stage compares all bytes, and the simulator sees any dependence. */
+TEST_F(Prompt, ARepeatStaysBehindAnotherWriteToItsPlace)
+{
+    NEEDS_SIM();
+    for (const char *fewest : {"1", "100"}) {
+        Stage own;
+
+        own.setting("KERNEL", "y").setting("KERNEL_MIN_PIECES", fewest);
+        own.setting("GATHER_TIME", "1000s");
+        own.play(MiB, [](Importer &i) {
+            const size_t places[][2] = {
+                {0, 0},         {0, 0},         {0, 0}, {1, 0}, {0, 0}, {0, 0},
+                {PIECE, PIECE}, {PIECE, PIECE}, {0, 0}, {0, 1}, {0, 0}};
+
+            for (const auto &[from, to] : places) {
+                i.put(from, PIECE, to);
+            }
+
+            finish(i, std::size(places));
+            EXPECT_EQ(0U, counter("batch_refusals"));
+        });
+    }
+}
