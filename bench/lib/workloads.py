@@ -52,6 +52,18 @@ def own_workloads(quick: bool) -> Iterator[Workload]:
             "scattered", op, 45 * KIB, detail, window=count, pieces=count
         )
 
+    # The time is what is left to wait after a millisecond without a call.
+    yield make(
+        "overlap",
+        "get",
+        4 * KIB,
+        "after 1 ms",
+        window=32,
+        compute=1,
+        rounds=4 if quick else 200,
+        milliseconds=0,
+    )
+
     for count in [2] if quick else [1, 2, 4, 8]:
         for op in ("put", "tag"):
             yield make(

@@ -35,7 +35,7 @@ found = json.load(open(sys.argv[1] + "/timed.json"))
 assert found["ok"] and not found["targets"]
 assert {row["name"].split()[0] for row in found["speed"]} == {
     "latency", "bandwidth", "scattered", "threads", "first-touch", "cached",
-    "perftest"}
+    "overlap", "perftest"}
 assert all(row["undecided"] for row in found["speed"])  # It had one turn.
 assert all(row["kernel"]["median"] for row in found["speed"] if "scattered" in row["name"])
 plot = xml.dom.minidom.parse(sys.argv[1] + "/timed.svg").toxml()
