@@ -2,6 +2,7 @@
  * The interface.
  */
 #include "iface.h"
+#include "abi/setting.h"
 #include "abi/stock.h"
 #include "base/wire.h"
 #include "copy/drain.h"
@@ -246,6 +247,20 @@ static bool names_our_device(const uct_iface_params_t *params)
     return true;
 }
 
+/* They go by no estimate, and use get for nothing but messages. */
+static bool uses_older_protocols(void)
+{
+    char *value = cis_setting_read("PROTO_ENABLE");
+    int is_on   = 1;
+
+    if (value != NULL) {
+        ucs_config_sscanf_bool(value, &is_on, NULL);
+    }
+
+    free(value);
+    return !is_on;
+}
+
 ucs_status_t cis_iface_open(uct_md_h tl_md, uct_worker_h worker,
                             const uct_iface_params_t *params,
                             const uct_iface_config_t *tl_config,
@@ -285,6 +300,10 @@ ucs_status_t cis_iface_open(uct_md_h tl_md, uct_worker_h worker,
     iface->traits = config->traits;
     iface->prefers_put =
         !cis_nvlink_is_present() && (iface->traits.enable_get != UCS_CONFIG_ON);
+    if (iface->prefers_put && uses_older_protocols()) {
+        iface->traits.enable_get = UCS_CONFIG_OFF;
+    }
+
     if (UCS_CONFIG_DBL_IS_AUTO(iface->traits.bandwidth)) {
         iface->traits.bandwidth = cis_device_bandwidth();
     }

@@ -64,6 +64,17 @@ TEST_F(Link, WithoutNvlinkTheSenderPutsIt)
     expect_message_by(job, "put_bytes", 0);
 }
 
+TEST_F(Link, SoItDoesUnderUcpsOlderProtocols)
+{
+    Job job;
+
+    job.sim("NVLINKS", "0").env("UCX_PROTO_ENABLE", "n");
+    job.run(2, [](Rank &r) {
+        Traffic(r, {Memory::PLAIN, 8}).transfer(Api::TAG, 8 * MiB);
+        EXPECT_EQ(0U, counter("get_bytes"));
+    });
+}
+
 TEST_F(Link, LinksThatAreDownDoNotCount)
 {
     Job job;
