@@ -60,6 +60,8 @@ static void time_context_calls(CUdeviceptr own)
     TIMED(cuInit, 0);
     TIMED(cuGetErrorName, CUDA_ERROR_NOT_READY, &name);
     TIMED(cuDeviceGetCount, &number);
+    CUuuid uuid;
+    TIMED(cuDeviceGetUuid, &uuid, 0);
     TIMED(cuDeviceGetAttribute, &number, CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, 0);
     TIMED(cuDevicePrimaryCtxGetState, 0, &flags, &number);
     TIMED(cuDevicePrimaryCtxRetain, &ctx, 0);

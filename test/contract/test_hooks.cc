@@ -117,10 +117,18 @@ static void patch(const char *symbol)
                                reinterpret_cast<void **>(&passed_to), nullptr));
 }
 
+/* The driver may look at a null context before it looks at its own state. */
+static bool is_refusal(CUresult result)
+{
+    return (result == CUDA_ERROR_NOT_INITIALIZED) ||
+           (result == CUDA_ERROR_INVALID_VALUE);
+}
+
 TEST(Hooks, CanBeSetOnWhatUcmMissesWithoutADevice)
 {
     const std::vector<const char *> symbols = {"cuCtxDestroy",
                                                "cuCtxDestroy_v2",
+                                               "cuCtxDetach",
                                                "cuDevicePrimaryCtxRelease",
                                                "cuDevicePrimaryCtxRelease_v2",
                                                "cuDevicePrimaryCtxReset",
@@ -136,10 +144,40 @@ TEST(Hooks, CanBeSetOnWhatUcmMissesWithoutADevice)
                     reinterpret_cast<Unseen>(dlsym(RTLD_DEFAULT, symbol));
 
                 caught = 0;
-                EXPECT_CU(ERROR_NOT_INITIALIZED, call(0, 0)) << symbol;
+                EXPECT_TRUE(is_refusal(call(0, 0))) << symbol;
                 EXPECT_EQ(symbol == patched, caught == 1)
                     << symbol << " with a hook on " << patched;
             }
+        });
+    }
+}
+
+/* The CUDA runtime finds its functions in this way. */
+TEST(Hooks, CatchWhatWasLookedUpEarlierWithoutADevice)
+{
+    const std::vector<std::tuple<const char *, int, const char *>> calls = {
+        {"cuCtxDestroy", 4000, "cuCtxDestroy_v2"},
+        {"cuCtxDetach", 2000, "cuCtxDetach"},
+        {"cuDevicePrimaryCtxRelease", 7000, "cuDevicePrimaryCtxRelease"},
+        {"cuDevicePrimaryCtxRelease", 11000, "cuDevicePrimaryCtxRelease_v2"},
+        {"cuDevicePrimaryCtxReset", 7000, "cuDevicePrimaryCtxReset"},
+        {"cuDevicePrimaryCtxReset", 11000, "cuDevicePrimaryCtxReset_v2"},
+        {"cuGreenCtxDestroy", 12040, "cuGreenCtxDestroy"},
+        {"cuMemFreeAsync", 11020, "cuMemFreeAsync_ptsz"}};
+
+    for (const auto &call : calls) {
+        run_alone([&] {
+            const auto [name, version, symbol] = call;
+            void *function                     = nullptr;
+
+            CU(cuGetProcAddress(name, &function, version,
+                                CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM,
+                                nullptr));
+            ASSERT_NE(nullptr, function) << symbol;
+            patch(symbol);
+            EXPECT_TRUE(is_refusal(reinterpret_cast<Unseen>(function)(0, 0)))
+                << symbol;
+            EXPECT_EQ(1U, caught) << symbol;
         });
     }
 }

@@ -6,6 +6,10 @@
 #include "cuda/driver.h"
 #include "tools/measure/gpu.h"
 
+/* Only the header of CUDA 13 renames it to the version that we ask for. */
+#undef cuDeviceGetUuid
+#define cuDeviceGetUuid cuDeviceGetUuid_v2
+
 #define QUOTE(symbol)        #symbol
 #define EXPAND(symbol)       QUOTE(symbol)
 #define ENTRY(name, version) {"cu" #name, version, EXPAND(cu##name)},

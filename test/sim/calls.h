@@ -4,6 +4,8 @@
 #ifndef CUDASIM_CALLS_H
 #define CUDASIM_CALLS_H
 
+#define CUDA_ENABLE_DEPRECATED  /* PyCUDA ends its contexts with cuCtxDetach.  \
+                                 */
 #include <cuda.h>
 
 /* The library exports the ABIs of CUDA 11 to 13 whichever header built it. */
@@ -69,6 +71,7 @@ enum {
     X(cuDevicePrimaryCtxReset, 7000, SIM_IMMUNE)                               \
     X(cuDevicePrimaryCtxRetain, 7000, SIM_IMMUNE)                              \
     X(cuCtxCreate, 3020, 0)                                                    \
+    X(cuCtxDetach, 2000, SIM_IMMUNE)                                           \
     X(cuCtxDestroy, 2000, SIM_IMMUNE)                                          \
     X(cuCtxGetApiVersion, 3020, SIM_IMMUNE)                                    \
     X(cuCtxGetCurrent, 4000, SIM_IMMUNE)                                       \
@@ -85,6 +88,7 @@ enum {
     X(cuDevResourceGenerateDesc, 12040, SIM_IMMUNE)                            \
     X(cuGreenCtxCreate, 12040, 0)                                              \
     X(cuGreenCtxDestroy, 12040, SIM_IMMUNE)                                    \
+    X(cuStreamGetGreenCtx, 12040, 0)                                           \
     X(cuCtxFromGreenCtx, 12040, SIM_IMMUNE)                                    \
     X(cuMemAlloc, 3020, SIM_CTX | SIM_UNSAFE | SIM_HOOKED)                     \
     X(cuMemAllocHost, 3020, SIM_CTX | SIM_UNSAFE)                              \

@@ -8,6 +8,7 @@
 
 SIM_HOOKABLE(cuCtxDestroy, ctx_destroy);
 SIM_HOOKABLE(cuCtxDestroy_v2, ctx_destroy);
+SIM_HOOKABLE(cuCtxDetach, ctx_detach);
 SIM_HOOKABLE(cuDevicePrimaryCtxRelease, primary_release);
 SIM_HOOKABLE(cuDevicePrimaryCtxRelease_v2, primary_release);
 SIM_HOOKABLE(cuDevicePrimaryCtxReset, primary_reset);
@@ -266,6 +267,15 @@ static CUresult ctx_destroy(CUcontext ctx)
     return destroy(&call, ctx);
 }
 
+/* Without cuCtxAttach, a context has only the one use. */
+static CUresult ctx_detach(CUcontext ctx)
+{
+    SIM_CALL(cuCtxDetach);
+    return (call.status || ((depth > 0) && (stack[depth - 1].ctx == ctx)))
+               ? destroy(&call, ctx)
+               : CUDA_ERROR_INVALID_CONTEXT;
+}
+
 /* A green context is a user context that retains the primary one. It has an
  * id and streams of its own, and the whole device. */
 CUresult cuDeviceGetDevResource(CUdevice device, CUdevResource *resource,
@@ -322,6 +332,23 @@ CUresult cuCtxFromGreenCtx(CUcontext *pContext, CUgreenCtx hCtx)
 
     *pContext = (CUcontext)hCtx;
     return call.status ? call.status : check_handle(&call, *pContext);
+}
+
+CUresult cuStreamGetGreenCtx(CUstream hStream, CUgreenCtx *phCtx)
+{
+    SIM_CALL(cuStreamGetGreenCtx);
+    sim_stream_t *stream = NULL;
+    CUresult status = sim_stream_is_legacy(hStream)
+                          ? sim_context_get(&call, NULL, &call.ctx)
+                          : sim_stream_get_created(&call, hStream, &stream);
+
+    if (status == CUDA_SUCCESS) {
+        sim_context_t *ctx = stream ? stream->ctx : call.ctx;
+
+        *phCtx = ctx->parent ? (CUgreenCtx)ctx : NULL;
+    }
+
+    return status;
 }
 
 CUresult cuCtxPushCurrent(CUcontext ctx)
