@@ -61,9 +61,11 @@ test_cuda_safe_SOURCES = \
     copy/test_lists.cc \
     copy/test_promptness.cc \
     copy/test_refused_get.cc \
+    copy/test_retries.cc \
     copy/test_transfer.cc \
     copy/test_wakeup.cc \
     cuda/test_arena.cc \
+    cuda/test_context_end.cc \
     cuda/test_drivers.cc \
     cuda/test_environment.cc \
     cuda/test_nodes.cc \

@@ -11,7 +11,7 @@ late_load_LDADD   = -ldl
 preloadable = -module -avoid-version -rpath /nowhere
 
 noinst_LTLIBRARIES       = broken_stock.la other_dlsym.la other_version.la \
-                           short_send.la
+                           short_send.la unhookable.la
 broken_stock_la_LDFLAGS  = $(preloadable)
 broken_stock_la_LIBADD   = -ldl
 other_dlsym_la_LDFLAGS   = $(preloadable)
@@ -19,6 +19,8 @@ other_dlsym_la_LIBADD    = -ldl
 other_version_la_LDFLAGS = $(preloadable)
 short_send_la_LDFLAGS    = $(preloadable)
 short_send_la_LIBADD     = -ldl
+unhookable_la_LDFLAGS    = $(preloadable)
+unhookable_la_LIBADD     = -ldl
 
 EXTRA_DIST = common.sh memory_type.py test-doctor.sh test-exports.sh \
              test-preload.sh test-run.sh test-status.sh \

@@ -57,8 +57,13 @@ test_case "the channel's directory is missing" exits 0 "channel +warn .*No such 
 test_case "another route" finds 1 plain FAIL "not over cuda_safe" UCX_SHM_DEVICES \
     UCX_SHM_DEVICES=memory
 test_case "UCP's older protocols" exits 0 "links +ok" env UCX_PROTO_ENABLE=n "$tool" doctor
-test_case "no hooks" finds 0 hooks warn "misses cuMemFree" UCX_MEM_CUDA_HOOK_MODE \
+test_case "no hooks" finds 0 hooks warn "turns hooks off" UCX_MEM_CUDA_HOOK_MODE \
     UCX_MEM_CUDA_HOOK_MODE=none
+for call in cuCtxDestroy cuMemAllocManaged; do
+    [[ $CIS_DRIVER == sim && $(uname -m) == x86_64 ]] || break
+    test_case "UCX cannot patch $call" finds 0 hooks warn "cannot hook this driver's cu" "newer UCX" \
+        CIS_UNHOOKABLE=$call LD_PRELOAD="$CIS_BUILD_DIR/test/tools/.libs/unhookable.so:$LD_PRELOAD"
+done
 test_case "no GPU" finds 1 gpus FAIL none CUDA_VISIBLE_DEVICES CUDA_VISIBLE_DEVICES=-1
 test_case "no CUDA in UCX" finds 1 ucx FAIL "without cuda_copy" with-cuda UCX_MODULES=cma
 test_case "another UCX" finds 1 ucx FAIL "1.9.7.* knows 1.16 to 1.23" "those series" \

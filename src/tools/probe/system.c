@@ -5,6 +5,7 @@
 #include "probe.h"
 
 #include "abi/run.h"
+#include "cuda/hook_table.h"
 
 #include <ucm/api/ucm.h>
 #include <ucp/api/ucp.h>
@@ -18,6 +19,8 @@
 
 #define DRIVER_FIX                                                             \
     "run this on a GPU node, with an NVIDIA driver for CUDA 12.0 or later"
+
+#define HOOKS_FIX "use a newer UCX; before 1.18.1 it cannot hook driver 575"
 
 typedef enum {
     COMPONENT_ABSENT,
@@ -213,36 +216,8 @@ static void check_module(bool have_gpu)
     }
 }
 
-static void note_free(ucm_event_type_t type, ucm_event_t *event, void *seen)
-{
-    atomic_store((atomic_bool *)seen, true);
-}
-
-/* Subscribing succeeds even when the hooks are off, so free something. */
-static void check_hooks(void)
-{
-    static atomic_bool seen;
-    cis_buffer_t buffer;
-    CUresult result;
-
-    ucm_set_event_handler(UCM_EVENT_MEM_TYPE_FREE, 0, note_free, &seen);
-    result = cis_buffer_alloc(CIS_KIND_PLAIN, &buffer);
-    cis_buffer_free(&buffer);
-    ucm_unset_event_handler(UCM_EVENT_MEM_TYPE_FREE, note_free, &seen);
-
-    if (result != CUDA_SUCCESS) {
-        cis_probe_row("hooks", CIS_SKIP, "", "cannot allocate: %s",
-                      cis_gpu_error(result));
-    } else if (atomic_load(&seen)) {
-        cis_probe_row("hooks", CIS_OK, "", "UCM sees cuMemFree");
-    } else {
-        cis_probe_row("hooks", CIS_WARN,
-                      "unset UCX_MEM_EVENTS and UCX_MEM_CUDA_HOOK_MODE",
-                      "UCM misses cuMemFree, so peers give memory back late");
-    }
-}
-
-/* Opens the module's domain, which is when it looks at its channel. */
+/* Opens the module's domain, which is when it sets its hooks and looks at its
+ * channel. */
 static void open_domain(void)
 {
     uct_md_config_t *config;
@@ -258,15 +233,65 @@ static void open_domain(void)
     }
 }
 
-static void check_channel(void)
+/* NULL unless the module has tried to set its hooks. */
+static const cis_hook_table_t *find_hooks(void)
+{
+    /* NOLINTNEXTLINE(*GenericTaint): the doctor names its own module. */
+    void *module = dlopen(getenv("CIS_PROBE_MODULE"), RTLD_LAZY | RTLD_NOLOAD);
+    const cis_hook_table_t *table =
+        (module == NULL) ? NULL : dlsym(module, CIS_HOOK_TABLE_NAME);
+
+    return ((table != NULL) && (table->state != CIS_HOOKS_UNTRIED)) ? table
+                                                                    : NULL;
+}
+
+static void note_free(ucm_event_type_t type, ucm_event_t *event, void *seen)
+{
+    atomic_store((atomic_bool *)seen, true);
+}
+
+/* Subscribing succeeds even when the hooks are off, so free something. */
+static void check_hooks(void)
+{
+    static atomic_bool seen;
+    const cis_hook_table_t *hooks = find_hooks();
+    cis_buffer_t buffer;
+    CUresult result;
+
+    ucm_set_event_handler(UCM_EVENT_MEM_TYPE_FREE, 0, note_free, &seen);
+    result = cis_buffer_alloc(CIS_KIND_PLAIN, &buffer);
+    cis_buffer_free(&buffer);
+    ucm_unset_event_handler(UCM_EVENT_MEM_TYPE_FREE, note_free, &seen);
+
+    if (hooks == NULL) {
+        cis_probe_row("hooks", CIS_SKIP, "", "not tried");
+    } else if (hooks->state != CIS_HOOKS_SET) {
+        cis_probe_row("hooks", CIS_WARN,
+                      (hooks->state == CIS_HOOKS_TURNED_OFF)
+                          ? "unset UCX_MEM_EVENTS and UCX_MEM_CUDA_HOOK_MODE"
+                          : HOOKS_FIX,
+                      "%s, so small copies are not batched and freed memory "
+                      "comes back late",
+                      hooks->failure);
+    } else if (result != CUDA_SUCCESS) {
+        cis_probe_row("hooks", CIS_SKIP, "", "cannot allocate: %s",
+                      cis_gpu_error(result));
+    } else if (atomic_load(&seen)) {
+        cis_probe_row("hooks", CIS_OK, "",
+                      "frees and the ends of contexts are seen");
+    } else {
+        cis_probe_row("hooks", CIS_WARN, HOOKS_FIX,
+                      "this UCX cannot hook this driver's cuMemFree, so freed "
+                      "memory comes back late");
+    }
+}
+
+/* message is what opening a domain has logged. */
+static void check_channel(const char *message)
 {
     char *setting = cis_probe_setting("CUDA_IPC_SAFE_CHANNEL");
-    char message[CIS_PROBE_TEXT_MAX];
-    int on = 1;
+    int on        = 1;
 
-    cis_probe_take_message(message);
-    open_domain();
-    cis_probe_take_message(message);
     ucs_config_sscanf_bool(setting, &on, NULL);
 
     if (!on) {
@@ -318,6 +343,7 @@ void cis_probe_system(void)
     char *load_error = (error == NULL) ? NULL : cis_format("%s", error);
     bool right_ucx   = check_ucx(load_error == NULL);
     bool have_gpu    = false;
+    char message[CIS_PROBE_TEXT_MAX];
 
     if (check_driver(load_error)) {
         have_gpu = check_gpus();
@@ -327,6 +353,9 @@ void cis_probe_system(void)
 
     if (right_ucx) {
         check_module(have_gpu);
+        cis_probe_take_message(message);
+        open_domain();
+        cis_probe_take_message(message);
     } else {
         cis_probe_row("module", CIS_SKIP, "", "not tried");
     }
@@ -338,7 +367,7 @@ void cis_probe_system(void)
     }
 
     if (right_ucx) {
-        check_channel();
+        check_channel(message);
         check_stock_settings();
     } else {
         cis_probe_row("channel", CIS_SKIP, "", "not tried");

@@ -29,6 +29,7 @@ libcis_la_SOURCES  = \
 	cuda/ctx_list.c cuda/ctx_list.h \
 	cuda/device.c cuda/device.h \
 	cuda/driver.c cuda/driver.h \
+	cuda/hook_table.h \
 	cuda/kind.h \
 	cuda/legacy.c \
 	cuda/memory.c cuda/memory.h \

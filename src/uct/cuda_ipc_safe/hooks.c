@@ -6,34 +6,15 @@
 
 #include "abi/loaded.h"
 #include "abi/series.h"
+#include "cuda/context.h"
 #include "runtime.h"
 
 #include <dlfcn.h>
 #include <stdio.h>
 
-/* One for each UCX that a process may have. */
-#define CIS_MAX_LISTENERS 8
-
-/* A copy of the module, as the copy that has set the hooks calls it. */
-typedef struct {
-    void *(*before)(cis_driver_call_t call, uintptr_t argument);
-    void (*after)(cis_driver_call_t call, void *state, CUresult result);
-} cis_listener_ops_t;
-
-/* A function can be patched only once, and each UCX of a process has a module
- * of its own. They all use the table of the one that was loaded first. */
-typedef struct {
-    pthread_mutex_t mutex;
-    bool is_tried;
-    char failure[160]; /* Empty if the hooks are set. */
-    atomic_uint count;
-    const cis_listener_ops_t *listeners[CIS_MAX_LISTENERS];
-} cis_hook_table_t;
-
-/* The name changes whenever the types above do.
- * NOLINTNEXTLINE(misc-use-internal-linkage) */
-__attribute__((visibility("default"))) cis_hook_table_t
-    cuda_ipc_safe_hooks_1 = {.mutex = PTHREAD_MUTEX_INITIALIZER};
+/* NOLINTNEXTLINE(misc-use-internal-linkage) */
+__attribute__((visibility("default"))) cis_hook_table_t CIS_HOOK_TABLE = {
+    .mutex = PTHREAD_MUTEX_INITIALIZER};
 
 static cis_hook_table_t *table;
 
@@ -41,20 +22,25 @@ static cis_hook_table_t *table;
  * All of those are passed in integer registers. */
 typedef CUresult (*cis_original_t)(uintptr_t argument, uintptr_t stream);
 
-static CUresult intercept(cis_driver_call_t call, cis_original_t original,
+static CUresult intercept(cis_call_kind_t kind, cis_original_t original,
                           uintptr_t argument, uintptr_t stream)
 {
-    unsigned count = table->count;
-    void *states[CIS_MAX_LISTENERS];
+    cis_hooked_call_t call = {.kind = kind, .argument = argument};
+    cis_call_state_t states[CIS_MAX_LISTENERS] = {{NULL}};
+    unsigned count                             = table->count;
     CUresult result;
 
     for (unsigned i = 0; i < count; ++i) {
-        states[i] = table->listeners[i]->before(call, argument);
+        call.is_ours |= table->listeners[i]->is_calling();
+    }
+
+    for (unsigned i = 0; i < count; ++i) {
+        table->listeners[i]->before(&call, &states[i]);
     }
 
     result = original(argument, stream);
     for (unsigned i = 0; i < count; ++i) {
-        table->listeners[i]->after(call, states[i], result);
+        table->listeners[i]->after(&call, &states[i], result);
     }
 
     return result;
@@ -64,6 +50,7 @@ static CUresult intercept(cis_driver_call_t call, cis_original_t original,
 #define CIS_HOOKED_CALLS(X)                                                    \
     X(cuCtxDestroy, CIS_CALL_DESTROY)                                          \
     X(cuCtxDestroy_v2, CIS_CALL_DESTROY)                                       \
+    X(cuCtxDetach, CIS_CALL_DETACH)                                            \
     X(cuGreenCtxDestroy, CIS_CALL_DESTROY_GREEN)                               \
     X(cuDevicePrimaryCtxReset, CIS_CALL_RESET)                                 \
     X(cuDevicePrimaryCtxReset_v2, CIS_CALL_RESET)                              \
@@ -82,11 +69,11 @@ static CUresult intercept(cis_driver_call_t call, cis_original_t original,
 
 CIS_HOOKED_CALLS(CIS_DEFINE_HOOK)
 
-static void patch_all(void)
+static cis_hooks_state_t patch_all(void)
 {
     static const struct {
         const char *name;
-        cis_driver_call_t call;
+        cis_call_kind_t call;
         cis_original_t hook;
         cis_original_t *original;
     } hooks[] = {CIS_HOOKED_CALLS(CIS_LIST_HOOK)};
@@ -94,7 +81,7 @@ static void patch_all(void)
     if (!cis_abi_series->may_patch()) {
         snprintf(table->failure, sizeof(table->failure),
                  "UCX_MEM_EVENTS or UCX_MEM_CUDA_HOOK_MODE turns hooks off");
-        return;
+        return CIS_HOOKS_TURNED_OFF;
     }
 
     for (size_t i = 0; i < ucs_static_array_size(hooks); ++i) {
@@ -108,37 +95,38 @@ static void patch_all(void)
             (hooks[i].call != CIS_CALL_FREE)) {
             snprintf(table->failure, sizeof(table->failure),
                      "this UCX cannot hook this driver's %s", hooks[i].name);
-            return;
+            return CIS_HOOKS_IMPOSSIBLE;
         }
     }
+
+    return CIS_HOOKS_SET;
 }
 
 static bool find_table(const void *address, void *unused)
 {
-    table = cis_loaded_symbol(address, "cuda_ipc_safe_hooks_1");
+    table = cis_loaded_symbol(address, CIS_HOOK_TABLE_NAME);
     return table != NULL;
 }
 
 static void set_once(void)
 {
-    static const cis_listener_ops_t ours = {cis_runtime_before_call,
-                                            cis_runtime_after_call};
+    static const cis_listener_ops_t ours = {
+        cis_ctx_is_releasing, cis_runtime_before_call, cis_runtime_after_call};
     const char *failure = "the process has too many copies of UCX";
 
     if (!cis_loaded_each(find_table, NULL)) {
-        table = &cuda_ipc_safe_hooks_1;
+        table = &CIS_HOOK_TABLE;
     }
 
     pthread_mutex_lock(&table->mutex);
-    if (!table->is_tried) {
-        table->is_tried = true;
-        patch_all();
+    if (table->state == CIS_HOOKS_UNTRIED) {
+        table->state = patch_all();
     }
 
     if (table->count < CIS_MAX_LISTENERS) {
         table->listeners[table->count] = &ours;
         ++table->count;
-        failure = (table->failure[0] == '\0') ? NULL : table->failure;
+        failure = (table->state == CIS_HOOKS_SET) ? NULL : table->failure;
     }
 
     pthread_mutex_unlock(&table->mutex);

@@ -9,6 +9,7 @@
 #include "copy/release.h"
 #include "copy/timer.h"
 #include "cuda/ctx_list.h"
+#include "cuda/scope.h"
 #include "export/export.h"
 #include "export/server.h"
 #include "import/access.h"
@@ -54,86 +55,133 @@ void cis_runtime_note_hooks(const char *failure)
     cis_process.has_hooks    = failure == NULL;
 }
 
-/* A reference to the context that the call may end, if we know it. */
-static cis_ctx_t *ctx_ended_by(cis_driver_call_t call, uintptr_t argument)
+/* A green context retains its device's primary one. */
+static void find_green(CUgreenCtx green, cis_call_state_t *state)
 {
-    CUcontext handle = (CUcontext)argument;
+    cis_scope_t scope = CIS_SCOPE_INIT;
+    CUcontext handle;
+    CUdevice device;
 
-    if ((call == CIS_CALL_RESET) || (call == CIS_CALL_RELEASE)) {
-        return cis_ctx_known_primary((int)argument);
+    if ((cis_driver.CtxFromGreenCtx == NULL) ||
+        (CIS_CU(CtxFromGreenCtx, &handle, green) != CUDA_SUCCESS)) {
+        return;
     }
 
-    if ((call == CIS_CALL_DESTROY_GREEN) &&
-        ((cis_driver.CtxFromGreenCtx == NULL) ||
-         (CIS_CU(CtxFromGreenCtx, &handle, (CUgreenCtx)argument) !=
-          CUDA_SUCCESS))) {
-        return NULL;
+    state->ending = cis_ctx_known_other(handle);
+    if ((cis_scope_push(&scope, handle) == CUDA_SUCCESS) &&
+        (CIS_CU(CtxGetDevice, &device) == CUDA_SUCCESS)) {
+        state->released = cis_ctx_known_primary(device);
     }
 
-    return cis_ctx_known_other(handle);
+    cis_scope_leave(&scope);
 }
 
-/* It takes no mutex but the lock, since a last release can be our own. */
-static void leave_ctx(const cis_ctx_t *ctx)
+static void end_exports(const cis_ctx_t *ctx)
 {
     cis_lock();
     cis_exports_end_in_unlocking(ctx);
+    cis_unlock();
+}
+
+static void end_pins(const cis_ctx_t *ctx)
+{
+    cis_iface_queues_leave_ctx(ctx);
+    cis_views_end(ctx);
+}
+
+static void end_mappings(const cis_ctx_t *ctx)
+{
+    cis_lock();
     cis_mappings_leave_ctx(ctx);
     cis_unlock();
 }
 
-void *cis_runtime_before_call(cis_driver_call_t call, uintptr_t argument)
+void cis_runtime_before_call(const cis_hooked_call_t *call,
+                             cis_call_state_t *state)
 {
-    cis_ctx_t *ctx;
-
     if (cis_is_forked()) {
-        return NULL;
-    }
-
-    if (call == CIS_CALL_FREE) {
-        cis_exports_before_free(argument, 1);
-        return NULL;
-    }
-
-    ctx = ctx_ended_by(call, argument);
-    if ((ctx != NULL) && (call == CIS_CALL_RELEASE)) {
-        cis_ctx_count_releases(ctx, 1);
-    } else if (ctx != NULL) {
-        cis_ctx_begin_end(ctx);
-        leave_ctx(ctx);
-        cis_iface_queues_leave_ctx(ctx);
-        cis_views_end(ctx);
-        cis_importer_progress();
-        cis_ctx_await_threads(ctx);
-    }
-
-    return ctx;
-}
-
-void cis_runtime_after_call(cis_driver_call_t call, void *state,
-                            CUresult result)
-{
-    cis_ctx_t *ctx = state;
-
-    if (ctx == NULL) {
         return;
     }
 
-    if (call == CIS_CALL_RELEASE) {
-        cis_ctx_probe(ctx);
-        cis_ctx_count_releases(ctx, -1);
-    } else {
-        cis_ctx_finish_end(ctx, result == CUDA_SUCCESS);
+    switch (call->kind) {
+    case CIS_CALL_FREE:
+        cis_exports_before_free(call->argument, 1);
+        break;
+    case CIS_CALL_RELEASE:
+        state->released = cis_ctx_known_primary((int)call->argument);
+        break;
+    case CIS_CALL_RESET:
+        state->ending = cis_ctx_known_primary((int)call->argument);
+        break;
+    case CIS_CALL_DESTROY_GREEN:
+        find_green((CUgreenCtx)call->argument, state);
+        break;
+    case CIS_CALL_DESTROY:
+    case CIS_CALL_DETACH:
+        state->ending = cis_ctx_known_other((CUcontext)call->argument);
+        break;
     }
 
+    if (state->ending != NULL) {
+        cis_ctx_begin_end(state->ending);
+        end_exports(state->ending);
+        end_mappings(state->ending); /* First, so that no new copy pins one. */
+        end_pins(state->ending);
+        cis_importer_progress();
+        cis_ctx_seal(state->ending);
+    }
+
+    if (state->released != NULL) {
+        cis_ctx_count_releases(state->released, 1);
+    }
+}
+
+/* After cuCtxAttach a context survives a detach, and stays current. */
+static bool has_survived(const cis_hooked_call_t *call)
+{
+    CUcontext current = NULL;
+
+    return (call->kind == CIS_CALL_DETACH) &&
+           (CIS_CU(CtxGetCurrent, &current) == CUDA_SUCCESS) &&
+           (current == (CUcontext)call->argument);
+}
+
+/* A last release can be our own. It may then take no mutex but the lock, and
+ * the pins go with the next progress. */
+static void clear_up(const cis_hooked_call_t *call, cis_ctx_t *ctx)
+{
     if (cis_ctx_is_dead(ctx)) {
-        leave_ctx(ctx);
-        if (!cis_thread_is_ours()) {
+        end_exports(ctx);
+        if (!call->is_ours) {
+            end_pins(ctx);
+        }
+
+        end_mappings(ctx);
+        if (!call->is_ours) {
             cis_importer_progress();
         }
     }
 
     cis_ctx_put(ctx);
+}
+
+void cis_runtime_after_call(const cis_hooked_call_t *call,
+                            const cis_call_state_t *state, CUresult result)
+{
+    if (state->released != NULL) {
+        cis_ctx_probe_primary(state->released);
+        cis_ctx_count_releases(state->released, -1);
+    }
+
+    if (state->ending != NULL) {
+        cis_ctx_finish_end(state->ending,
+                           (result == CUDA_SUCCESS) && !has_survived(call));
+        clear_up(call, state->ending);
+    }
+
+    if (state->released != NULL) {
+        clear_up(call, state->released);
+    }
 }
 
 static double time_unlocking(void)

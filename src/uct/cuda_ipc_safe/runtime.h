@@ -7,6 +7,7 @@
 #define CIS_RUNTIME_H
 
 #include "base/process.h"
+#include "cuda/hook_table.h"
 #include "export/registration.h"
 
 #include <ucs/type/status.h>
@@ -26,21 +27,15 @@ cis_leftovers_t cis_domain_close(cis_domain_t *domain);
 
 /* For the hooks. */
 
-typedef enum {
-    CIS_CALL_DESTROY,       /* Its argument is a context. */
-    CIS_CALL_DESTROY_GREEN, /* A green context. */
-    CIS_CALL_RESET,         /* A device. */
-    CIS_CALL_RELEASE,       /* A device. */
-    CIS_CALL_FREE           /* An address. */
-} cis_driver_call_t;
-
 /* failure is NULL if they are set, and else lives for good. */
 void cis_runtime_note_hooks(const char *failure);
 
 /* These bracket a call of the driver's. Before a context ends, its exports have
- * ended, its copies have finished, and our threads have left it. */
-void *cis_runtime_before_call(cis_driver_call_t call, uintptr_t argument);
-void cis_runtime_after_call(cis_driver_call_t call, void *state,
-                            CUresult result);
+ * ended, its copies have finished, and its guests have left it. Only after a
+ * release can anybody tell that it was the last, so that is dealt with then. */
+void cis_runtime_before_call(const cis_hooked_call_t *call,
+                             cis_call_state_t *state);
+void cis_runtime_after_call(const cis_hooked_call_t *call,
+                            const cis_call_state_t *state, CUresult result);
 
 #endif

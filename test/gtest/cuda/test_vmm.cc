@@ -174,7 +174,6 @@ TEST(VmmRange, WithOnePrivateChunkIsRefused)
 {
     Stage stage;
 
-    stage.allow_log("vmm_not_exportable");
     stage.play([](Actor &me, const Remote &importer) {
         const Offer offer = offer_uneven(me, 0, CU_MEM_HANDLE_TYPE_NONE);
 

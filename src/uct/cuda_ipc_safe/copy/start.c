@@ -17,7 +17,7 @@ static cis_stream_t *stream_for_chunk(cis_peer_queue_t *queue, int device,
     cis_ctx_t *ctx;
 
     for (stream = queue->streams; stream != NULL; stream = stream->next) {
-        if ((stream->ctx->device == device) &&
+        if ((stream->ctx->device == device) && (stream->ctx->ends == 0) &&
             ((owner == NULL) || (owner == stream->ctx->handle)) &&
             (cis_scope_prove(scope, stream->ctx) == CUDA_SUCCESS)) {
             return stream;

@@ -12,9 +12,10 @@
  * kernels heed a priority, which the driver clamps to the highest there is. */
 static CUresult create_handle(CUstream *handle, bool for_kernel)
 {
-    return for_kernel ? CIS_CU(StreamCreateWithPriority, handle,
-                               CU_STREAM_NON_BLOCKING, INT16_MIN)
-                      : CIS_CU(StreamCreate, handle, CU_STREAM_NON_BLOCKING);
+    return for_kernel
+               ? CIS_CU_TWICE(StreamCreateWithPriority, handle,
+                              CU_STREAM_NON_BLOCKING, INT16_MIN)
+               : CIS_CU_TWICE(StreamCreate, handle, CU_STREAM_NON_BLOCKING);
 }
 
 cis_stream_t *cis_stream_create(cis_ctx_t *ctx, bool for_kernel,
@@ -38,7 +39,7 @@ cis_batch_t *cis_batch_create(cis_stream_t *stream, cis_scope_t *scope)
 
     if ((batch == NULL) ||
         (cis_scope_enter(scope, stream->ctx) != CUDA_SUCCESS) ||
-        (CIS_CU(EventCreate, &batch->event, CU_EVENT_DISABLE_TIMING) !=
+        (CIS_CU_TWICE(EventCreate, &batch->event, CU_EVENT_DISABLE_TIMING) !=
          CUDA_SUCCESS)) {
         free(batch);
         return NULL;

@@ -4,12 +4,35 @@
 #include "context.h"
 
 #include "base/news.h"
+#include "base/process.h"
 
 #include <math.h>
 
 atomic_uint cis_ctx_deaths;
 
 static unsigned ends; /* Of all contexts. Under the lock. */
+static _Thread_local bool is_releasing;
+
+bool cis_ctx_unref(cis_ctx_t *ctx)
+{
+    unsigned refs = ctx->refs;
+    bool is_last;
+
+    while (refs > 1) {
+        if (atomic_compare_exchange_weak(&ctx->refs, &refs, refs - 1)) {
+            return false;
+        }
+    }
+
+    cis_lock();
+    is_last = --ctx->refs == 0;
+    if (is_last) {
+        ucs_list_del(&ctx->link);
+    }
+
+    cis_unlock();
+    return is_last;
+}
 
 void cis_ctx_unkeep(cis_ctx_t *ctx)
 {
@@ -34,10 +57,11 @@ void cis_ctx_begin_end(cis_ctx_t *ctx)
     cis_unlock();
 }
 
-void cis_ctx_await_threads(cis_ctx_t *ctx)
+void cis_ctx_seal(cis_ctx_t *ctx)
 {
     cis_lock();
-    while ((ctx->inside > 0) && cis_wait(INFINITY)) {
+    ++ctx->seals;
+    while ((ctx->guests > 0) && cis_wait(INFINITY)) {
     }
 
     cis_unlock();
@@ -50,6 +74,7 @@ void cis_ctx_finish_end(cis_ctx_t *ctx, bool has_ended)
     }
 
     cis_lock();
+    --ctx->seals;
     --ctx->ends;
     --ends;
     cis_news_announce();
@@ -72,7 +97,21 @@ void cis_ctx_count_releases(cis_ctx_t *ctx, int change)
     cis_unlock();
 }
 
-static CUresult probe_primary(const cis_ctx_t *ctx, bool *alive)
+void cis_ctx_release_primary(int device)
+{
+    bool was_releasing = is_releasing;
+
+    is_releasing = true;
+    CIS_CU_RELEASE(DevicePrimaryCtxRelease, device);
+    is_releasing = was_releasing;
+}
+
+bool cis_ctx_is_releasing(void)
+{
+    return is_releasing;
+}
+
+static CUresult ask_state(const cis_ctx_t *ctx, bool *alive)
 {
     unsigned long long id = 0;
     unsigned flags;
@@ -90,7 +129,7 @@ static CUresult probe_primary(const cis_ctx_t *ctx, bool *alive)
     return result;
 }
 
-static CUresult probe_sentinel(const cis_ctx_t *ctx, bool *alive)
+static CUresult ask_sentinel(const cis_ctx_t *ctx, bool *alive)
 {
     CUdeviceptr address = (CUdeviceptr)ctx->sentinel;
     unsigned long long id;
@@ -104,7 +143,7 @@ static CUresult probe_sentinel(const cis_ctx_t *ctx, bool *alive)
     return result;
 }
 
-CUresult cis_ctx_probe(cis_ctx_t *ctx)
+static CUresult ask_driver(cis_ctx_t *ctx)
 {
     bool alive = false;
     CUresult result;
@@ -113,8 +152,8 @@ CUresult cis_ctx_probe(cis_ctx_t *ctx)
         return CUDA_ERROR_CONTEXT_IS_DESTROYED;
     }
 
-    result = (ctx->sentinel == NULL) ? probe_primary(ctx, &alive)
-                                     : probe_sentinel(ctx, &alive);
+    result =
+        ctx->is_primary ? ask_state(ctx, &alive) : ask_sentinel(ctx, &alive);
     if ((result == CUDA_SUCCESS)
             ? !alive
             : (cis_driver_is_final(result) && !cis_driver_is_fault(result))) {
@@ -123,4 +162,19 @@ CUresult cis_ctx_probe(cis_ctx_t *ctx)
     }
 
     return result;
+}
+
+CUresult cis_ctx_probe(cis_ctx_t *ctx)
+{
+    if (!cis_process.has_hooks) {
+        return ask_driver(ctx);
+    }
+
+    return cis_ctx_is_dead(ctx) ? CUDA_ERROR_CONTEXT_IS_DESTROYED
+                                : CUDA_SUCCESS;
+}
+
+CUresult cis_ctx_probe_primary(cis_ctx_t *ctx)
+{
+    return ask_driver(ctx);
 }

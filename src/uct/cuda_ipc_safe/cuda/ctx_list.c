@@ -2,6 +2,7 @@
  * Finding and recording contexts.
  */
 #include "ctx_list.h"
+#include "base/process.h"
 #include "scope.h"
 
 #include <stdlib.h>
@@ -25,16 +26,7 @@ static void ctx_destroy(cis_ctx_t *ctx)
 
 void cis_ctx_put(cis_ctx_t *ctx)
 {
-    bool last;
-
-    cis_lock();
-    last = atomic_fetch_sub(&ctx->refs, 1) == 1;
-    if (last) {
-        ucs_list_del(&ctx->link);
-    }
-    cis_unlock();
-
-    if (last) {
+    if (cis_ctx_unref(ctx)) {
         ctx_destroy(ctx);
     }
 }
@@ -54,7 +46,7 @@ static CUcontext active_primary(int device)
         return NULL;
     }
 
-    CIS_CU_RELEASE(DevicePrimaryCtxRelease, device);
+    cis_ctx_release_primary(device);
     return handle;
 }
 
@@ -96,8 +88,11 @@ static cis_ctx_t *ctx_create(CUcontext handle, unsigned long long id)
     if (result == CUDA_SUCCESS) {
         result = CIS_CU(CtxGetDevice, &ctx->device);
     }
-    if ((result == CUDA_SUCCESS) && (active_primary(ctx->device) != handle)) {
-        result = add_sentinel(ctx);
+    if (result == CUDA_SUCCESS) {
+        ctx->is_primary = active_primary(ctx->device) == handle;
+        if (!ctx->is_primary && !cis_process.has_hooks) {
+            result = add_sentinel(ctx);
+        }
     }
     cis_scope_leave(&scope);
 
@@ -123,21 +118,56 @@ static cis_ctx_t *ctx_find(unsigned long long id)
     return NULL;
 }
 
-/* handle is alive, or NULL for the thread's context. */
-static cis_ctx_t *ctx_of(CUcontext handle)
+/* A green context is a share of its device's primary one, which it keeps active
+ * and which outlives it. So we work in that, where no mapping is lost with the
+ * green one. */
+static CUcontext context_of_thread(void)
 {
-    cis_ctx_t *ctx, *created;
-    unsigned long long id;
+    CUgreenCtx green = NULL;
+    CUcontext handle = NULL;
+    CUdevice device;
 
-    if (CIS_CU(CtxGetId, handle, &id) != CUDA_SUCCESS) {
+    if ((cis_driver.StreamGetGreenCtx != NULL) &&
+        (CIS_CU(StreamGetGreenCtx, NULL, &green) == CUDA_SUCCESS) &&
+        (green != NULL) && (CIS_CU(CtxGetDevice, &device) == CUDA_SUCCESS)) {
+        handle = active_primary(device);
+    }
+
+    if (handle == NULL) {
+        (void)CIS_CU(CtxGetCurrent, &handle);
+    }
+
+    return handle;
+}
+
+/* A reference to the context's record, if it has one. */
+static cis_ctx_t *look_up(CUcontext handle, unsigned long long *id)
+{
+    cis_ctx_t *ctx;
+
+    if (CIS_CU(CtxGetId, handle, id) != CUDA_SUCCESS) {
+        *id = CIS_NO_CTX_ID;
         return NULL;
     }
 
     cis_lock();
-    ctx = ctx_find(id);
+    ctx = ctx_find(*id);
     cis_unlock();
-    if ((ctx != NULL) || ((handle == NULL) &&
-                          (CIS_CU(CtxGetCurrent, &handle) != CUDA_SUCCESS))) {
+    return ctx;
+}
+
+/* handle is alive, or NULL for the thread's context. */
+static cis_ctx_t *ctx_of(CUcontext handle)
+{
+    unsigned long long id;
+    cis_ctx_t *created, *ctx = look_up(handle, &id);
+
+    if ((ctx == NULL) && (id != CIS_NO_CTX_ID) && (handle == NULL)) {
+        handle = context_of_thread();
+        ctx    = look_up(handle, &id);
+    }
+
+    if ((ctx != NULL) || (id == CIS_NO_CTX_ID) || (handle == NULL)) {
         return ctx;
     }
 
@@ -219,7 +249,7 @@ static cis_ctx_t *live_primary(int device)
     cis_ctx_t *ctx = ctx_next(NULL, device);
 
     while ((ctx != NULL) &&
-           !(cis_ctx_is_primary(ctx) && (cis_ctx_probe(ctx) == CUDA_SUCCESS))) {
+           !(ctx->is_primary && (cis_ctx_probe(ctx) == CUDA_SUCCESS))) {
         ctx = ctx_next(ctx, device);
     }
 
@@ -254,8 +284,12 @@ cis_ctx_t *cis_ctx_pick(int device, CUcontext owner)
         picked = primary_on(device);
     }
 
-    /* Probe the others even when we have a choice already: the caller is about
-     * to look at mappings, and must not take one of a dead context. */
+    if ((picked != NULL) && cis_process.has_hooks) {
+        return picked;
+    }
+
+    /* Without hooks, probe the others even when we have a choice: the caller is
+     * about to look at mappings, and must not take one of a dead context. */
     device = (picked != NULL) ? picked->device : device;
     for (cis_ctx_t *ctx = ctx_next(NULL, device); ctx != NULL;
          ctx            = ctx_next(ctx, device)) {
@@ -273,7 +307,7 @@ cis_ctx_t *cis_ctx_known_primary(int device)
 {
     cis_ctx_t *ctx = (device < 0) ? NULL : ctx_next(NULL, device);
 
-    while ((ctx != NULL) && !cis_ctx_is_primary(ctx)) {
+    while ((ctx != NULL) && !ctx->is_primary) {
         ctx = ctx_next(ctx, device);
     }
 
@@ -284,8 +318,7 @@ cis_ctx_t *cis_ctx_known_other(CUcontext handle)
 {
     cis_ctx_t *ctx = ctx_next(NULL, CIS_ANY_DEVICE);
 
-    while ((ctx != NULL) &&
-           ((ctx->handle != handle) || cis_ctx_is_primary(ctx))) {
+    while ((ctx != NULL) && ((ctx->handle != handle) || ctx->is_primary)) {
         ctx = ctx_next(ctx, CIS_ANY_DEVICE);
     }
 

@@ -42,8 +42,10 @@ static bool resolve_all(void)
 {
     static const cis_driver_entry_t required[] = {CIS_DRIVER_FUNCTIONS(
         CIS_DRIVER_ENTRY) CIS_DRIVER_KERNEL_FUNCTIONS(CIS_DRIVER_ENTRY)};
-    static const cis_driver_entry_t optional[] = {CIS_DRIVER_ENTRY(
-        MemcpyBatchAsync, 12080) CIS_DRIVER_ENTRY(CtxFromGreenCtx, 12040)};
+    static const cis_driver_entry_t optional[] = {
+        CIS_DRIVER_ENTRY(MemcpyBatchAsync, 12080)
+            CIS_DRIVER_ENTRY(CtxFromGreenCtx, 12040)
+                CIS_DRIVER_ENTRY(StreamGetGreenCtx, 12040)};
     /* Never closed: the driver has threads and exit handlers. */
     void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
     PFN_cuGetProcAddress_v12000 lookup;

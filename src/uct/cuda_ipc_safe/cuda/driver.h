@@ -85,8 +85,9 @@
 typedef struct {
     CIS_DRIVER_FUNCTIONS(CIS_DRIVER_MEMBER)
     CIS_DRIVER_KERNEL_FUNCTIONS(CIS_DRIVER_MEMBER)
-    PFN_cuMemcpyBatchAsync_v12080 MemcpyBatchAsync; /* NULL before 12.8. */
-    PFN_cuCtxFromGreenCtx_v12040 CtxFromGreenCtx;   /* NULL before 12.4. */
+    PFN_cuMemcpyBatchAsync_v12080 MemcpyBatchAsync;   /* NULL before 12.8. */
+    PFN_cuCtxFromGreenCtx_v12040 CtxFromGreenCtx;     /* NULL before 12.4. */
+    PFN_cuStreamGetGreenCtx_v12040 StreamGetGreenCtx; /* Likewise. */
     void *library;
     int device_count;
     atomic_bool loaded; /* Set last; publishes the rest. */

@@ -6,6 +6,7 @@
 #include "base/thread.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 /* That of the thread's outermost scope, which covers those within it. */
 static _Thread_local const cis_ctx_t *outer_hold;
@@ -17,6 +18,21 @@ CUresult cis_scope_push(cis_scope_t *scope, CUcontext handle)
     scope->pushed  = result == CUDA_SUCCESS;
     scope->current = scope->pushed;
     return result;
+}
+
+static void depart(cis_ctx_t *ctx)
+{
+    --ctx->guests;
+    if (ctx->seals > 0) {
+        cis_lock();
+        cis_wake_waiters();
+        cis_unlock();
+    }
+
+    /* The application's threads visit only records without a sentinel. */
+    if (!cis_thread_is_ours() && cis_ctx_unref(ctx)) {
+        free(ctx);
+    }
 }
 
 static void pop(cis_scope_t *scope)
@@ -33,14 +49,11 @@ static void pop(cis_scope_t *scope)
     }
 
     if (scope->retained) {
-        CIS_CU_RELEASE(DevicePrimaryCtxRelease, scope->held->device);
+        cis_ctx_release_primary(scope->held->device);
     }
 
-    cis_lock();
-    --scope->held->inside;
-    cis_wake_waiters();
-    cis_unlock();
-    outer_hold      = (outer_hold == scope->held) ? NULL : outer_hold;
+    outer_hold = (outer_hold == scope->held) ? NULL : outer_hold;
+    depart(scope->held);
     scope->held     = NULL;
     scope->retained = false;
 }
@@ -57,7 +70,7 @@ static bool arrive(const cis_scope_t *scope, cis_ctx_t *ctx)
 
     may_enter = cis_process.has_hooks && (ctx->ends == 0);
     ctx->arriving += may_enter;
-    ctx->inside += may_enter;
+    ctx->guests += may_enter;
     cis_unlock();
     return may_enter;
 }
@@ -79,7 +92,7 @@ static CUresult hold(cis_scope_t *scope, cis_ctx_t *ctx)
     scope->held = ctx;
     outer_hold  = (outer_hold == NULL) ? ctx : outer_hold;
     result      = cis_ctx_probe(ctx);
-    if ((result == CUDA_SUCCESS) && cis_ctx_is_primary(ctx)) {
+    if ((result == CUDA_SUCCESS) && ctx->is_primary) {
         result = CIS_CU_TWICE(DevicePrimaryCtxRetain, &handle, ctx->device);
         scope->retained = result == CUDA_SUCCESS;
     }
@@ -89,6 +102,17 @@ static CUresult hold(cis_scope_t *scope, cis_ctx_t *ctx)
     cis_wake_waiters();
     cis_unlock();
     return result;
+}
+
+/* A peer's memory is mapped in one context and used from all, so a thread of
+ * the application can be inside one that another is free to end. It never
+ * waits, since it may hold a mutex that the other needs. */
+static CUresult visit(cis_scope_t *scope, cis_ctx_t *ctx)
+{
+    scope->held = cis_ctx_get(ctx);
+    ++ctx->guests;
+    return (ctx->seals > 0) ? CUDA_ERROR_CONTEXT_IS_DESTROYED
+                            : cis_ctx_probe(ctx);
 }
 
 CUresult cis_scope_prove(cis_scope_t *scope, cis_ctx_t *ctx)
@@ -112,7 +136,10 @@ CUresult cis_scope_prove(cis_scope_t *scope, cis_ctx_t *ctx)
     scope->current = (CIS_CU(CtxGetId, NULL, &scope->ctx_id) == CUDA_SUCCESS) &&
                      (scope->ctx_id == ctx->id);
     if (!scope->current) {
-        result        = cis_ctx_probe(ctx);
+        result        = (cis_process.has_hooks && (ctx->sentinel == NULL) &&
+                         !cis_thread_is_ours())
+                            ? visit(scope, ctx)
+                            : cis_ctx_probe(ctx);
         scope->ctx_id = (result == CUDA_SUCCESS) ? ctx->id : CIS_NO_CTX_ID;
     }
 

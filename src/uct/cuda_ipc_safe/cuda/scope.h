@@ -20,10 +20,10 @@ typedef struct {
     bool pushed;
     bool relaxed;
 
-    /* On our own threads. */
-    bool outwaits_an_end; /* The owner's to set, if it holds no mutex. */
+    /* A guest's context cannot end until the scope does. */
+    cis_ctx_t *held;
     bool retained;
-    cis_ctx_t *held; /* It cannot end until the scope does. */
+    bool outwaits_an_end; /* The owner's to set, if it holds no mutex. */
 } cis_scope_t;
 
 #define CIS_NO_CTX_ID ULLONG_MAX
@@ -33,9 +33,9 @@ typedef struct {
 /* handle is alive, and the scope has pushed nothing yet. */
 CUresult cis_scope_push(cis_scope_t *scope, CUcontext handle);
 
-/* Checks that ctx is alive. CUDA_ERROR_CONTEXT_IS_DESTROYED says it is not. Our
- * own threads get CUDA_ERROR_NOT_PERMITTED while it is ending, or if there are
- * no hooks; for them ctx must outlive the scope. */
+/* Checks that ctx is alive. CUDA_ERROR_CONTEXT_IS_DESTROYED says that it is
+ * not, or that the driver is about to end it. Our own threads get
+ * CUDA_ERROR_NOT_PERMITTED while it is ending, or if there are no hooks. */
 CUresult cis_scope_prove(cis_scope_t *scope, cis_ctx_t *ctx);
 
 /* Keeps our calls from breaking a graph that the application is capturing. */

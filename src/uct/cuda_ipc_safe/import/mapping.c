@@ -351,7 +351,7 @@ void cis_mapping_opened(cis_mapping_t *mapping, const cis_local_map_t *map,
         warn_of_no_hooks();
     }
 
-    if (import->is_revoked) {
+    if (import->is_revoked || ((ctx != NULL) && (ctx->ends > 0))) {
         retire(mapping);
     } else if (!import->is_watched) {
         cis_thread_wake(&cis_worker); /* It has something to expire now. */

@@ -265,7 +265,8 @@ static cis_reason_t reason_of(const cis_opening_t *opening, CUresult result)
 
     /* The context that is ending may be the one that has the owner's handles.
      */
-    if ((result != CUDA_SUCCESS) && cis_ctx_any_is_ending()) {
+    if ((result != CUDA_SUCCESS) &&
+        (cis_ctx_any_is_ending() || cis_ctx_is_dead(opening->ctx))) {
         return CIS_NOT_YET;
     }
 

@@ -130,6 +130,9 @@ static cis_reason_t open_unlocking(cis_search_t *search, cis_source_t *sources,
                          ? reason
                          : CIS_REASON_OUT_OF_MEMORY;
             ++search->found;
+        } else if ((mapping != NULL) && (reason == CIS_USABLE) &&
+                   cis_import_is_valid(sources[i].import)) {
+            reason = CIS_NOT_YET; /* Its context has begun to end. */
         }
     }
 

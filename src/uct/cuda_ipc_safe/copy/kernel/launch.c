@@ -162,8 +162,8 @@ static bool prepare(cis_ctx_t *ctx, cis_kernel_mode_t mode)
     CUresult result;
 
     if ((mode != CIS_KERNEL_FORCED) &&
-        (!cis_ctx_is_primary(ctx) || is_under_mps(ctx->device))) {
-        fall_back("it may lack SMs ", cis_ctx_is_primary(ctx)
+        (!ctx->is_primary || is_under_mps(ctx->device))) {
+        fall_back("it may lack SMs ", ctx->is_primary
                                           ? "under MPS"
                                           : "outside the primary context");
         return false;
