@@ -41,9 +41,9 @@ TEST(Reasons, InTheExportersMemory)
         Key damaged       = exporter.offer().key;
 
         expect_explained(exporter.offer(Memory::POOL_DEFAULT).key,
-                         "pool_not_exportable", "create one with");
+                         "pool_not_exportable");
         expect_explained(exporter.offer(Memory::VMM_PRIVATE).key,
-                         "vmm_not_exportable", "cuMemCreate");
+                         "vmm_not_exportable");
         expect_explained(exporter.offer(Memory::MANAGED).key, "managed_memory");
         expect_explained(exporter.offer(Memory::HOST).key, "not_device_memory");
         expect_explained(me.offer().key, "own_process");

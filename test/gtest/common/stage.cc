@@ -289,6 +289,12 @@ Stage &Stage::with_default_waits()
     return *this;
 }
 
+Stage &Stage::without_timer()
+{
+    setting("GATHER_TIME", "1000s");
+    return *this;
+}
+
 bool Stage::direct(int followers, const Body &script)
 {
     return run(1 + followers, [&](Rank &r) {

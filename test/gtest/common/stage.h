@@ -187,6 +187,10 @@ public:
     /* Gives all ranks the limits that users have. */
     Stage &with_default_waits();
 
+    /* Keeps the timer from starting gathered copies, and a slow machine from
+     * looking like a pause, for a test of what a batch holds. */
+    Stage &without_timer();
+
     /* Each runs the job, with a follower for each Remote that the script takes.
      * Give one of them options beforehand with rank(). */
     bool play(const std::function<void(Actor &)> &script, int followers = 0);

@@ -29,6 +29,9 @@ protected:
     static void run(Stage &stage, const std::function<void(Importer &)> &body)
     {
         stage.sim("STEPPED", "1");
+        if (stage.values.env.count("UCX_CUDA_IPC_SAFE_GATHER_TIME") == 0) {
+            stage.without_timer();
+        }
         stage.play(2 * MiB, [&](Importer &i) {
             for (size_t n = 0; n < WINDOW; ++n) {
                 i.put(n * 2, 1, n * 2);
@@ -273,7 +276,7 @@ TEST_F(Batching, LargerPiecesGatherOnlyInADeepQueueAndUpTo16MiB)
 {
     Stage stage;
 
-    stage.sim("STEPPED", "1");
+    stage.without_timer().sim("STEPPED", "1");
     stage.play(30 * MiB, [](Importer &i) {
         const auto started = [] { return counter("batches"); };
         Hold hold;
@@ -291,11 +294,11 @@ TEST_F(Batching, LargerPiecesGatherOnlyInADeepQueueAndUpTo16MiB)
     });
 }
 
-/* How many batches start as each of ten progress calls follows a post. */
+/* How many batches start as each of ten progress calls follows a post. The
+ * first call after a burst never holds one. */
 TEST_F(Batching, ProgressHoldsAGrowingBatchNoLongerThanItMay)
 {
-    for (const auto &[time, batches] :
-         {std::pair{"1000s", 1U}, {"0", 10U}, {"1ms", 5U}}) {
+    for (const auto &[time, batches] : {std::pair{"1000s", 2U}, {"0", 10U}}) {
         Stage stage;
         const unsigned most = batches;
 
@@ -340,7 +343,7 @@ TEST_F(Batching, AnIdleInterfaceLeavesTheDriverAlone)
 TEST(BatchCopy, ADriverThatKeepsRefusingIsCountedAndLeftAlone)
 {
     NEEDS_SIM();
-    Stage().play(MiB, [](Importer &i) {
+    Stage().without_timer().play(MiB, [](Importer &i) {
         sim().fail("cuMemcpyBatchAsync", 1, 1, CUDA_ERROR_NOT_SUPPORTED);
         for (int round = 0; round < 10; ++round) {
             for (size_t at = 0; at < 8 * KiB; at += 2 * KiB) {

@@ -50,11 +50,12 @@ struct Victim : Importer {
 
 /* Closing must return afterwards, and give back all that the host lent. */
 void run_victim(const std::function<void(Victim &)> &body,
-                Hold::Outcome outcome = Hold::RUN)
+                Hold::Outcome outcome     = Hold::RUN,
+                const char *drain_timeout = "1000s")
 {
     Stage stage;
 
-    stage.setting("DRAIN_TIMEOUT", "1000s");
+    stage.without_timer().setting("DRAIN_TIMEOUT", drain_timeout);
     stage.rank(0).allow_log("cuda_safe: ");
     stage.play([&](const Remote &exporter) {
         const Footprint before(Footprint::HOST);
@@ -108,6 +109,7 @@ void end_context_under_copies(Context::Kind kind)
     NEEDS_SIM();
     Stage stage;
 
+    stage.setting("DRAIN_TIMEOUT", "10ms"); /* The copies are held. */
     stage.rank(0).no_context().allow_log("cuda_safe: ");
     stage.play([&](const Remote &exporter) {
         std::optional<Context> context(std::in_place, 0, kind);
@@ -304,37 +306,42 @@ TEST(Faults, AWorkerArmedBeforeItsDescriptorIsWoken)
 TEST(Faults, AWorkerCannotGoToSleepOnADeadContext)
 {
     NEEDS_SIM();
-    run_victim([](Victim &v) {
-        EXPECT_FALSE(v.iface.signalled(0));
-        wait_until("arming", [&] { return v.iface.arm() == UCS_OK; }, &v.iface);
-        v.local.forget();
-        reset_primary_context();
-        EXPECT_EQ(UCS_ERR_BUSY, v.iface.arm());
-        EXPECT_EQ(2 * PUTS, v.wait());
-    });
+    run_victim(
+        [](Victim &v) {
+            EXPECT_FALSE(v.iface.signalled(0));
+            wait_until(
+                "arming", [&] { return v.iface.arm() == UCS_OK; }, &v.iface);
+            v.local.forget();
+            reset_primary_context();
+            EXPECT_EQ(UCS_ERR_BUSY, v.iface.arm());
+            EXPECT_EQ(2 * PUTS, v.wait());
+        },
+        Hold::RUN, "10ms");
 }
 
 /* Small copies gather until the next progress, which the reset precedes. */
 TEST(Faults, ACopyPostedAfterAResetDoesNotJoinThoseBeforeIt)
 {
     NEEDS_SIM();
-    run_victim([](Victim &v) {
-        Completion gathered;
+    run_victim(
+        [](Victim &v) {
+            Completion gathered;
 
-        ASSERT_EQ(UCS_INPROGRESS,
-                  v.ep.put({v.local, 0, 8}, v.rkey, 0, &gathered));
-        v.local.forget();
-        reset_primary_context();
-        v.hold.release();
+            ASSERT_EQ(UCS_INPROGRESS,
+                      v.ep.put({v.local, 0, 8}, v.rkey, 0, &gathered));
+            v.local.forget();
+            reset_primary_context();
+            v.hold.release();
 
-        const Buffer local(SIZE);
-        const Offer next = v.exporter.offer(Memory::PLAIN, SIZE);
-        EXPECT_EQ(UCS_OK, v.ep.get_sync(local, Rkey(next.key)));
-        EXPECT_TRUE(local.holds(next.seed));
-        EXPECT_EQ(SIZE, counter("get_bytes"));
-        EXPECT_EQ(UCS_ERR_IO_ERROR, gathered.wait(v.iface));
-        EXPECT_EQ(2 * PUTS, v.wait());
-    });
+            const Buffer local(SIZE);
+            const Offer next = v.exporter.offer(Memory::PLAIN, SIZE);
+            EXPECT_EQ(UCS_OK, v.ep.get_sync(local, Rkey(next.key)));
+            EXPECT_TRUE(local.holds(next.seed));
+            EXPECT_EQ(SIZE, counter("get_bytes"));
+            EXPECT_EQ(UCS_ERR_IO_ERROR, gathered.wait(v.iface));
+            EXPECT_EQ(2 * PUTS, v.wait());
+        },
+        Hold::RUN, "10ms");
 }
 
 TEST(Faults, APutThatArrivedIsNotFailedForItsSlowNeighbour)
@@ -342,7 +349,8 @@ TEST(Faults, APutThatArrivedIsNotFailedForItsSlowNeighbour)
     SKIP_ON_STOCK();
     Stage stage;
 
-    stage.sim("STEPPED", "1")
+    stage.without_timer()
+        .sim("STEPPED", "1")
         .setting("SHORT_TIMEOUT", "10ms")
         .setting("REVOKE_TIMEOUT", "10ms");
     stage.allow_log("cuda_safe: ");

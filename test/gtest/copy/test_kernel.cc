@@ -19,7 +19,9 @@ protected:
     void SetUp() override
     {
         SKIP_ON_STOCK();
-        stage.setting("KERNEL", "y").setting("KERNEL_TIMEOUT", "1000s");
+        stage.without_timer()
+            .setting("KERNEL", "y")
+            .setting("KERNEL_TIMEOUT", "1000s");
     }
 
     /* Returns the launches that it took. */
@@ -54,6 +56,7 @@ TEST_P(KernelOn, MovesPiecesOfEveryAlignment)
     SKIP_ON_STOCK();
     Stage stage(GetParam());
 
+    stage.without_timer();
     stage.setting("KERNEL", "y").setting("KERNEL_TIMEOUT", "1000s");
     stage.play(
         SIZE,
@@ -80,7 +83,7 @@ TEST_P(KernelOn, MovesPiecesOfEveryAlignment)
 TEST(KernelOff, NothingIsLoadedByDefault)
 {
     NEEDS_SIM();
-    Stage().play(MiB, [](Importer &) {
+    Stage().without_timer().play(MiB, [](Importer &) {
         EXPECT_EQ(0U, sim().calls("cuModuleLoadData,cuLaunchKernel"));
     });
 }
@@ -143,6 +146,7 @@ TEST_F(Kernel, ADriverThatCannotLoadOrRunItLeavesCopies)
                              "cuMemAllocHost", "cuLaunchKernel"}) {
         Stage failing;
 
+        failing.without_timer();
         failing.setting("KERNEL", "y");
         failing.prelude = [call] {
             sim().fail(call, 1, 0, CUDA_ERROR_JIT_COMPILER_NOT_FOUND);
@@ -157,6 +161,7 @@ TEST_F(Kernel, MpsAndAMiscompiledKernelLeaveCopies)
     for (const char *hazard : {"MPS", "BAD_JIT"}) {
         Stage own;
 
+        own.without_timer();
         own.sim(hazard, "1").setting("KERNEL", "y");
         own.play(SIZE, expect_copies_instead);
     }
@@ -188,6 +193,7 @@ TEST_F(Kernel, AUserContextGetsItOnlyByForce)
     for (const bool force : {false, true}) {
         Stage own;
 
+        own.without_timer();
         own.setting("KERNEL", force ? "force" : "y");
         own.rank(0).no_context();
         own.play([force](const Remote &exporter) {

@@ -65,6 +65,7 @@ TEST_P(Lists, OfManyPiecesTakeFewBatchesAndCompleteOnce)
 {
     SKIP_ON_STOCK();
     Stage(GetParam())
+        .without_timer()
         .play(
             4 * MiB,
             [](Importer &i) {
@@ -94,6 +95,7 @@ TEST(List, KeepsToABatchLimitThatIsSet)
     SKIP_ON_STOCK();
     Stage stage;
 
+    stage.without_timer();
     stage.setting("BATCH_MAX", "10");
     stage.play(MiB, [](Importer &i) {
         List list(i);
@@ -118,7 +120,7 @@ TEST(ListCompat, GetsWhereUcxCan)
         GTEST_SKIP() << "this UCX cannot get a list";
     }
 
-    Stage().play(MiB, [=](Importer &i) {
+    Stage().without_timer().play(MiB, [=](Importer &i) {
         Completion done;
         List list(i, get);
 
@@ -136,7 +138,7 @@ TEST(ListCompat, GetsWhereUcxCan)
 TEST(List, AnElementThatOverlapsAnEarlierOneWins)
 {
     SKIP_ON_STOCK();
-    Stage().play(MiB, [](Importer &i) {
+    Stage().without_timer().play(MiB, [](Importer &i) {
         List list(i);
 
         EXPECT_EQ(UCS_OK, list.post(nullptr)) << "empty";
@@ -154,6 +156,7 @@ TEST(List, NothingStartsIfItsLastElementIsBad)
     SKIP_ON_STOCK();
     Stage stage;
 
+    stage.without_timer();
     stage.allow_log("cuda_safe: ");
     stage.play(MiB, [](Importer &i) {
         const Offer freed = i.exporter.offer();

@@ -416,8 +416,8 @@ TEST(Segments, WithHooksOffAKeyFollowsAfterTheNextCheck)
 {
     Stage stage;
 
-    stage.env("UCX_MEM_CUDA_HOOK_MODE", "none")
-        .setting("CHECK_INTERVAL", "10ms");
+    stage.rank(1).env("UCX_MEM_CUDA_HOOK_MODE", "none");
+    stage.setting("CHECK_INTERVAL", "10ms");
     stage.play([](Actor &me, const Remote &owner) {
         Offer offer = owner.offer(Memory::VMM_FD);
         const Rkey rkey(offer.key);
@@ -433,8 +433,8 @@ TEST(Segments, WithHooksOffAPackNoticesANewHole)
 {
     Stage stage;
 
-    stage.env("UCX_MEM_CUDA_HOOK_MODE", "none")
-        .setting("CHECK_INTERVAL", "1000s");
+    stage.rank(1).env("UCX_MEM_CUDA_HOOK_MODE", "none");
+    stage.setting("CHECK_INTERVAL", "1000s");
     stage.play([](Actor &me, const Remote &owner) {
         const Offer whole = owner.offer(Memory::VMM_FD, 3 * UNIT, 3);
         const Buffer local(UNIT);

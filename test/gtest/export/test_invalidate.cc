@@ -47,7 +47,8 @@ Stage &impatient(Stage &stage)
 TEST_P(Gathered, CopiesDoNotStartAndTheirNeighboursDo)
 {
     NEEDS_SIM();
-    Stage().play([](Actor &me, const Remote &owner, const Remote &other) {
+    Stage().without_timer().play([](Actor &me, const Remote &owner,
+                                    const Remote &other) {
         const Offer lost = owner.offer(), kept = other.offer();
         const Rkey lost_key(lost.key), kept_key(kept.key);
         const Buffer local(UNIT);
@@ -94,7 +95,7 @@ TEST(Invalidation, HoldsForAnImporterThatWasStoppedThroughout)
     NEEDS_SIM();
     Stage stage;
 
-    stage.setting("REVOKE_TIMEOUT", "10ms");
+    stage.without_timer().setting("REVOKE_TIMEOUT", "10ms");
     stage.play([](Actor &me, const Remote &importer) {
         for (int round = 0; round < 20; ++round) {
             const Offer offer = me.offer(), other = me.offer();
@@ -124,34 +125,37 @@ TEST(Invalidation, HoldsForAnImporterThatWasStoppedThroughout)
 TEST(Invalidation, ReachesAnImporterBeforeAnyRefusalOfItsKey)
 {
     NEEDS_SIM();
-    Stage(Memory::VMM_FD).play([](Actor &me, const Remote &importer) {
-        for (int round = 0; (round < 100) && !HasFailure(); ++round) {
-            const Offer offer = me.offer(Memory::VMM_FD), other = me.offer();
+    Stage(Memory::VMM_FD)
+        .without_timer()
+        .play([](Actor &me, const Remote &importer) {
+            for (int round = 0; (round < 100) && !HasFailure(); ++round) {
+                const Offer offer = me.offer(Memory::VMM_FD),
+                            other = me.offer();
 
-            me.buffer(offer).unmap_chunk(0);
-            me.buffer(offer).map_chunk(0);
-            me.buffer(offer).fill(offer.seed);
-            importer.start([=](Actor &it) {
-                const Rkey rkey(offer.key), other_key(other.key);
-                const Buffer local(UNIT);
-                Completion first, late;
+                me.buffer(offer).unmap_chunk(0);
+                me.buffer(offer).map_chunk(0);
+                me.buffer(offer).fill(offer.seed);
+                importer.start([=](Actor &it) {
+                    const Rkey rkey(offer.key), other_key(other.key);
+                    const Buffer local(UNIT);
+                    Completion first, late;
 
-                it.ep(offer).put({local, 0, PIECE}, other_key, 0, &first);
-                it.ep(offer).put({local, 0, PIECE}, rkey, 0, &late);
-                it.rank.notify(0);
-                while (Rkey(offer.key, std::nothrow).status == UCS_OK) {
-                }
-                EXPECT_EQ(UCS_ERR_UNREACHABLE, late.wait(it.iface));
-                EXPECT_EQ(UCS_OK, first.wait(it.iface));
-            });
-            me.rank.await(importer.id);
-            me.invalidate(offer);
-            importer.finish();
-            EXPECT_TRUE(me.buffer(offer).holds(offer.seed));
-            me.free(offer);
-            me.free(other);
-        }
-    });
+                    it.ep(offer).put({local, 0, PIECE}, other_key, 0, &first);
+                    it.ep(offer).put({local, 0, PIECE}, rkey, 0, &late);
+                    it.rank.notify(0);
+                    while (Rkey(offer.key, std::nothrow).status == UCS_OK) {
+                    }
+                    EXPECT_EQ(UCS_ERR_UNREACHABLE, late.wait(it.iface));
+                    EXPECT_EQ(UCS_OK, first.wait(it.iface));
+                });
+                me.rank.await(importer.id);
+                me.invalidate(offer);
+                importer.finish();
+                EXPECT_TRUE(me.buffer(offer).holds(offer.seed));
+                me.free(offer);
+                me.free(other);
+            }
+        });
 }
 
 TEST(Invalidation, WaitsForAnImporterThatAFreeGaveUpOn)

@@ -37,7 +37,7 @@ TEST_P(Unseen, HooksOff)
 {
     Stage stage(GetParam());
 
-    stage.env("UCX_MEM_CUDA_HOOK_MODE", "none");
+    stage.rank(1).env("UCX_MEM_CUDA_HOOK_MODE", "none");
     expect_unseen_free_noticed(stage, GetParam());
 }
 
@@ -45,7 +45,7 @@ TEST(UnseenEnd, MemoryEventsOff)
 {
     Stage stage;
 
-    stage.env("UCX_MEM_EVENTS", "n");
+    stage.rank(1).env("UCX_MEM_EVENTS", "n");
     expect_unseen_free_noticed(stage, Memory::PLAIN);
 }
 
@@ -61,7 +61,7 @@ TEST(UnseenEnd, OneChunkInTheMiddleWithHooksOff)
 {
     Stage stage;
 
-    stage.env("UCX_MEM_CUDA_HOOK_MODE", "none");
+    stage.rank(1).env("UCX_MEM_CUDA_HOOK_MODE", "none");
     stage.play([](Actor &me, const Remote &exporter) {
         const Offer offer = exporter.offer(Memory::VMM_FD, 3 * UNIT, 3);
 
@@ -112,8 +112,8 @@ TEST_P(Unseen, IsFoundOutOnUse)
     const Memory kind = GetParam();
     Stage stage(kind);
 
-    stage.env("UCX_MEM_CUDA_HOOK_MODE", "none")
-        .setting("CHECK_INTERVAL", "1000s");
+    stage.rank(1).env("UCX_MEM_CUDA_HOOK_MODE", "none");
+    stage.setting("CHECK_INTERVAL", "1000s");
     stage.play([=](Actor &me, const Remote &exporter) {
         const Offer unused = exporter.offer(kind);
 

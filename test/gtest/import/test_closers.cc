@@ -133,13 +133,18 @@ TEST_P(CloseMode, EveryKindSurvivesManyFrees)
     });
 }
 
-TEST(OurThreads, StayOutOfAUserContext)
+/* Nothing would keep the context from ending under them. */
+TEST(OurThreads, StayOutOfAContextWithoutHooks)
 {
     NEEDS_SIM();
     for (const Memory kind : SHAREABLE) {
         Stage stage(kind);
 
         stage.rank(1).setting("SHORT_TIMEOUT", "10ms");
+        stage.rank(0)
+            .env("UCX_MEM_EVENTS", "n")
+            .setting("CLOSE", "progress")
+            .allow_log("hooks off");
         stage.play([=](Actor &me, const Remote &owner) {
             const Offer offer = owner.offer(kind);
             Context user(0, Context::USER);

@@ -31,7 +31,7 @@ protected:
         Stage stage;
 
         if (GetParam() == Notice::NO_HOOKS) {
-            stage.env("UCX_MEM_CUDA_HOOK_MODE", "none");
+            stage.env("UCX_MEM_CUDA_HOOK_MODE", "none").allow_log("hooks off");
         } else if (GetParam() == Notice::NO_CHANNEL) {
             stage.setting("CHANNEL", "n");
         }

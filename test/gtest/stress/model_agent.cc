@@ -125,10 +125,6 @@ void Agent::settle(Answer &answer)
 
 void Agent::reset()
 {
-    /* Our thread must not be closing a mapping in the context just then. */
-    wait_until("closes to catch up", [] {
-        return counter("opens") == counter("closes") + counter("mappings");
-    });
     for (auto area = m_areas.begin(); area != m_areas.end();) {
         if (area->second.kind == Memory::PLAIN) {
             area->second.buffer.forget();

@@ -353,7 +353,7 @@ void Director::start_copies(int agent, uint64_t chosen)
                            length};
     }
 
-    order.computes = (chosen == 0) && key.registered &&
+    order.computes = !m_impatient && (chosen == 0) && key.registered &&
                      (key.standing == GOOD) && (rkey.standing == GOOD) &&
                      (below(8) == 0);
 
@@ -597,7 +597,8 @@ void Director::run(uint64_t steps)
             const size_t owner = below(ACTIVE);
             const int importer = m_agents[(owner + 1 + below(2)) % ACTIVE];
 
-            if (m_seen["backlogs"] < m_seen["slow unmaps"]) {
+            if (m_seen["backlogs"] + (test_seed() % 2) <=
+                m_seen["slow unmaps"]) {
                 copy_behind_a_backlog(m_agents[owner], importer);
             } else {
                 copy_after_a_slow_unmap(m_agents[owner], importer);
@@ -627,12 +628,12 @@ void Director::run(uint64_t steps)
 
     for (const char *event :
          {"copies", "failed copies", "refused unpacks", "frees", "closes",
-          "resets", "kills", "replaced chunks",
-          "invalidations under unstarted copies"}) {
+          "resets", "kills", "replaced chunks"}) {
         EXPECT_NE(0U, m_seen[event]) << "the run had no " << event;
         printf("model: %zu %s\n", size_t(m_seen[event]), event);
     }
     EXPECT_EQ(m_impatient && on_sim(), m_seen["backlogs"] > 0);
+    EXPECT_NE(m_impatient, m_seen["invalidations under unstarted copies"] > 0);
 }
 
 void run_model(bool impatient)
@@ -647,6 +648,8 @@ void run_model(bool impatient)
     stage.setting("CACHE_MAX_REGIONS", "3");
     if (impatient) {
         stage.with_default_waits();
+    } else {
+        stage.without_timer();
     }
     stage.add([&](Rank &r) { Director(r, test_seed(), impatient).run(steps); })
         .no_context();

@@ -150,20 +150,16 @@ TEST(Soak, EveryHundredthCopyRefusedWithoutACache)
         const Buffer local(8);
         const Offer offer = exporter.offer(Memory::PLAIN, SIZE);
         const Rkey &rkey  = me.keep(offer);
-        uint64_t failed   = 0;
 
         sim().fail(COPY_CALLS, 100, 100, CUDA_ERROR_INVALID_VALUE);
         stay_flat("errors", gets, 1, [&](uint64_t i) {
             const size_t offset = i % (SIZE - 8);
 
-            if (me.ep(offer).get_sync(local, rkey, offset) == UCS_OK) {
-                EXPECT_TRUE(local.holds(offer.seed, 0, 8, offset));
-            } else {
-                ++failed;
-            }
+            EXPECT_EQ(UCS_OK, me.ep(offer).get_sync(local, rkey, offset));
+            EXPECT_TRUE(local.holds(offer.seed, 0, 8, offset));
         });
-        EXPECT_EQ(gets / 100, failed);
-        EXPECT_EQ((gets - failed) * 8, counter("get_bytes"));
+        EXPECT_GE(sim().counter(CUDASIM_INJECTED), gets / 100);
+        EXPECT_EQ(gets * 8, counter("get_bytes"));
         me.release();
         EXPECT_TRUE(eventually([] { return bool(imports_nothing()); }));
     });

@@ -106,4 +106,41 @@ TEST(Failover, APutToAPeerThatHasExitedEndsWithAnError)
         EXPECT_EQ(1U, ucp.ep_errors.size());
     });
 }
+
+/* UCP takes no failure for final while the peer lives. */
+TEST(Failover, APutToFreedMemoryNeverSucceedsAndEndsWithItsEndpoint)
+{
+    SKIP_ON_STOCK();
+    Stage stage;
+
+    stage.env("UCX_POSIX_ERROR_HANDLING", "y").allow_log("");
+    stage.run(2, [](Rank &r) {
+        Buffer buffer(UNIT);
+        Ucp ucp;
+        UcpEp ep(ucp, r, r.peer(), UCP_ERR_HANDLING_MODE_FAILOVER);
+        const UcpMemory memory(ucp, buffer);
+
+        if (r.id() == 1) {
+            r.send_bytes(0, memory.pack());
+            r.await(0, &ucp);
+            buffer.free();
+            r.notify(0);
+            r.await(0, &ucp);
+            return;
+        }
+
+        const UcpRkey rkey(ep, r.recv_bytes(1, &ucp));
+        EXPECT_EQ(UCS_OK, ucp.wait(ep.put(buffer.ptr(), UNIT, rkey)));
+        r.notify(1);
+        r.await(1, &ucp);
+
+        void *request = ep.put(buffer.ptr(), UNIT, rkey);
+        EXPECT_TRUE(
+            eventually([] { return counter("failed_ops") > 1000; }, &ucp));
+        ep.close(UCP_EP_CLOSE_FLAG_FORCE);
+        EXPECT_NE(UCS_OK, ucp.wait(request));
+        EXPECT_EQ(UNIT, counter("put_bytes"));
+        r.notify(1);
+    });
+}
 #endif

@@ -14,7 +14,7 @@ FOR_KINDS(Unshareable, Memory::POOL_DEFAULT, Memory::MANAGED, Memory::POOL_FD);
 /* Each rank must name the reason once, however many keys it refused. */
 void expect_fallback(Stage &stage, Memory kind, const std::string &reason)
 {
-    stage.allow_log(reason);
+    stage.allow_log(reason).env("UCX_LOG_LEVEL", "diag");
     stage.add(2, [=](Rank &r) {
         Traffic(r, {kind}).all(Path::ANY);
         EXPECT_EQ(counter("fallbacks"), counter("fallback_" + reason));

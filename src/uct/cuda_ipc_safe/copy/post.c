@@ -13,10 +13,6 @@
 
 #include <inttypes.h>
 
-/* After so many refusals of one post in a row, its caller is taken to be stuck.
- */
-#define CIS_MOST_REPEATS 64
-
 /* A post while its chain of operations is being made. */
 typedef struct {
     cis_op_t piece; /* The one that was looked at last. */
@@ -83,34 +79,31 @@ static bool is_same_post(const cis_op_t *a, const cis_op_t *b)
 }
 
 /* In failover mode UCP repeats a refused post at once, without returning. So
- * every other time the error comes from progress. UCP then repeats it too, for
- * ever, unless its endpoint fails. */
+ * the same post again gets its error from progress. UCP repeats it then too,
+ * but failing the lane is no way out: UCP 1.22 crashes when it moves a request
+ * with a GPU's key to another. */
 static ucs_status_t refuse(cis_op_t *piece, ucs_status_t status)
 {
     cis_ep_queue_t *ep       = piece->ep;
     cis_iface_queue_t *iface = ep->queue->iface;
     cis_op_t *op             = NULL;
 
-    ep->repeats = ((piece->comp != NULL) && is_same_post(piece, &ep->refused))
-                      ? (ep->repeats + 1)
-                      : 0;
-    ep->refused = *piece;
     piece->is_first = true;
     piece->status   = status;
-    piece->peer_errors |= ep->repeats >= CIS_MOST_REPEATS;
     cis_op_note_failure(piece);
-
     if ((piece->comp != NULL) &&
-        (((ep->repeats % 2) == 1) ||
+        (is_same_post(piece, &ep->refused) ||
          ((piece->kind == CIS_GET) && iface->never_refuses_get))) {
         op = cis_op_get(iface);
     }
 
+    ep->refused = *piece;
     if (op == NULL) {
         return status;
     }
 
-    *op = *piece;
+    *op              = *piece;
+    ep->refused.comp = NULL;
     cis_op_done(iface, op);
     cis_iface_queue_wake_if_due(iface);
     return UCS_INPROGRESS;

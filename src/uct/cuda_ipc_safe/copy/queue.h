@@ -145,8 +145,8 @@ typedef struct cis_ep_queue {
     unsigned flushes; /* Waiting with a completion. */
     bool polled;      /* Waiting without. */
 
-    cis_op_t refused;     /* The post that failed last. */
-    unsigned repeats;     /* Of that very post, in a row. */
+    cis_op_t refused; /* The post that failed last. */
+
     ucs_status_t failure; /* Not UCS_OK once it is, or was, in failed. */
     ucs_list_link_t failed_link;
     ucs_list_link_t link;

@@ -113,16 +113,15 @@ static cis_reason_t connect_to(cis_peer_t *peer, const cis_owner_t *owner)
                                peer->words == NULL};
     cis_link_t *link        = calloc(1, sizeof(*link));
     cis_connect_t result;
-    cis_reason_t failure;
 
     if (link == NULL) {
         return CIS_REASON_OUT_OF_MEMORY;
     }
 
     link->conn.ops = &ops;
-    errno          = 0;
-    result         = cis_channel_connect(&link->conn, owner);
-    failure        = cis_reason_or_shortage(CIS_REASON_PEER_UNREACHABLE);
+
+    result = cis_channel_connect(&link->conn, owner);
+
     if (result == CIS_CONNECTED) {
         cis_peer_set_link(peer, link);
         cis_peer_send(peer, &hello.head);
@@ -130,7 +129,9 @@ static cis_reason_t connect_to(cis_peer_t *peer, const cis_owner_t *owner)
     }
 
     free(link);
-    return (result == CIS_CONNECT_DEAD) ? CIS_REASON_STALE_KEY : failure;
+    return (result == CIS_CONNECT_DEAD)     ? CIS_REASON_STALE_KEY
+           : (result == CIS_CONNECT_FAILED) ? CIS_REASON_OUT_OF_MEMORY
+                                            : CIS_REASON_PEER_UNREACHABLE;
 }
 
 cis_reason_t cis_link_reach(cis_peer_t *peer, const cis_owner_t *owner)
