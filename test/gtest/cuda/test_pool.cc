@@ -66,7 +66,7 @@ TEST_P(Pools, ThatReplacesADestroyedOneIsImportedAnew)
     const Memory kind = GetParam();
     Stage stage(kind);
 
-    stage.env("UCX_MEM_CUDA_HOOK_MODE", "none");
+    stage.rank(0).env("UCX_MEM_CUDA_HOOK_MODE", "none");
     stage.setting("CHECK_INTERVAL", "1000s");
     stage.play([=](Actor &me, const Remote &importer) {
         for (uint64_t round = 1; round <= 3; ++round) {

@@ -389,7 +389,7 @@ TEST(Segments, ALocalOneMayLieOnTwoGpus)
 TEST(Segments, ALocalOneOnOneGpuIsNotLookedUpChunkByChunk)
 {
     NEEDS_SIM();
-    Stage().play([](Actor &me, const Remote &owner) {
+    Stage().without_timer().play([](Actor &me, const Remote &owner) {
         const Offer theirs = owner.offer();
         const Rkey rkey(theirs.key);
         const Buffer local(16 * UNIT, Memory::VMM_FD, 16);

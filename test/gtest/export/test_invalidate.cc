@@ -321,3 +321,14 @@ TEST(LateCopy, APutSucceedsIfItsOwnerSawItAndLeft)
         }
     }
 }
+
+TEST(Invalidation, SparesTheKeysOfRegistrationsThatEndedBefore)
+{
+    Stage().play([](Actor &me, const Remote &importer) {
+        const Offer earlier = me.offer();
+
+        me.dereg(earlier);
+        me.invalidate(me.offer());
+        importer.read(earlier);
+    });
+}

@@ -230,3 +230,23 @@ TEST(CachedKey, NeedsNoRetainInAThreadWithNoContext)
         EXPECT_LE(sim().calls("*"), 3U);
     });
 }
+
+TEST(Refused, OneBadBufferDoesNotCloseItsRoute)
+{
+    NEEDS_SIM();
+    Stage stage;
+
+    stage.allow_log("open_refused");
+    stage.play([](Actor &me, const Remote &owner) {
+        const Offer bad = owner.offer(), good = owner.offer();
+
+        sim().fail(OPEN_CALLS, 1, 1, CUDA_ERROR_UNKNOWN);
+        /* By then, the pause between two tries is a quarter of a second. */
+        wait_until("a lasting refusal", [&] {
+            EXPECT_TRUE(falls_back(bad.key, "open_refused"));
+            return sim().counter(CUDASIM_INJECTED) >= 32;
+        });
+        sim().fail_clear();
+        EXPECT_TRUE(me.reads(good));
+    });
+}

@@ -244,3 +244,69 @@ TEST(FirstChunk, BesideAKernelThatNeverEndsFallsBack)
         EXPECT_TRUE(eventually([&] { return bool(me.reads(first)); }));
     });
 }
+
+/* Each try of a waiting operation ends in a new call, and so in new patience. */
+TEST_P(SlowOwner, AnOperationWhoseOpenIsRefusedForGoodEnds)
+{
+    NEEDS_SIM();
+    Stage(GetParam())
+        .with_default_waits()
+        .play([](Actor &me, const Remote &owner) {
+            const Offer offer = owner.offer(GetParam());
+            const Buffer local(UNIT);
+            Completion done;
+
+            me.rank.stop(owner.id);
+            const Rkey rkey(offer.key);
+            ASSERT_EQ(UCS_INPROGRESS, me.ep(offer).get(local, rkey, 0, &done));
+            sim().fail(OPEN_CALLS, 1, 1, CUDA_ERROR_UNKNOWN);
+            me.rank.resume(owner.id);
+            EXPECT_EQ(UCS_ERR_UNREACHABLE, done.wait(me.iface));
+            EXPECT_EQ(2U, sim().counter(CUDASIM_INJECTED));
+        });
+}
+
+TEST(SlowOwners, OnAGpuThatIsOutOfReachStillFallBack)
+{
+    Stage stage;
+
+    stage.sim("NO_PEERS", "all").allow_log("no_peer_access");
+    stage.rank(1).device(1);
+    stage.with_default_waits().play([](Actor &me, const Remote &owner) {
+        const Offer offer = owner.offer(Memory::VMM_FD);
+
+        me.rank.stop(owner.id);
+        EXPECT_TRUE(falls_back(offer.key, "no_peer_access"));
+        me.rank.resume(owner.id);
+    });
+}
+
+/* Its pin never goes, so waiting for the close would be for ever. */
+TEST(SlowOwners, ACopyThatWasGivenUpHoldsUpNoSuccessor)
+{
+    NEEDS_SIM();
+    Stage stage;
+
+    stage.with_default_waits().setting("DRAIN_TIMEOUT", "10ms");
+    stage.allow_log("cuda_safe: ").allow_leftovers();
+    stage.env("LSAN_OPTIONS", "detect_leaks=0");
+    stage.play([](Actor &me, const Remote &owner) {
+        const Offer old = owner.offer();
+        const Buffer local(UNIT);
+        Completion done;
+        {
+            Ep ep(me.iface, old.address);
+            const Rkey rkey(old.key);
+            Hold hold;
+
+            ASSERT_EQ(UCS_INPROGRESS, ep.get(local, rkey, 0, &done));
+            ep.close();
+        }
+        EXPECT_EQ(UCS_ERR_TIMED_OUT, done.wait(me.iface));
+        owner.free(old);
+
+        const Offer next = owner.offer();
+        ASSERT_EQ(old.key.address, next.key.address);
+        EXPECT_TRUE(falls_back(next.key, "open_refused"));
+    });
+}

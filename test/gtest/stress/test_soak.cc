@@ -58,7 +58,9 @@ void run_soak(const char *cache,
 {
     Stage stage;
 
-    with_time(stage).setting("CACHE", cache).allow_log("cuda_safe: ");
+    with_time(stage.without_timer())
+        .setting("CACHE", cache)
+        .allow_log("cuda_safe: ");
     stage.play(script);
 }
 
@@ -67,7 +69,9 @@ void soak_messages(const char *name, const char *rcache, bool fall_back)
     Job job;
 
     with_time(job).env("UCX_RNDV_THRESH", "0").env("UCX_RCACHE_ENABLE", rcache);
-    job.allow_log("open_refused");
+    /* A pause splits a batch, so the most events in use would depend on luck.
+     */
+    job.allow_log("open_refused").setting("GATHER_TIME", "1000s");
     job.run(2, [&](Rank &r) {
         const Buffer buffer(SIZE);
         Ucp ucp;

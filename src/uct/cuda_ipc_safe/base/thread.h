@@ -21,7 +21,7 @@ typedef struct {
     bool stopping;
 } cis_thread_t;
 
-/* Makes the closes that can wait for the application's kernels. */
+/* Makes the calls that can wait for the application's kernels or frees. */
 extern cis_thread_t cis_reaper;
 
 /* Makes all other driver calls, so that neither holds up the channel. */

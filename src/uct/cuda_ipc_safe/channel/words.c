@@ -17,14 +17,20 @@
 
 #define CIS_WORDS_NAME "cuda_ipc_safe"
 
-/* Under the lock. Index 0 is never used, and ends a list of free ones. A word
+/* A word is taken again only after so many others. Invalidating a registration
+ * also ends the keys of those that had its word before. */
+#define CIS_WORD_REST 4096
+
+/* Under the lock. Index 0 is never used. A word
  * keeps its use, since the two kinds are read differently. */
 static struct {
     cis_words_t *words;
     int fd;
     bool is_held;
     uint32_t highest;
-    uint32_t first_free[2];
+    struct {
+        uint32_t first, last, count;
+    } free[2];
     uint64_t latest;
 } table = {.fd = -1};
 
@@ -136,15 +142,17 @@ void cis_word_set(uint64_t id, cis_word_state_t state)
 
 uint64_t cis_word_take(cis_word_use_t use)
 {
-    uint32_t index = table.first_free[use];
+    bool is_full   = table.highest == (CIS_WORD_COUNT - 1);
+    uint32_t index = table.free[use].first;
 
     if ((table.words == NULL) && !create()) {
         return 0;
     }
 
-    if (index != 0) {
-        table.first_free[use] = next_free[index];
-    } else if (table.highest < (CIS_WORD_COUNT - 1)) {
+    if (table.free[use].count > (is_full ? 0 : CIS_WORD_REST)) {
+        table.free[use].first = next_free[index];
+        --table.free[use].count;
+    } else if (!is_full) {
         index = ++table.highest;
     } else {
         return 0;
@@ -164,8 +172,10 @@ void cis_word_give_back(uint64_t id, cis_word_use_t use)
         store(id, 0);
     }
 
-    next_free[id % CIS_WORD_COUNT] = table.first_free[use];
-    table.first_free[use]          = id % CIS_WORD_COUNT;
+    *((table.free[use].count++ == 0) ? &table.free[use].first
+                                     : &next_free[table.free[use].last]) =
+        id % CIS_WORD_COUNT;
+    table.free[use].last = id % CIS_WORD_COUNT;
 }
 
 uint64_t cis_words_latest(void)

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * The table of validity words, in memory that an owner writes and its importers
- * read. It alone decides whether a key may be used.
+ * read. Where it can be reached, no key is used unless it says so.
  *
  * Each region and each packed registration has a word. The owner changes it
  * before the memory changes, so neither a stopped process nor a full socket can

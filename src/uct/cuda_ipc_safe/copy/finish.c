@@ -84,6 +84,8 @@ static void finish_oldest(cis_peer_queue_t *queue, bool unpin)
             op->status = outcome(op, batch->result, &memo);
             if (unpin) {
                 cis_mapping_unpin(op->pin);
+            } else {
+                cis_mapping_count_lasting(op->pin, 1);
             }
         }
 
@@ -180,6 +182,16 @@ static void note_running(cis_batch_t *batch)
     }
 }
 
+/* A REVOKE can be late, so a batch that is seen running gets this much of a
+ * look without one. */
+static bool starts_invalid(const cis_batch_t *batch)
+{
+    const cis_op_t *op = batch->ops;
+
+    return (op != NULL) && (op->pin != NULL) &&
+           (cis_mapping_validity(op->pin, op->registration) != CIS_VALID);
+}
+
 unsigned cis_peer_queue_finish(cis_peer_queue_t *queue, cis_scope_t *scope,
                                unsigned limit, const cis_batch_t *stop)
 {
@@ -192,6 +204,11 @@ unsigned cis_peer_queue_finish(cis_peer_queue_t *queue, cis_scope_t *scope,
     for (; (finished < limit) && (queue->oldest != stop); ++finished) {
         cis_copies_t copies = cis_batch_test(queue->oldest, scope);
 
+        if ((copies == CIS_COPIES_RUNNING) && !queue->is_doubtful &&
+            (starts_invalid(queue->oldest) || starts_invalid(queue->newest))) {
+            queue->is_doubtful = note_losses(queue);
+            copies             = cis_batch_test(queue->oldest, scope);
+        }
         if ((copies == CIS_COPIES_RUNNING) && queue->oldest->has_launch) {
             note_running(queue->oldest);
         }
@@ -229,6 +246,9 @@ void cis_ep_queue_abandon(cis_ep_queue_t *ep)
             if (op->ep == ep) {
                 *batch->ops_end = op->next;
                 op->status      = UCS_ERR_TIMED_OUT;
+                if (op->pin != NULL) {
+                    cis_mapping_count_lasting(op->pin, 1);
+                }
                 finish_op(iface, op);
             } else {
                 batch->ops_end = &op->next;

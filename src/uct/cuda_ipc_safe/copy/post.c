@@ -121,7 +121,7 @@ static ucs_status_t draft_post(cis_draft_t *draft, ucs_status_t status)
     }
 
     if (status == UCS_OK) {
-        ep->attempt.limits.patience = cis_process.settings.short_timeout;
+        ep->attempt.patience = cis_process.settings.short_timeout;
         status = cis_ep_queue_must_wait(ep) ? UCS_INPROGRESS
                                             : cis_post_pin(draft->ops, &scope);
     }

@@ -61,6 +61,18 @@ static unsigned release_queue(cis_peer_queue_t *queue)
     return left_in(queue);
 }
 
+/* Its thread may be waiting for the worker, or hold the mutex nearly always. */
+static bool enter_soon(cis_iface_queue_t *iface)
+{
+    struct timespec until;
+
+    clock_gettime(CLOCK_REALTIME, &until);
+    until.tv_nsec += 1000000;
+    until.tv_sec += until.tv_nsec / 1000000000;
+    until.tv_nsec %= 1000000000;
+    return pthread_mutex_timedlock(&iface->mutex, &until) == 0;
+}
+
 unsigned cis_release_pins(void)
 {
     cis_peer_queue_t *queue, *next;
@@ -69,8 +81,7 @@ unsigned cis_release_pins(void)
 
     pthread_mutex_lock(&cis_ifaces_lock);
     ucs_list_for_each (iface, &cis_ifaces, link) {
-        /* Its thread may be waiting for the worker. */
-        if (pthread_mutex_trylock(&iface->mutex) != 0) {
+        if (!enter_soon(iface)) {
             left |= CIS_LEFT_PINS | CIS_LEFT_DRAIN;
             continue;
         }

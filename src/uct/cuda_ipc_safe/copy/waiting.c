@@ -107,8 +107,8 @@ void cis_waiting_resume(cis_iface_queue_t *iface)
         if ((ep != NULL) && (ep->blocked_in == iface->resumptions)) {
             status = UCS_INPROGRESS;
         } else if ((ep != NULL) && (entry->kind <= CIS_GET)) {
-            ep->attempt.limits.patience = 0;
-            status                      = cis_post_pin(entry, &scope);
+            ep->attempt.patience = 0;
+            status               = cis_post_pin(entry, &scope);
         }
 
         if (status == UCS_INPROGRESS) {

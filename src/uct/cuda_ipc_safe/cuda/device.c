@@ -64,6 +64,26 @@ uint32_t cis_device_gpu(int device)
     return gpu;
 }
 
+int cis_device_with(uint32_t gpu)
+{
+    for (int device = 0; device < cis_driver.device_count; ++device) {
+        if (cis_device_gpu(device) == gpu) {
+            return device;
+        }
+    }
+
+    return CIS_ANY_DEVICE;
+}
+
+bool cis_device_may_reach(int device, uint32_t gpu)
+{
+    int other = cis_device_with(gpu), can;
+
+    return (other == CIS_ANY_DEVICE) || (other == device) ||
+           (CIS_CU(DeviceCanAccessPeer, &can, device, other) != CUDA_SUCCESS) ||
+           can;
+}
+
 int cis_device_of(ucs_sys_device_t sys_device)
 {
     /* Racing threads store the same answer. */

@@ -16,6 +16,12 @@ int cis_device_of(ucs_sys_device_t sys_device);
 /* Names the GPU alike in every process, whichever GPUs each can see. */
 uint32_t cis_device_gpu(int device);
 
+/* The reverse, or CIS_ANY_DEVICE if this process cannot see that GPU. */
+int cis_device_with(uint32_t gpu);
+
+/* False only if the driver says that the device has no access to that GPU. */
+bool cis_device_may_reach(int device, uint32_t gpu);
+
 /* Whether NVLink joins the device to another GPU of this node, which
  * cis_device_gpu names in any process. False if NVML does not say so. The first
  * call can be slow, unless an iface has been opened. */

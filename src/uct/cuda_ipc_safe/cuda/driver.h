@@ -24,6 +24,7 @@
     X(GetErrorName, 6000)                                                      \
     X(DeviceGetCount, 2000)                                                    \
     X(DeviceGetUuid, 11040)                                                    \
+    X(DeviceCanAccessPeer, 4000)                                               \
     X(DeviceGetAttribute, 2000)                                                \
     X(DevicePrimaryCtxGetState, 7000)                                          \
     X(DevicePrimaryCtxRetain, 7000)                                            \

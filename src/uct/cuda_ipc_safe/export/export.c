@@ -225,13 +225,12 @@ static cis_reason_t create_unlocking(uint64_t address, bool only_chunk,
             export_end(export_of(range));
         }
 
-        errno = 0;
         if (export_add(export)) {
             *export_p = export;
             return CIS_USABLE;
         }
 
-        reason = cis_reason_or_shortage(CIS_REASON_EXPORT_FAILED);
+        reason = CIS_REASON_OUT_OF_MEMORY;
     }
 
     cis_memory_forget(&export->memory);
@@ -342,13 +341,12 @@ static void check_freed_unlocking(void)
     }
 }
 
+/* It takes the export over from whoever else is waiting to end it. */
 static void start_freeing(cis_export_t *export, ucs_list_link_t *freeing,
                           cis_waiter_t *waiter)
 {
-    if (export->state != CIS_EXPORT_FREEING) {
-        set_state(export, CIS_EXPORT_FREEING, freeing);
-        cis_clients_revoke(&export->subscribers, export->memory.device, waiter);
-    }
+    set_state(export, CIS_EXPORT_FREEING, freeing);
+    cis_clients_revoke(&export->subscribers, export->memory.device, waiter);
 }
 
 void cis_exports_before_free(uint64_t address, size_t length)
@@ -396,16 +394,6 @@ void cis_exports_before_free(uint64_t address, size_t length)
     cis_unlock();
 }
 
-/* Ends the exports that a list has been given, after their importers. */
-static void end_all_unlocking(ucs_list_link_t *ending, cis_waiter_t *waiter,
-                              double deadline)
-{
-    cis_clients_await_closes_unlocking(waiter, deadline);
-    while (!ucs_list_is_empty(ending)) {
-        export_end(ucs_list_head(ending, cis_export_t, link));
-    }
-}
-
 void cis_exports_end_unused_unlocking(uint64_t md_mask, double deadline)
 {
     cis_waiter_t waiter = CIS_WAITER_INIT(waiter);
@@ -415,13 +403,25 @@ void cis_exports_end_unused_unlocking(uint64_t md_mask, double deadline)
         cis_export_t *export = export_of(range);
 
         export->md_mask &= md_mask;
-        if (export->md_mask == 0) {
+        if ((export->md_mask == 0) && (export->state == CIS_EXPORT_LIVE)) {
             start_freeing(export, &ending, &waiter);
+        } else if (export->md_mask == 0) {
+            export_end(export);
         }
     }
 
     waiter.bytes = 0; /* The memory stays the application's. */
-    end_all_unlocking(&ending, &waiter, deadline);
+    cis_clients_await_closes_unlocking(&waiter, deadline);
+    while (!ucs_list_is_empty(&ending)) {
+        cis_export_t *export = ucs_list_head(&ending, cis_export_t, link);
+
+        /* Another domain may have packed it meanwhile. */
+        if (export->md_mask != 0) {
+            set_state(export, CIS_EXPORT_LIVE, &unfreed);
+        } else {
+            export_end(export);
+        }
+    }
 }
 
 void cis_exports_end_in_unlocking(const cis_ctx_t *ctx)
@@ -440,5 +440,8 @@ void cis_exports_end_in_unlocking(const cis_ctx_t *ctx)
         }
     }
 
-    end_all_unlocking(&ending, &waiter, INFINITY);
+    cis_clients_await_closes_unlocking(&waiter, INFINITY);
+    while (!ucs_list_is_empty(&ending)) {
+        export_end(ucs_list_head(&ending, cis_export_t, link));
+    }
 }

@@ -103,13 +103,3 @@ bool cis_import_is_valid(const cis_import_t *import)
               CIS_WORD_VALID) &&
              !cis_words_owner_is_gone(import->words)));
 }
-
-void cis_import_mark_revoked(cis_import_t *import)
-{
-    import->is_revoked = true;
-}
-
-void cis_import_mark_mapped(cis_import_t *import)
-{
-    import->was_mapped = true;
-}

@@ -3,8 +3,8 @@
  *
  * Its mappings, and an answer that names it, each hold a reference. With the
  * last one, its grants go back to the owner, which takes that to mean that we
- * have closed it. Only import.c writes an import, apart from the list in it.
- * Call everything with the lock held.
+ * have closed it. mapping.c writes its two flags and its list, and import.c the
+ * rest. Call everything with the lock held.
  */
 
 #ifndef CIS_IMPORT_H
@@ -46,10 +46,6 @@ void cis_import_put(cis_import_t *import);
 
 /* Whether it may get a new mapping, or a new user for one. */
 bool cis_import_is_valid(const cis_import_t *import);
-
-/* For mapping.c. */
-void cis_import_mark_revoked(cis_import_t *import);
-void cis_import_mark_mapped(cis_import_t *import);
 
 /* Tells the owner now that it need not wait for us. */
 void cis_import_give_back(cis_import_t *import, bool took_close);

@@ -164,7 +164,8 @@ cis_peer_t *cis_importer_add_ep(const cis_id_t *process)
     cis_lock();
     peer = cis_peer_get(process);
     if (peer != NULL) {
-        cis_peer_count_eps(peer, 1);
+        ++peer->ep_count;
+        peer->abandoned = false;
     }
 
     cis_unlock();
@@ -174,9 +175,9 @@ cis_peer_t *cis_importer_add_ep(const cis_id_t *process)
 void cis_importer_remove_ep(cis_peer_t *peer)
 {
     cis_lock();
-    cis_peer_count_eps(peer, -1);
+    peer->abandoned = --peer->ep_count == 0;
     if (peer->abandoned && (peer->imports.root != NULL)) {
-        cis_room_close_idle(peer, CIS_ANY_DEVICE);
+        cis_room_close_idle(peer);
         cis_mappings_hurry_all();
         cis_mappings_await_closes_unlocking(cis_process.settings.short_timeout);
     }

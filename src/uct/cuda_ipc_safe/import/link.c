@@ -43,7 +43,10 @@ static bool handle(cis_peer_t *peer, cis_msg_with_fds_t *msg)
             return true;
         }
 
-        return cis_peer_take_words(peer, msg->fds[0]);
+        if (peer->words == NULL) {
+            peer->words = cis_words_map(msg->fds[0], &peer->process);
+        }
+        return peer->words != NULL;
     case CIS_MESSAGE_ANSWER:
         return (peer->words != NULL) && cis_questions_handle_answer(peer, msg);
     case CIS_MESSAGE_REVOKE:
@@ -51,12 +54,12 @@ static bool handle(cis_peer_t *peer, cis_msg_with_fds_t *msg)
             cis_import_find(peer, message->revoke.region, message->revoke.base);
         if (import != NULL) {
             cis_mappings_revoke(import, false);
-            cis_questions_drop_revoked(peer);
         }
+        cis_questions_drop_revoked(peer);
 
         return true;
     case CIS_MESSAGE_DRAIN:
-        cis_peer_note_drain(peer, message->drain.sequence);
+        peer->drain_asked = message->drain.sequence;
         cis_mappings_want_pins(true);
         return true;
     default:
@@ -71,8 +74,8 @@ static bool link_received(cis_conn_t *conn, cis_msg_with_fds_t *msg)
 
     if (peer != NULL) {
         cis_peer_hold(peer);
-        cis_peer_set_silent(peer, false);
-        is_good = handle(peer, msg);
+        peer->silent = false;
+        is_good      = handle(peer, msg);
         cis_peer_put(peer);
     }
 
@@ -83,9 +86,12 @@ static void link_closed(cis_conn_t *conn)
 {
     cis_link_t *link = ucs_container_of(conn, cis_link_t, conn);
 
+    /* With words, they tell whether its keys are stale. */
     if (link->peer != NULL) {
         lose_link(link->peer, conn->misbehaved ? CIS_REASON_PEER_UNREACHABLE
-                                               : CIS_REASON_STALE_KEY);
+                              : (link->peer->words != NULL)
+                                  ? CIS_REASON_EXPORT_FAILED
+                                  : CIS_REASON_STALE_KEY);
     }
 
     free(link);
@@ -140,9 +146,13 @@ cis_reason_t cis_link_reach(cis_peer_t *peer, const cis_owner_t *owner)
         return CIS_USABLE;
     }
 
-    cis_peer_find_words(peer, owner);
+    peer->node = owner->node;
     if (owner->node != cis_process.node) {
         return CIS_REASON_NO_FABRIC;
+    }
+
+    if (peer->words == NULL) {
+        peer->words = cis_words_open(owner);
     }
 
     return (cis_process.settings.channel && (owner->network != 0))

@@ -218,9 +218,14 @@ void cis_mapping_unpin(cis_mapping_t *mapping)
     cis_unlock();
 }
 
-void cis_mapping_count_views(cis_mapping_t *mapping, int change)
+void cis_mapping_count_lasting(cis_mapping_t *mapping, int change)
 {
-    mapping->views += change;
+    cis_lock();
+    mapping->lasting += change;
+    if (!mapping->is_alias && (mapping->state == CIS_MAPPING_RETIRED)) {
+        cis_news_announce(); /* A post must stop waiting for its close. */
+    }
+    cis_unlock();
 }
 
 void cis_mappings_want_pins(bool wanted)
@@ -303,13 +308,19 @@ cis_mapping_t *cis_mapping_create_alias(const cis_mapping_t *source,
 
 static void end_closed(cis_mapping_t *mapping)
 {
+    /* A failed open is no news, or a post that waits would wake itself. */
+    if ((mapping->state != CIS_MAPPING_OPENING) ||
+        mapping->import->is_revoked) {
+        cis_news_announce();
+    }
+    cis_wake_waiters();
+
     mapping->uses |= CIS_USE_RETIRED;
     set_state(mapping, CIS_MAPPING_CLOSED, NULL);
     ucs_list_del(&mapping->import_link);
     cis_import_put(mapping->import);
     mapping->import = NULL;
     settle(mapping);
-    cis_news_announce();
 }
 
 static void warn_of_no_hooks(void)
@@ -338,7 +349,7 @@ void cis_mapping_opened(cis_mapping_t *mapping, const cis_local_map_t *map,
     set_map(mapping, map);
     mapping->ctx = (ctx == NULL) ? NULL : cis_ctx_get(ctx);
     set_state(mapping, CIS_MAPPING_OPEN, &cache.open);
-    cis_import_mark_mapped(import);
+    import->was_mapped = true;
     ++cis_stats[CIS_STAT_OPENS];
     ++cis_stats[CIS_STAT_MAPPINGS];
     cis_stats[CIS_STAT_MAPPED_BYTES] += mapping->size;
@@ -364,7 +375,7 @@ void cis_mappings_revoke(cis_import_t *import, bool lost)
 
     ucs_debug("cuda_safe: revoking " CIS_REGION_FMT,
               CIS_REGION_ARG(&import->region));
-    cis_import_mark_revoked(import);
+    import->is_revoked = true;
     ucs_list_for_each (mapping, &import->mappings, import_link) {
         cis_stats[CIS_STAT_REVOCATIONS] +=
             cis_process.running && is_usable(mapping);
@@ -428,38 +439,29 @@ void cis_mappings_leave_ctx(const cis_ctx_t *ctx)
     }
 }
 
-/* The owner has no channel on which to tell us. A revocation takes mappings
- * out of the list, so those that stay are put aside meanwhile. */
-static void revoke_freed_in(ucs_list_link_t *list)
-{
-    UCS_LIST_HEAD(staying);
-
-    while (!ucs_list_is_empty(list)) {
-        cis_mapping_t *mapping = ucs_list_head(list, cis_mapping_t, link);
-
-        if (!mapping->import->is_watched &&
-            !cis_import_is_valid(mapping->import)) {
-            cis_mappings_revoke(mapping->import, false);
-        } else {
-            set_state(mapping, mapping->state, &staying);
-        }
-    }
-
-    ucs_list_splice_tail(list, &staying);
-}
-
 /* Reading the clock here spares every release from it. */
 void cis_mappings_expire(void)
 {
     double now = cis_now();
     cis_mapping_t *mapping, *next;
+    cis_peer_t *peer;
 
     if (cache.unwatched == 0) {
         return;
     }
 
-    revoke_freed_in(&cache.open);
-    revoke_freed_in(&cache.idle);
+    /* No import or peer goes meanwhile, since a close is only queued. */
+    ucs_list_for_each (peer, &cis_peers, link_in_all) {
+        cis_ranges_for_each (range, &peer->imports, 0, UINT64_MAX) {
+            cis_import_t *import = cis_import_at(range);
+
+            if (!import->is_watched && !import->is_revoked &&
+                !cis_import_is_valid(import)) {
+                cis_mappings_revoke(import, false);
+            }
+        }
+    }
+
     ucs_list_for_each_safe (mapping, next, &cache.idle, link) {
         if (mapping->idle_since == 0) {
             mapping->idle_since = now;
@@ -478,11 +480,14 @@ bool cis_mappings_close_next_unlocking(cis_closer_t closer)
 {
     cis_mapping_t *mapping;
 
+    /* At exit our threads make no more closes. */
+    while (cis_process.exiting && (closer < CIS_BY_WORKER) &&
+           ucs_list_is_empty(&to_close[closer])) {
+        ++closer;
+    }
     if (ucs_list_is_empty(&to_close[closer])) {
-        if (closer == CIS_BY_APPLICATION) {
-            cache.application_has_closes = false;
-        }
-
+        cache.application_has_closes =
+            !ucs_list_is_empty(&to_close[CIS_BY_APPLICATION]);
         return false;
     }
 

@@ -1,9 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * An import as it is mapped on one device, and its life until it is closed.
  *
- *   OPENING -> OPEN <-> IDLE
- *      |        |        |
- *      '---> RETIRED <---'  -> CLOSING -> CLOSED
+ *   OPENING -> OPEN <-> IDLE -> CLOSING -> CLOSED
+ *               '-> RETIRED <-'    ^
+ *                      '-----------'
+ *
+ * One that fails to open is CLOSED at once.
  *
  * Two things hold a mapping. A key reference, which an rkey has, keeps it from
  * being evicted, and keeps the struct; a revocation still closes it. A pin,
@@ -62,7 +64,7 @@ typedef struct {
 
     cis_mapping_state_t state;
     cis_closer_t closer; /* While CLOSING; CIS_CLOSER_LAST once it has begun. */
-    unsigned views;      /* How many of the pins are theirs. */
+    unsigned lasting;    /* Pins that will not end by themselves. */
     double idle_since;   /* 0 until the worker has seen it idle. */
     cis_import_t *import; /* NULL once it is closed. */
     ucs_list_link_t import_link;
@@ -143,8 +145,9 @@ void cis_mapping_put(cis_mapping_t *mapping);
 cis_mapping_t *cis_mapping_create_alias(const cis_mapping_t *source,
                                         const cis_local_map_t *map);
 
-/* Says that a pin is now a view's (1), or no longer is (-1). */
-void cis_mapping_count_views(cis_mapping_t *mapping, int change);
+/* Without the lock. Says that a pin is now a view's, or that of a copy whose
+ * end cannot be seen (1), or no longer is (-1). */
+void cis_mapping_count_lasting(cis_mapping_t *mapping, int change);
 
 /* Retires the import's mappings, and sets their is_lost if lost. */
 void cis_mappings_revoke(cis_import_t *import, bool lost);

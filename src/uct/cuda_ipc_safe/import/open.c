@@ -26,7 +26,8 @@ typedef struct {
     unsigned count;
     size_t size;
     cis_ctx_t *ctx; /* A reference. */
-    cis_limits_t *limits;
+    double *patience;
+    bool may_fall_back;
     bool has_evicted;
     cis_local_map_t maps[CIS_MAX_GRANTS];
 } cis_opening_t;
@@ -102,7 +103,7 @@ static CUresult give_access(const cis_opening_t *opening)
     bool on_reaper;
 
     cis_lock();
-    on_reaper = opening->limits->may_fall_back && !cis_process.exiting;
+    on_reaper = opening->may_fall_back && !cis_process.exiting;
     if (on_reaper) {
         result = cis_access_give_unlocking(base, opening->size,
                                            opening->ctx->device);
@@ -290,7 +291,7 @@ static cis_reason_t open_unlocking(cis_opening_t *opening)
 
     for (unsigned i = 0; (i < opening->count) && (reason == CIS_USABLE); ++i) {
         reason = cis_room_clear_way_unlocking(opening->sources[i].import,
-                                              &opening->limits->patience);
+                                              opening->patience);
     }
 
     if (reason == CIS_USABLE) {
@@ -319,15 +320,17 @@ static cis_reason_t open_unlocking(cis_opening_t *opening)
 }
 
 cis_reason_t cis_open(const cis_key_t *key, cis_source_t *sources,
-                      unsigned count, cis_ctx_t *ctx, cis_limits_t *limits)
+                      unsigned count, cis_ctx_t *ctx, double *patience,
+                      bool may_fall_back)
 {
     cis_reason_t reason = CIS_USABLE;
 
     for (unsigned done = 0; (done < count) && (reason == CIS_USABLE);) {
-        cis_opening_t opening = {.key     = key,
-                                 .sources = &sources[done],
-                                 .ctx     = cis_ctx_get(ctx),
-                                 .limits  = limits};
+        cis_opening_t opening = {.key           = key,
+                                 .sources       = &sources[done],
+                                 .ctx           = cis_ctx_get(ctx),
+                                 .patience      = patience,
+                                 .may_fall_back = may_fall_back};
 
         cis_lock();
         if (!claim_unlocking(&opening, count - done)) {

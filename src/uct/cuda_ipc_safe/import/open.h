@@ -15,17 +15,13 @@ typedef struct {
     cis_mapping_t *mapping; /* A key reference, or NULL. */
 } cis_source_t;
 
-/* What the caller can put up with. */
-typedef struct {
-    double patience;    /* Seconds left for waits, of SHORT_TIMEOUT. */
-    bool may_fall_back; /* It is unpacking. */
-} cis_limits_t;
-
 /* Gives each source a mapping on ctx's device, in order, unless its import is
  * no longer valid. After a failure the earlier ones keep theirs. CIS_NOT_YET
- * means that an old mapping has to close first. */
+ * means that an old mapping has yet to close, after waiting within *patience.
+ */
 cis_reason_t cis_open(const cis_key_t *key, cis_source_t *sources,
-                      unsigned count, cis_ctx_t *ctx, cis_limits_t *limits);
+                      unsigned count, cis_ctx_t *ctx, double *patience,
+                      bool may_fall_back);
 
 /* With the lock held. */
 void cis_source_end(cis_source_t *source);

@@ -65,29 +65,6 @@ void cis_peer_put(cis_peer_t *peer)
     }
 }
 
-void cis_peer_count_eps(cis_peer_t *peer, int change)
-{
-    peer->ep_count += change;
-    peer->abandoned = peer->ep_count == 0;
-}
-
-void cis_peer_find_words(cis_peer_t *peer, const cis_owner_t *owner)
-{
-    peer->node = owner->node;
-    if ((peer->words == NULL) && (owner->node == cis_process.node)) {
-        peer->words = cis_words_open(owner);
-    }
-}
-
-bool cis_peer_take_words(cis_peer_t *peer, int fd)
-{
-    if (peer->words == NULL) {
-        peer->words = cis_words_map(fd, &peer->process);
-    }
-
-    return peer->words != NULL;
-}
-
 void cis_peer_set_link(cis_peer_t *peer, cis_link_t *link)
 {
     cis_stats[CIS_STAT_PEERS] += (link != NULL) - (peer->link != NULL);
@@ -105,11 +82,6 @@ void cis_peer_set_link(cis_peer_t *peer, cis_link_t *link)
     peer->drain_asked = peer->drain_seen = 0;
 }
 
-void cis_peer_set_silent(cis_peer_t *peer, bool silent)
-{
-    peer->silent = silent;
-}
-
 void cis_peer_send(cis_peer_t *peer, const cis_head_t *message)
 {
     if (peer->link == NULL) {
@@ -121,11 +93,6 @@ void cis_peer_send(cis_peer_t *peer, const cis_head_t *message)
     } else {
         cis_conn_expel(&peer->link->conn);
     }
-}
-
-void cis_peer_note_drain(cis_peer_t *peer, uint64_t sequence)
-{
-    peer->drain_asked = sequence;
 }
 
 void cis_peers_see_drains(void)

@@ -2,9 +2,8 @@
  * Another process, as the owner of memory that we import.
  *
  * Endpoints, rkeys, imports and questions each hold a reference. With the last
- * one go the connection and the view of its validity words. Only peer.c writes
- * a peer, apart from the two containers in it. Call everything with the lock
- * held.
+ * one go the connection and the view of its validity words. Each paragraph of
+ * the struct names its writer. Call everything with the lock held.
  */
 
 #ifndef CIS_PEER_H
@@ -22,20 +21,25 @@ typedef struct {
 
 typedef struct cis_peer {
     cis_id_t process;
-    uint64_t node; /* 0 until it has been reached. */
     unsigned refs;
+    cis_link_t *link; /* NULL without a channel. */
+    ucs_list_link_t link_in_all;
+
+    /* importer.c */
     unsigned ep_count;
     bool abandoned; /* Its last endpoint has closed, so nothing is kept idle. */
 
+    /* link.c */
+    uint64_t node;            /* 0 until it has been reached. */
     const cis_words_t *words; /* Stays once it is set. NULL if out of reach. */
-    cis_link_t *link;         /* NULL without a channel. */
-    bool silent; /* It has let SHORT_TIMEOUT pass, and said nothing since. */
     uint64_t drain_asked; /* Its latest DRAIN, or 0 once that is answered. */
     uint64_t drain_seen;  /* The one that the worker is acting on. */
 
-    cis_ranges_t imports;      /* Those of import.c, by its addresses. */
-    ucs_list_link_t questions; /* Those of question.c. */
-    ucs_list_link_t link_in_all;
+    /* resolve.c, when SHORT_TIMEOUT has passed; its next message clears it. */
+    bool silent;
+
+    cis_ranges_t imports;      /* import.c, by the peer's addresses. */
+    ucs_list_link_t questions; /* question.c */
 } cis_peer_t;
 
 extern ucs_list_link_t cis_peers;
@@ -45,26 +49,15 @@ cis_peer_t *cis_peer_get(const cis_id_t *process);
 cis_peer_t *cis_peer_hold(cis_peer_t *peer);
 void cis_peer_put(cis_peer_t *peer);
 
-/* change is 1 or -1. */
-void cis_peer_count_eps(cis_peer_t *peer, int change);
-
-/* Maps its words through /proc, if that is possible and not yet done. */
-void cis_peer_find_words(cis_peer_t *peer, const cis_owner_t *owner);
-
-/* The same from a WORDS message. Returns whether it has them now. */
-bool cis_peer_take_words(cis_peer_t *peer, int fd);
-
 /* link is connected, or NULL to hang up. */
 void cis_peer_set_link(cis_peer_t *peer, cis_link_t *link);
-
-void cis_peer_set_silent(cis_peer_t *peer, bool silent);
 
 /* Does nothing without a link. */
 void cis_peer_send(cis_peer_t *peer, const cis_head_t *message);
 
 /* A DRAIN is noted, then seen by the worker before it looks at the queues, and
  * answered when it has found nothing running. */
-void cis_peer_note_drain(cis_peer_t *peer, uint64_t sequence);
+
 void cis_peers_see_drains(void);
 void cis_peers_answer_drains(void);
 

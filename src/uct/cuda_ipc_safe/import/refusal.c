@@ -69,6 +69,16 @@ cis_reason_t cis_refusal_recall(const cis_key_t *key, int device)
     return (reason != CIS_USABLE) ? reason : recall(route_of(key, device));
 }
 
+cis_reason_t cis_refusal_of_route(const cis_key_t *key, int device)
+{
+    const cis_refusal_t *entry = entry_of(route_of(key, device), false);
+
+    return ((entry != NULL) && ((entry->reason == CIS_REASON_NO_PEER_ACCESS) ||
+                                (entry->reason == CIS_REASON_NO_FABRIC)))
+               ? entry->reason
+               : CIS_NOT_YET;
+}
+
 static void note(uint64_t name, cis_reason_t reason)
 {
     cis_refusal_t *entry = entry_of(name, reason != CIS_USABLE);
@@ -87,12 +97,21 @@ static void note(uint64_t name, cis_reason_t reason)
 
 void cis_refusal_note(const cis_key_t *key, int device, cis_reason_t reason)
 {
+    const cis_refusal_t *buffer = entry_of(buffer_of(key, device), false);
+    const cis_refusal_t *route  = entry_of(route_of(key, device), false);
+
     /* These say nothing of the next key. */
-    if ((reason != CIS_NOT_YET) && (reason != CIS_REASON_STALE_KEY) &&
-        (reason != CIS_REASON_NO_CONTEXT)) {
-        note(buffer_of(key, device), reason);
+    if ((reason == CIS_NOT_YET) || (reason == CIS_REASON_STALE_KEY) ||
+        (reason == CIS_REASON_NO_CONTEXT)) {
+        return;
+    }
+
+    /* One bad buffer must not close the route to the others. */
+    if ((reason == CIS_USABLE) || (buffer == NULL) || (buffer->in_a_row == 0) ||
+        ((route != NULL) && (route->in_a_row >= CIS_LASTING))) {
         note(route_of(key, device), reason);
     }
+    note(buffer_of(key, device), reason);
 }
 
 bool cis_refusal_may_evict(const cis_key_t *key, int device)

@@ -15,6 +15,10 @@
 /* CIS_USABLE if the key is worth a try, or else why it was refused last. */
 cis_reason_t cis_refusal_recall(const cis_key_t *key, int device);
 
+/* For a key that cannot be tried yet: why its route is closed for good, or else
+ * CIS_NOT_YET. */
+cis_reason_t cis_refusal_of_route(const cis_key_t *key, int device);
+
 /* The outcome of a try. */
 void cis_refusal_note(const cis_key_t *key, int device, cis_reason_t reason);
 

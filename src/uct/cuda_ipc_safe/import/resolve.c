@@ -8,6 +8,7 @@
 #include "base/stats.h"
 #include "base/thread.h"
 #include "cuda/ctx_list.h"
+#include "cuda/device.h"
 #include "link.h"
 #include "refusal.h"
 
@@ -19,7 +20,8 @@
 typedef enum {
     CIS_FOR_UNPACK,
     CIS_FOR_COPY,
-    CIS_FOR_POINTER
+    CIS_FOR_POINTER,
+    CIS_FOR_GROWTH /* Of a view that has its pointer already. */
 } cis_purpose_t;
 
 typedef struct {
@@ -42,6 +44,7 @@ static void drop_question(cis_attempt_t *attempt)
 
 void cis_attempt_end(cis_attempt_t *attempt)
 {
+    attempt->failure = CIS_USABLE;
     if (attempt->question != NULL) {
         cis_lock();
         drop_question(attempt);
@@ -118,8 +121,9 @@ static cis_reason_t open_unlocking(cis_search_t *search, cis_source_t *sources,
     cis_reason_t reason;
 
     cis_unlock();
-    reason = cis_open(&search->rkey->key, sources, count, search->ctx,
-                      &search->attempt->limits);
+    reason =
+        cis_open(&search->rkey->key, sources, count, search->ctx,
+                 &search->attempt->patience, search->purpose == CIS_FOR_UNPACK);
     cis_lock();
 
     for (unsigned i = 0; i < count; ++i) {
@@ -232,8 +236,8 @@ static cis_reason_t ask_unlocking(cis_search_t *search,
         }
 
         if ((peer->silent && !insists) ||
-            !cis_wait_within(&attempt->limits.patience)) {
-            cis_peer_set_silent(peer, true);
+            !cis_wait_within(&attempt->patience)) {
+            peer->silent = true;
             return CIS_NOT_YET;
         }
     }
@@ -323,11 +327,15 @@ static bool may_pass(cis_reason_t reason)
 static cis_reason_t fill_unlocking(cis_search_t *search, uint64_t at,
                                    uint64_t wanted)
 {
-    cis_rkey_t *rkey    = search->rkey;
-    int device          = search->ctx->device;
-    cis_reason_t reason = cis_refusal_recall(&rkey->key, device);
-    bool has_failed     = false;
+    cis_rkey_t *rkey       = search->rkey;
+    int device             = search->ctx->device;
+    cis_attempt_t *attempt = search->attempt;
     uint64_t end;
+    /* Only those that have another way are refused untried. */
+    cis_reason_t reason =
+        ((search->purpose == CIS_FOR_UNPACK) || (device != rkey->device))
+            ? cis_refusal_recall(&rkey->key, device)
+            : CIS_USABLE;
 
     if (reason != CIS_USABLE) {
         return reason;
@@ -343,16 +351,15 @@ static cis_reason_t fill_unlocking(cis_search_t *search, uint64_t at,
         uint64_t next = at;
 
         if (search->purpose == CIS_FOR_POINTER) {
-            search->attempt->limits.patience =
-                cis_process.settings.peer_timeout;
+            attempt->patience = cis_process.settings.peer_timeout;
         }
 
         reason = cis_process.running ? fetch_unlocking(search, at, end, &next)
                                      : CIS_REASON_NO_CONTEXT;
-        if (may_pass(reason) && !has_failed) {
+        if (may_pass(reason) && (attempt->failure == CIS_USABLE)) {
             /* NIXL unpacks once for a peer's whole life. */
-            has_failed = true;
-            reason     = CIS_USABLE;
+            attempt->failure = reason;
+            reason           = CIS_USABLE;
         } else if (search->purpose == CIS_FOR_COPY) {
             break;
         } else {
@@ -366,8 +373,20 @@ static cis_reason_t fill_unlocking(cis_search_t *search, uint64_t at,
 
     if ((reason == CIS_USABLE) &&
         (is_stale(rkey) ||
-         ((search->found == 0) && (search->purpose != CIS_FOR_POINTER)))) {
+         ((search->found == 0) && (search->purpose < CIS_FOR_POINTER)))) {
         return CIS_REASON_STALE_KEY;
+    }
+
+    /* A key is accepted untried only if nothing speaks against it. */
+    if ((reason == CIS_NOT_YET) && (search->purpose == CIS_FOR_UNPACK)) {
+        cis_unlock();
+        reason = cis_device_may_reach(device, rkey->key.region.gpu)
+                     ? attempt->failure
+                     : CIS_REASON_NO_PEER_ACCESS;
+        cis_lock();
+        return (reason != CIS_USABLE)
+                   ? reason
+                   : cis_refusal_of_route(&rkey->key, device);
     }
 
     cis_refusal_note(&rkey->key, device, reason);
@@ -401,12 +420,12 @@ static cis_reason_t search_unlocking(cis_search_t *search, uint64_t start,
 cis_reason_t cis_resolve_unpack(const cis_key_t *key, cis_ctx_t *ctx,
                                 cis_rkey_t **rkey_p)
 {
-    cis_attempt_t attempt = {.limits = {.may_fall_back = true}};
+    cis_attempt_t attempt = {.question = NULL};
     cis_search_t search   = {CIS_FOR_UNPACK, NULL, ctx, &attempt, 0};
     cis_reason_t reason   = CIS_REASON_OUT_OF_MEMORY;
 
     cis_lock();
-    attempt.limits.patience = cis_process.settings.short_timeout;
+    attempt.patience = cis_process.settings.short_timeout;
     if (cis_id_equal(&key->owner.process, &cis_process.id)) {
         reason = CIS_REASON_OWN_PROCESS;
     } else if ((search.rkey = cis_rkey_create(key, ctx->device)) != NULL) {
@@ -426,13 +445,15 @@ cis_reason_t cis_resolve_unpack(const cis_key_t *key, cis_ctx_t *ctx,
     return reason;
 }
 
-cis_reason_t cis_resolve_all(cis_rkey_t *rkey, cis_ctx_t *ctx)
+cis_reason_t cis_resolve_all(cis_rkey_t *rkey, cis_ctx_t *ctx, bool insists)
 {
     cis_attempt_t attempt = {.question = NULL};
-    cis_search_t search   = {CIS_FOR_POINTER, rkey, ctx, &attempt, 0};
+    cis_search_t search   = {insists ? CIS_FOR_POINTER : CIS_FOR_GROWTH, rkey,
+                             ctx, &attempt, 0};
     cis_reason_t reason;
 
     cis_lock();
+    attempt.patience = cis_process.settings.short_timeout;
     reason = search_unlocking(&search, rkey->base, rkey->base + rkey->size,
                               UINT64_MAX);
     drop_question(&attempt);
@@ -498,7 +519,8 @@ ucs_status_t cis_resolve_pin(cis_rkey_t *rkey, uint64_t address, int device,
 
     /* It is too late to fall back. The driver can reach cuMemAlloc memory from
      * any device's context, if only slowly. */
-    if ((status == UCS_ERR_NO_ELEM) && (owner != NULL)) {
+    if ((status == UCS_ERR_NO_ELEM) && (owner != NULL) &&
+        (reason != CIS_NOT_YET)) {
         status = pin_existing(rkey, address, rkey->device, scope, pin_p);
     }
 

@@ -21,7 +21,8 @@
 /* One copy's search for its mappings, over as many calls as that takes. A
  * zeroed one is ready, and has no patience. */
 typedef struct {
-    cis_limits_t limits;
+    double patience;          /* Seconds left for waits, of SHORT_TIMEOUT. */
+    cis_reason_t failure;     /* Of its first try, if it is on its second. */
     cis_question_t *question; /* The one that it waits for, or NULL. */
 } cis_attempt_t;
 
@@ -40,8 +41,8 @@ ucs_status_t cis_resolve_pin(cis_rkey_t *rkey, uint64_t address, int device,
                              cis_attempt_t *attempt, cis_mapping_t **pin_p);
 
 /* Maps all that is in the rkey's range now. A pointer can neither fall back nor
- * be pending, so this waits up to PEER_TIMEOUT for each answer. */
-cis_reason_t cis_resolve_all(cis_rkey_t *rkey, cis_ctx_t *ctx);
+ * be pending, so with insists this waits up to PEER_TIMEOUT for each answer. */
+cis_reason_t cis_resolve_all(cis_rkey_t *rkey, cis_ctx_t *ctx, bool insists);
 
 /* The error for a copy that is not valid, or whose rkey has no mapping. */
 static inline ucs_status_t cis_status_of(const cis_words_t *words)

@@ -32,7 +32,7 @@ static cis_way_t replace(cis_import_t *old)
         cis_way_t its = CIS_WAY_CLOSING;
 
         if (mapping->state == CIS_MAPPING_RETIRED) {
-            its = (mapping->views > 0) ? CIS_WAY_POINTER : CIS_WAY_COPYING;
+            its = (mapping->lasting > 0) ? CIS_WAY_POINTER : CIS_WAY_COPYING;
         }
 
         cis_mapping_close_now(mapping);
@@ -112,24 +112,40 @@ cis_reason_t cis_room_clear_way_unlocking(const cis_import_t *import,
     return reasons[way];
 }
 
-static bool is_on(const cis_mapping_t *mapping, int device)
+/* Idle mappings to be closed. A member that is zero stands for any. */
+typedef struct {
+    int device;
+    const cis_peer_t *peer;
+    uint32_t gpu;
+    const cis_region_t *unwatched_at;
+    size_t bytes;
+} cis_filter_t;
+
+static bool passes(const cis_mapping_t *mapping, cis_filter_t filter)
 {
-    return (device == CIS_ANY_DEVICE) || (mapping->device == device);
+    const cis_import_t *import = mapping->import;
+    const cis_region_t *at     = filter.unwatched_at;
+
+    return ((filter.device == CIS_ANY_DEVICE) ||
+            (filter.device == mapping->device)) &&
+           ((filter.peer == NULL) || (filter.peer == import->peer)) &&
+           ((filter.gpu == 0) || (filter.gpu == import->region.gpu)) &&
+           ((at == NULL) ||
+            (!import->is_watched && (mapping->base < cis_region_end(at)) &&
+             (at->base < cis_region_end(&import->region))));
 }
 
-static bool is_from(const cis_mapping_t *mapping, uint32_t gpu, int device)
-{
-    return is_on(mapping, device) && (mapping->import->region.gpu == gpu);
-}
-
-unsigned cis_room_close_idle(const cis_peer_t *peer, int device)
+static unsigned close_idle(cis_filter_t filter)
 {
     cis_mapping_t *mapping, *next;
     unsigned count = 0;
+    size_t closed  = 0;
 
     ucs_list_for_each_safe (mapping, next, &cis_cache->idle, link) {
-        if ((mapping->import->peer == peer) && is_on(mapping, device)) {
+        if (passes(mapping, filter) &&
+            ((filter.bytes == 0) || (closed < filter.bytes))) {
             cis_mapping_close_now(mapping);
+            closed += mapping->size;
             ++count;
         }
     }
@@ -137,81 +153,36 @@ unsigned cis_room_close_idle(const cis_peer_t *peer, int device)
     return count;
 }
 
-static bool gpu_is_in_use(uint32_t gpu, int device)
+void cis_room_close_idle(const cis_peer_t *peer)
 {
-    const cis_mapping_t *mapping;
-
-    ucs_list_for_each (mapping, &cis_cache->open, link) {
-        if (is_from(mapping, gpu, device)) {
-            return true;
-        }
-    }
-
-    return false;
+    close_idle((cis_filter_t){CIS_ANY_DEVICE, .peer = peer});
 }
 
 /* A peer GPU's slot comes free only with the last mapping of its memory. The
  * one used last goes, since a program that has too many visits them in turn. */
 static unsigned evict_a_gpu(uint32_t wanted, uint32_t own, int device)
 {
-    uint32_t gpu = wanted;
-    cis_mapping_t *mapping, *next;
-    bool found     = false;
-    unsigned count = 0;
+    cis_filter_t filter = {device, .gpu = wanted};
 
-    for (const ucs_list_link_t *link                = cis_cache->idle.prev;
-         (link != &cis_cache->idle) && !found; link = link->prev) {
-        mapping = ucs_container_of(link, cis_mapping_t, link);
-        if (is_on(mapping, device) && (mapping->import->region.gpu != gpu)) {
-            gpu = mapping->import->region.gpu;
-            found =
-                (gpu != wanted) && (gpu != own) && !gpu_is_in_use(gpu, device);
+    for (ucs_list_link_t *link = cis_cache->idle.prev; link != &cis_cache->idle;
+         link                  = link->prev) {
+        const cis_mapping_t *mapping =
+            ucs_container_of(link, cis_mapping_t, link);
+        uint32_t gpu = mapping->import->region.gpu;
+        bool can_go  = (gpu != wanted) && (gpu != own);
+
+        if ((mapping->device == device) && (gpu != filter.gpu)) {
+            filter.gpu = gpu;
+            ucs_list_for_each (mapping, &cis_cache->open, link) {
+                can_go &= !passes(mapping, filter);
+            }
+            if (can_go) {
+                return close_idle(filter);
+            }
         }
     }
 
-    ucs_list_for_each_safe (mapping, next, &cis_cache->idle, link) {
-        if (found && is_from(mapping, gpu, device)) {
-            cis_mapping_close_now(mapping);
-            ++count;
-        }
-    }
-
-    return count;
-}
-
-static unsigned evict_bytes(size_t size, int device)
-{
-    cis_mapping_t *mapping, *next;
-    unsigned count = 0;
-    size_t evicted = 0;
-
-    ucs_list_for_each_safe (mapping, next, &cis_cache->idle, link) {
-        if ((evicted < size) && is_on(mapping, device)) {
-            cis_mapping_close_now(mapping);
-            evicted += mapping->size;
-            ++count;
-        }
-    }
-
-    return count;
-}
-
-/* They may be those of a dead process, whose addresses the owner has now. */
-static unsigned evict_unwatched_at(const cis_region_t *region, int device)
-{
-    cis_mapping_t *mapping, *next;
-    unsigned count = 0;
-
-    ucs_list_for_each_safe (mapping, next, &cis_cache->idle, link) {
-        if (!mapping->import->is_watched && is_on(mapping, device) &&
-            (mapping->base < cis_region_end(region)) &&
-            (region->base < (mapping->base + mapping->size))) {
-            cis_mapping_close_now(mapping);
-            ++count;
-        }
-    }
-
-    return count;
+    return 0;
 }
 
 bool cis_room_evict(const cis_import_t *import, size_t size, int device,
@@ -222,10 +193,14 @@ bool cis_room_evict(const cis_import_t *import, size_t size, int device,
     if (result == CUDA_ERROR_TOO_MANY_PEERS) {
         count = evict_a_gpu(import->region.gpu, own_gpu, device);
     } else if (result == CUDA_ERROR_OUT_OF_MEMORY) {
-        count = evict_bytes(size, device);
+        count = close_idle((cis_filter_t){device, .bytes = size});
     } else {
-        count = evict_unwatched_at(&import->region, device);
-        count = (count > 0) ? count : cis_room_close_idle(import->peer, device);
+        /* The first may be a dead process's, whose addresses the owner has. */
+        count =
+            close_idle((cis_filter_t){device, .unwatched_at = &import->region});
+        count = (count > 0)
+                    ? count
+                    : close_idle((cis_filter_t){device, .peer = import->peer});
     }
 
     cis_stats[CIS_STAT_EVICTIONS] += count;

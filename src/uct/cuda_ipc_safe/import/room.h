@@ -19,8 +19,7 @@ cis_reason_t cis_room_clear_way_unlocking(const cis_import_t *import,
 bool cis_room_evict(const cis_import_t *import, size_t size, int device,
                     uint32_t own_gpu, CUresult result);
 
-/* Has the peer's idle mappings closed. device may be CIS_ANY_DEVICE. Returns
- * how many there were. */
-unsigned cis_room_close_idle(const cis_peer_t *peer, int device);
+/* Has the peer's idle mappings closed. */
+void cis_room_close_idle(const cis_peer_t *peer);
 
 #endif

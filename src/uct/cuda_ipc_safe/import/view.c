@@ -35,13 +35,6 @@ static uint64_t end_of(const cis_mapping_t *mapping)
     return mapping->base + mapping->size;
 }
 
-static void count_view(cis_mapping_t *part, int change)
-{
-    cis_lock();
-    cis_mapping_count_views(part, change);
-    cis_unlock();
-}
-
 /* Takes the caller's pin, also if it fails. */
 static bool add_part(cis_view_t *view, cis_mapping_t *part)
 {
@@ -52,7 +45,7 @@ static bool add_part(cis_view_t *view, cis_mapping_t *part)
         return false;
     }
 
-    count_view(part, 1);
+    cis_mapping_count_lasting(part, 1);
     view->missing -= ((end_of(part) < end) ? end_of(part) : end) -
                      ((part->base > start) ? part->base : start);
     return true;
@@ -62,7 +55,7 @@ static void drop_part(cis_view_t *view, cis_mapping_t *part)
 {
     cis_slots_remove(&view->parts, part);
     view->missing += part->size;
-    count_view(part, -1);
+    cis_mapping_count_lasting(part, -1);
     cis_mapping_unpin(part);
 }
 
@@ -287,20 +280,20 @@ static bool covers(const cis_view_t *view, uint64_t start, uint64_t end)
 
 /* With the mutex held: yields a view that has one byte, or the whole range. A
  * view with holes gains the chunks that have been mapped there since. */
-static ucs_status_t view_for(cis_rkey_t *rkey, cis_ctx_t *ctx, uint64_t start,
-                             uint64_t end, cis_view_t **view_p)
+static cis_view_t *view_for(cis_rkey_t *rkey, cis_ctx_t *ctx, uint64_t start,
+                            uint64_t end)
 {
     cis_view_t *view = find(rkey, ctx->device, start, end);
+    bool insists     = (view == NULL) || !covers(view, start, end);
     cis_reason_t reason;
     bool is_built;
 
     if ((view != NULL) && (view->missing == 0)) {
-        *view_p = view;
-        return UCS_OK;
+        return view;
     }
 
     pthread_mutex_unlock(&mutex);
-    reason = cis_resolve_all(rkey, ctx);
+    reason = cis_resolve_all(rkey, ctx, insists);
     pthread_mutex_lock(&mutex);
 
     view = find(rkey, ctx->device, start, end);
@@ -309,7 +302,7 @@ static ucs_status_t view_for(cis_rkey_t *rkey, cis_ctx_t *ctx, uint64_t start,
     }
 
     if (view == NULL) {
-        return UCS_ERR_UNREACHABLE;
+        return NULL;
     }
 
     is_built =
@@ -319,12 +312,11 @@ static ucs_status_t view_for(cis_rkey_t *rkey, cis_ctx_t *ctx, uint64_t start,
 
     /* A pointer that was given once is not refused later. */
     if ((is_built || view->has_pointer) && covers(view, start, end)) {
-        *view_p = view;
-        return UCS_OK;
+        return view;
     }
 
     settle(view);
-    return UCS_ERR_UNREACHABLE;
+    return NULL;
 }
 
 /* The thread's context, or else one on the rkey's device, or else any. */
@@ -342,7 +334,6 @@ static ucs_status_t use_view(cis_rkey_t *rkey, uint64_t start, uint64_t end,
                              cis_view_t **list_p, uint64_t *shift_p)
 {
     cis_ctx_t *ctx = pick_ctx(rkey);
-    ucs_status_t status;
     cis_view_t *view;
 
     if (ctx == NULL) {
@@ -350,8 +341,8 @@ static ucs_status_t use_view(cis_rkey_t *rkey, uint64_t start, uint64_t end,
     }
 
     pthread_mutex_lock(&mutex);
-    status = view_for(rkey, ctx, start, end, &view);
-    if (status == UCS_OK) {
+    view = view_for(rkey, ctx, start, end);
+    if (view != NULL) {
         *shift_p = view->shift;
         if (list_p == NULL) {
             view->has_pointer = true;
@@ -363,7 +354,7 @@ static ucs_status_t use_view(cis_rkey_t *rkey, uint64_t start, uint64_t end,
 
     pthread_mutex_unlock(&mutex);
     cis_ctx_put(ctx);
-    return status;
+    return (view != NULL) ? UCS_OK : UCS_ERR_UNREACHABLE;
 }
 
 ucs_status_t cis_view_pointer(cis_rkey_t *rkey, uint64_t remote, void **local_p)
