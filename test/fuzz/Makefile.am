@@ -11,8 +11,9 @@ AM_CFLAGS   = $(BASE_CFLAGS)
 AM_LDFLAGS  = -fsanitize=fuzzer -no-install $(UCX_LDFLAGS)
 LDADD       = $(top_builddir)/src/uct/cuda_ipc_safe/libcis.la $(UCX_LIBS)
 
-noinst_PROGRAMS      = fuzz_address fuzz_key fuzz_message
+noinst_PROGRAMS      = fuzz_address fuzz_key fuzz_message fuzz_table
 fuzz_address_SOURCES = fuzz_address.c fuzz.h
 fuzz_key_SOURCES     = fuzz_key.c fuzz.h
 fuzz_message_SOURCES = fuzz_message.c fuzz.h
+fuzz_table_SOURCES   = fuzz_table.c fuzz.h
 endif

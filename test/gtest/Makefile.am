@@ -84,6 +84,7 @@ test_cuda_safe_SOURCES = \
     import/test_death.cc \
     import/test_fallback.cc \
     import/test_hit.cc \
+    import/test_proof.cc \
     import/test_owner.cc \
     import/test_refusal.cc \
     import/test_reuse.cc \

@@ -6,6 +6,7 @@ AM_CFLAGS   = $(BASE_CFLAGS) -fvisibility=hidden
 
 noinst_LTLIBRARIES = libcis.la
 libcis_la_SOURCES  = \
+	base/chunk_table.c base/chunk_table.h \
 	base/fork.c base/fork.h \
 	base/id.h \
 	base/lock.c base/lock.h \
@@ -25,6 +26,7 @@ libcis_la_SOURCES  = \
 	channel/message.c channel/message.h \
 	channel/socket.c channel/socket.h \
 	channel/words.c channel/words.h \
+	cuda/access.c cuda/access.h \
 	cuda/context.c cuda/context.h \
 	cuda/ctx_list.c cuda/ctx_list.h \
 	cuda/device.c cuda/device.h \
@@ -37,17 +39,20 @@ libcis_la_SOURCES  = \
 	cuda/pool.c \
 	cuda/scope.c cuda/scope.h \
 	cuda/vmm.c cuda/vmm.h \
+	export/chunks.c export/chunks.h \
 	export/client.c export/client.h \
 	export/export.c export/export.h \
 	export/registration.c export/registration.h \
+	export/scratch.c export/scratch.h \
 	export/server.c export/server.h \
-	import/access.c import/access.h \
+	import/chunks.c import/chunks.h \
 	import/import.c import/import.h \
 	import/importer.c import/importer.h \
 	import/link.c import/link.h \
 	import/mapping.c import/mapping.h \
 	import/open.c import/open.h \
 	import/peer.c import/peer.h \
+	import/proof.c import/proof.h \
 	import/question.c import/question.h \
 	import/refusal.c import/refusal.h \
 	import/resolve.c import/resolve.h \

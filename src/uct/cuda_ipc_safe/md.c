@@ -131,6 +131,10 @@ ucs_status_t cis_md_pack(uct_md_h tl_md, uct_mem_h memh, void *address,
     }
 
     cis_registration_pack(memh, (uintptr_t)address, length,
-                          peer_errors ? CIS_KEY_PEER_ERRORS : 0, packed);
+                          (peer_errors ? CIS_KEY_PEER_ERRORS : 0) |
+                              ((ucs_derived_of(tl_md, cis_md_t)->fabric != 0)
+                                   ? CIS_KEY_CHUNK_TABLE
+                                   : 0),
+                          packed);
     return UCS_OK;
 }

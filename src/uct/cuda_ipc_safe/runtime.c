@@ -8,11 +8,13 @@
 #include "copy/drain.h"
 #include "copy/release.h"
 #include "copy/timer.h"
+#include "cuda/access.h"
 #include "cuda/ctx_list.h"
 #include "cuda/scope.h"
+#include "export/chunks.h"
 #include "export/export.h"
+#include "export/scratch.h"
 #include "export/server.h"
-#include "import/access.h"
 #include "import/view.h"
 
 #include <ucm/api/ucm.h>
@@ -46,6 +48,18 @@ static void before_free(ucm_event_type_t type, ucm_event_t *event, void *arg)
                                 event->mem_type.size);
     }
 
+    errno = saved_errno;
+}
+
+static void after_allocation(ucm_event_type_t type, ucm_event_t *event,
+                             void *arg)
+{
+    int saved_errno = errno;
+
+    if ((event->mem_type.mem_type != UCS_MEMORY_TYPE_HOST) &&
+        !cis_is_forked()) {
+        cis_registrations_follow((uintptr_t)event->mem_type.address);
+    }
     errno = saved_errno;
 }
 
@@ -313,8 +327,10 @@ static bool init_once(uint64_t salt)
     cis_stats_publish();
 
     /* For good: removing a handler waits for every free in progress. */
-    if (ucm_set_event_handler(UCM_EVENT_MEM_TYPE_FREE, 0, before_free, NULL) !=
-        UCS_OK) {
+    if ((ucm_set_event_handler(UCM_EVENT_MEM_TYPE_FREE, 0, before_free, NULL) !=
+         UCS_OK) ||
+        (ucm_set_event_handler(UCM_EVENT_MEM_TYPE_ALLOC, 0, after_allocation,
+                               NULL) != UCS_OK)) {
         ucs_debug("cuda_safe: UCM reports no frees; the periodic check will "
                   "find them");
     }
@@ -391,6 +407,10 @@ static void shut_down_unlocking(void)
 
     cis_exports_end_unused_unlocking(0, 0); /* What the worker made since. */
     cis_words_destroy();
+    cis_unlock();
+    cis_chunks_destroy();
+    cis_scratch_destroy();
+    cis_lock();
 }
 
 cis_leftovers_t cis_domain_close(cis_domain_t *domain)

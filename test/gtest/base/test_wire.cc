@@ -85,19 +85,14 @@ TEST(Wire, TheModuleFillsInAKeyToChunks)
     });
 }
 
-/* A later release may name a table of chunks there. */
-TEST(Wire, AHandleToATableIsNotTakenForAChunks)
+TEST(Wire, AKeyThatNamesNoTableButSaysSoIsDamaged)
 {
-    Stage stage(Memory::VMM_FABRIC);
-
-    stage.setting("CHANNEL", "n").allow_log("peer_unreachable");
-    stage.play([](Actor &me, const Remote &exporter) {
+    Stage(Memory::VMM_FABRIC).play([](Actor &me, const Remote &exporter) {
         const Offer offer = exporter.offer(Memory::VMM_FABRIC);
         cis_key_t changed = contents(offer.key);
 
         changed.flags |= CIS_KEY_CHUNK_TABLE;
-        EXPECT_TRUE(
-            falls_back(resealed(offer.key, changed), "peer_unreachable"));
+        EXPECT_TRUE(falls_back(resealed(offer.key, changed), "damaged_key"));
         EXPECT_TRUE(me.reads(offer));
     });
 }

@@ -243,9 +243,7 @@ TEST_P(OwnNetwork, OpensWhatTheKeyHoldsAndExplainsTheRest)
         EXPECT_TRUE(me.reads(exporter.offer(kind)));
         EXPECT_EQ(1U, log.take("no channel to a peer").size());
         if (kind == Memory::VMM_FABRIC) {
-            EXPECT_TRUE(falls_back(exporter.offer(kind, 2 * UNIT, 2).key,
-                                   "peer_unreachable"));
-            EXPECT_EQ(1U, log.take("network namespace").size());
+            EXPECT_TRUE(me.reads(exporter.offer(kind, 2 * UNIT, 2)));
         }
     });
 }

@@ -71,7 +71,8 @@ Route::Totals Route::totals()
         all.imported = sim().counter(CUDASIM_BYTES_IMPORTED);
         all.copied   = all.imported + sim().counter(CUDASIM_BYTES_HOST) +
                        sim().counter(CUDASIM_BYTES_LOCAL) -
-                       bytes_moved_by_fixture();
+                       bytes_moved_by_fixture() -
+                       (is_stock() ? 0 : counter("own_bytes"));
     }
 
     return all;

@@ -3,6 +3,8 @@
 
 #include "traffic.h"
 
+#include <utility>
+
 #include "observe.h"
 #include "sim.h"
 
@@ -94,7 +96,11 @@ void Traffic::transfer(Api api, size_t length, Path path, int source)
     EXPECT_TRUE(same_bytes(model, buffer.read(0, model.size())));
     if (path == Path::DIRECT) {
         EXPECT_TRUE(route.carried_overall(rank, length, &ucp));
-        EXPECT_EQ(allocated_before, allocated()) << "staging was allocated";
+        /* A link's proof and a table of chunks each take one unit, once. */
+        const uint64_t taken = allocated() - allocated_before;
+        EXPECT_TRUE((taken == 0) ||
+                    ((taken == UNIT) && !std::exchange(m_took_unit, true)))
+            << taken << " bytes of staging were allocated";
     } else if (path == Path::INDIRECT) {
         EXPECT_TRUE(route.bypassed());
     }

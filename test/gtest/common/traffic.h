@@ -60,7 +60,8 @@ private:
     void exchange(Api api, size_t length, bool sending);
     void access(Api api, size_t length, bool sending);
 
-    uint64_t m_seed = 0;
+    uint64_t m_seed  = 0;
+    bool m_took_unit = false;
 };
 
 } // namespace cis_test

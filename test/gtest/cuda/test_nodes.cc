@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Peers on other simulated nodes, in and out of a multi-node NVLink fabric. */
 
-#include "common/fixture.h"
+#include "channel/line.h"
 #include "common/places.h"
 
 using namespace cis_test;
@@ -41,6 +41,19 @@ void run_ucp(Stage &stage, int second_cluster, const Body &body)
     stage.run(2, [&](Rank &r) {
         plug_cable(r);
         body(r);
+    });
+}
+
+/* Overwrites 8 bytes of the table that the offer's key names, in its owner. */
+void scribble(const Remote &owner, const Offer &offer, size_t offset,
+              uint64_t word)
+{
+    const uint64_t at = contents(offer.key).ticket.span.table_base + offset;
+
+    owner.call([=](Actor &) {
+        write_memory(
+            reinterpret_cast<void *>(at),
+            Bytes(reinterpret_cast<const char *>(&word), sizeof(word)));
     });
 }
 
@@ -117,8 +130,8 @@ TEST(Nodes, InOneFabricExplainWhatNeedsAFabricHandle)
     stage.play([](Actor &me, const Remote &exporter) {
         LogCapture log;
 
-        for (const Memory kind : {Memory::PLAIN, Memory::VMM_FD,
-                                  Memory::POOL_FD, Memory::VMM_FABRIC}) {
+        for (const Memory kind :
+             {Memory::PLAIN, Memory::VMM_FD, Memory::POOL_FD}) {
             EXPECT_TRUE(
                 falls_back(exporter.offer(kind, 2 * UNIT, 2).key, "no_fabric"))
                 << kind;
@@ -163,4 +176,186 @@ TEST(Nodes, AnImporterWithoutAnImexChannelIsToldSo)
             falls_back(exporter.offer(Memory::VMM_FABRIC).key, "no_fabric"));
         EXPECT_EQ(1U, log.take("IMEX").size());
     });
+}
+
+TEST_P(Fabric, ADeadPeersMemoryGoesWithItsEndpointThoughItsKeyIsHeld)
+{
+    const Memory kind = GetParam();
+    Stage stage(kind);
+
+    stage.env("UCX_KEEPALIVE_INTERVAL", "50ms").allow_log("");
+    stage.setting("CACHE_IDLE_TIME", "1000s");
+    run_ucp(stage, 1, [=](Rank &r) {
+        const Buffer buffer(3 * UNIT, kind, 3);
+        Ucp ucp;
+        const UcpEp ep(ucp, r, r.peer(), UCP_ERR_HANDLING_MODE_PEER);
+        const UcpMemory memory(ucp, buffer);
+
+        buffer.fill(r.id());
+        if (r.id() == 1) {
+            r.send_bytes(0, memory.pack());
+            r.await(0, &ucp); /* It is killed here. */
+        }
+
+        const UcpRkey rkey(ep, r.recv_bytes(1, &ucp));
+        const Route route;
+        EXPECT_EQ(UCS_OK, ucp.wait(ep.get(buffer.ptr(), buffer.size(), rkey)));
+        EXPECT_EQ(UCS_OK, ep.flush());
+        EXPECT_TRUE(route.carried(buffer.size()));
+        EXPECT_TRUE(buffer.holds(1));
+
+        r.kill(1);
+        wait_until(
+            "the endpoint's failure", [&] { return !ucp.ep_errors.empty(); },
+            &ucp);
+        EXPECT_TRUE(eventually([] { return bool(imports_nothing()); }, &ucp));
+    });
+}
+
+TEST_P(Fabric, AKeyWorksAgainWithANewEndpoint)
+{
+    const Memory kind = GetParam();
+    Stage stage(kind);
+
+    place_pair(stage, 1);
+    stage.play([=](Actor &me, const Remote &owner) {
+        for (const size_t chunks : {1, 3}) {
+            const Offer offer = owner.offer(kind, chunks * UNIT, chunks);
+            const Buffer local(chunks * UNIT);
+            const Rkey rkey(offer.key);
+
+            for (int round = 0; round < 3; ++round) {
+                const uint64_t before = counter("get_bytes");
+                Ep ep(me.iface, offer.address);
+
+                local.fill(1);
+                EXPECT_EQ(UCS_OK, ep.get_sync(local, rkey));
+                EXPECT_TRUE(local.holds(offer.seed));
+                EXPECT_EQ(local.size(), counter("get_bytes") - before);
+                ep.close();
+                EXPECT_TRUE(imports_nothing());
+            }
+        }
+    });
+}
+
+TEST(ChunkTable, OneKeyReachesAThousandChunksWithHolesAndGrowth)
+{
+    constexpr size_t CHUNKS = 1003, PIECE = 64;
+    Stage stage;
+
+    place_pair(stage, 1);
+    stage.run(2, [](Rank &r) {
+        constexpr size_t HOLES[] = {0, 500, CHUNKS - 1};
+        Actor me(r);
+
+        if (r.id() == 1) {
+            Buffer arena(CHUNKS * UNIT, Memory::VMM_FABRIC, CHUNKS);
+
+            for (size_t i = 0; i < CHUNKS; ++i) {
+                arena.write(i * UNIT, pattern(i, PIECE));
+            }
+            for (const size_t hole : HOLES) {
+                arena.unmap_chunk(hole);
+            }
+            r.send(0, me.share(arena));
+            r.await(0);
+            for (const size_t hole : HOLES) {
+                arena.map_chunk(hole);
+                arena.write(hole * UNIT, pattern(hole, PIECE));
+            }
+            r.notify(0);
+            r.await(0);
+            return;
+        }
+
+        const auto offer = r.recv<Offer>(1);
+        const Rkey rkey(offer.key);
+        const Buffer local(PIECE);
+
+        EXPECT_EQ(1001U, counter("mappings")) << "with the table";
+        EXPECT_LE(sim().calls("cuMemSetAccess"), 20U);
+        r.notify(1);
+        r.await(1);
+        for (size_t i = 0; i < CHUNKS; ++i) {
+            ASSERT_EQ(UCS_OK, me.ep(offer).get_sync(local, rkey, i * UNIT))
+                << i;
+            ASSERT_TRUE(local.holds(i));
+        }
+        EXPECT_EQ(CHUNKS * PIECE, counter("get_bytes"));
+        EXPECT_EQ(0U, counter("peers"));
+        r.notify(1);
+    });
+}
+
+TEST(ChunkTable, CarriesUcpTraffic)
+{
+    Stage stage;
+
+    run_ucp(stage, 1,
+            [](Rank &r) { Traffic(r, {Memory::VMM_FABRIC, 5}).all(); });
+}
+
+TEST(ChunkTable, ANewKeyGetsAReplacedChunkAndNotItsPredecessor)
+{
+    Stage stage;
+
+    place_pair(stage, 1);
+    stage.play([](Actor &me, const Remote &owner) {
+        Offer offer = owner.offer(Memory::VMM_FABRIC, 3 * UNIT, 3);
+
+        for (size_t chunk = 0; chunk < 3; ++chunk) {
+            EXPECT_TRUE(me.reads(offer));
+            offer = owner.call([=](Actor &it) {
+                it.buffer(offer).unmap_chunk(chunk);
+                it.buffer(offer).map_chunk(chunk);
+                return it.refill(offer);
+            });
+        }
+        EXPECT_TRUE(me.reads(offer));
+    });
+}
+
+/* The last is what a reader sees between two parts of a write. */
+TEST(ChunkTable, ThatIsDamagedTooLargeOrTornGivesAFallback)
+{
+    for (const auto &[offset, word] : {std::pair<size_t, uint64_t>{0, 0},
+                                       {8, 1U << 30},
+                                       {8, 2},
+                                       {16 + 112, 1U << 30}}) {
+        Stage stage;
+
+        place_pair(stage, 1);
+        stage.play([offset = offset, word = word](Actor &me,
+                                                  const Remote &owner) {
+            const Offer offer = owner.offer(Memory::VMM_FABRIC, 3 * UNIT, 3);
+
+            scribble(owner, offer, offset, word);
+            EXPECT_TRUE(falls_back(offer.key, "damaged_key"));
+            EXPECT_EQ(1U, counter("opens")) << "only the table";
+
+            /* The next write mends it. */
+            EXPECT_TRUE(me.reads(owner.offer(Memory::VMM_FABRIC, 2 * UNIT, 2)));
+            EXPECT_TRUE(me.reads(offer));
+        });
+    }
+}
+
+TEST(ChunkTable, IsNotMadeWhereItCouldNotFollowTheMemoryOrIsNotWanted)
+{
+    for (const auto &[name, value] :
+         {std::pair{"UCX_MEM_EVENTS", "n"},
+          {"UCX_CUDA_IPC_SAFE_ENABLE_MNNVL", "n"}}) {
+        Stage stage;
+
+        place_pair(stage, 1);
+        stage.allow_log("no_fabric");
+        stage.rank(1).env(name, value);
+        stage.play([](Actor &, const Remote &owner) {
+            EXPECT_TRUE(falls_back(
+                owner.offer(Memory::VMM_FABRIC, 2 * UNIT, 2).key, "no_fabric"));
+            EXPECT_EQ(2 * UNIT,
+                      owner.call([](Actor &) { return sim().device_used(0); }));
+        });
+    }
 }

@@ -50,7 +50,8 @@ TEST_P(Churn, TenTimesTheCapacityUnderUcp)
         EXPECT_EQ(0U, counter("revoke_timeouts"));
     };
 
-    stage.sim("CAPACITY", "8M");
+    /* In a fabric, the table of chunks takes 2 MiB. */
+    stage.sim("CAPACITY", (kind == Memory::VMM_FABRIC) ? "10M" : "8M");
     stage.add(body);
     stage.add(body).device(1);
     stage.run();

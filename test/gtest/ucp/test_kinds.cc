@@ -45,7 +45,9 @@ TEST_P(Shareable, GoesDirectlyAndComesBackWhenFreed)
         r.barrier();
         EXPECT_TRUE(imports_nothing());
         if (on_sim()) {
-            EXPECT_EQ(0U, sim().device_used(0));
+            /* In a fabric, each owner of several chunks keeps its table. */
+            EXPECT_EQ((kind == Memory::VMM_FABRIC) ? 2 * UNIT : 0,
+                      sim().device_used(0));
         }
     });
     EXPECT_EQ("", stage.hazards());

@@ -69,8 +69,8 @@ static const struct {
                                   "the peer could not export its memory"},
     [CIS_REASON_NO_FABRIC] =
         {"no_fabric", UCS_LOG_LEVEL_WARN,
-         "the peer's memory needs a fabric handle here; use a pool or a single "
-         "VMM chunk with that handle type, and an IMEX channel on both sides"},
+         "the peer's memory needs a fabric handle here; use a pool or "
+         "VMM chunks with that handle type, and an IMEX channel on both sides"},
     [CIS_REASON_GPU_BUSY] = {"gpu_busy", UCS_LOG_LEVEL_DIAG,
                              "mapping the peer's chunks waits for a kernel of "
                              "this process, which may wait for the transfer"},
@@ -79,6 +79,11 @@ static const struct {
          "the peer has this process's PID number in another container, so the "
          "driver refuses its cudaMalloc memory; share a PID namespace (docker "
          "run --pid=host, or hostPID in a pod)"},
+    [CIS_REASON_BAD_LINK] =
+        {"bad_link", UCS_LOG_LEVEL_WARN,
+         "the driver reports peer access between the two GPUs, but their link "
+         "loses bytes; turn off the IOMMU's translation and PCIe ACS, as "
+         "NVIDIA's guides for peer-to-peer describe"},
 };
 
 const char *cis_reason_name(cis_reason_t reason)

@@ -28,6 +28,7 @@ typedef enum {
     CIS_REASON_NO_FABRIC,
     CIS_REASON_GPU_BUSY,
     CIS_REASON_EQUAL_PIDS,
+    CIS_REASON_BAD_LINK,
     CIS_REASON_LAST,
     /* No refusal, and never counted or sent: the caller must try again after
      * the next news (see news.h). */

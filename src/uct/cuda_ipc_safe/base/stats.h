@@ -30,6 +30,7 @@
     X(EVICTIONS, evictions)                                                    \
     X(EXPIRIES, expiries)                                                      \
     X(REVOCATIONS, revocations)                                                \
+    X(OWN_BYTES, own_bytes)                                                    \
     X(REVOKE_TIMEOUTS, revoke_timeouts)                                        \
     X(MESSAGES_SENT, messages_sent)                                            \
     X(MESSAGES_RECEIVED, messages_received)                                    \

@@ -34,7 +34,10 @@ typedef struct {
      * reached only while the key's registration lives. */
     uint64_t latest;
     uint64_t chunk_count;
-    uint64_t spare[4]; /* Zero. Room to name a table of chunks. */
+    /* With CIS_KEY_CHUNK_TABLE, the id and the address of that table. */
+    uint64_t table;
+    uint64_t table_base;
+    uint64_t spare[2]; /* Zero. */
 } cis_span_t;
 
 /* What a key holds for one kind of memory. Unused parts are zero. */

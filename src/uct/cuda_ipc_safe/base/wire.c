@@ -46,7 +46,12 @@ bool cis_region_is_consistent(const cis_region_t *region)
 
 static bool is_consistent(const cis_key_t *key)
 {
+    const cis_region_t table = cis_key_table(key);
+
     return cis_region_is_consistent(&key->region) &&
+           (!(key->flags & CIS_KEY_CHUNK_TABLE) ||
+            ((table.kind == CIS_KIND_VMM) &&
+             cis_region_is_consistent(&table))) &&
            (cis_key_start(key) <= key->region.base) &&
            (cis_key_end(key) >= cis_region_end(&key->region));
 }

@@ -20,6 +20,8 @@
 #define CIS_WIRE_VERSION 3
 #define CIS_KEY_MAGIC    0x4b534943U /* "CISK" */
 
+#define CIS_CHUNK_TABLE_SIZE ((size_t)2 << 20)
+
 /* The process that packed a key, and the ways to reach it. */
 typedef struct {
     cis_id_t process;
@@ -49,8 +51,8 @@ typedef struct {
 enum {
     /* The owner handles peer failures, and would wait without one. */
     CIS_KEY_PEER_ERRORS = 1,
-    /* The ticket's handle is that of a table of chunks, and not the first
-     * chunk's. This release sets it nowhere, and leaves such a handle alone. */
+    /* The ticket's handle is not the first chunk's, but that of the table in
+     * chunk_table.h. */
     CIS_KEY_CHUNK_TABLE = 2
 };
 
@@ -93,6 +95,16 @@ static inline uint64_t cis_key_end(const cis_key_t *key)
 {
     return (key->region.kind == CIS_KIND_VMM) ? key->ticket.span.end
                                               : cis_region_end(&key->region);
+}
+
+static inline cis_region_t cis_key_table(const cis_key_t *key)
+{
+    cis_region_t table = key->region;
+
+    table.id = table.memory = key->ticket.span.table;
+    table.base              = key->ticket.span.table_base;
+    table.size              = CIS_CHUNK_TABLE_SIZE;
+    return table;
 }
 
 bool cis_region_is_consistent(const cis_region_t *region);

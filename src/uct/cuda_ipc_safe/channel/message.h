@@ -16,6 +16,8 @@
 /* Few enough descriptors for a process that is close to its limit. */
 #define CIS_MAX_GRANTS 64
 
+#define CIS_SCRATCH_PLACE 4096
+
 typedef enum {
     /* To an owner. */
     CIS_MESSAGE_KNOCK = 1, /* A head and one descriptor; see door.h. */
@@ -50,7 +52,11 @@ enum {
     CIS_ASK_HANDLES = 1, /* With each region. */
     /* About the chunk at start and those that adjoin it. A free of that chunk
      * that may still be under way delays the answer. */
-    CIS_ASK_RUN = 2
+    CIS_ASK_RUN = 2,
+    /* For scratch memory on the GPU that `region` names. The grant has its IPC
+     * handle, and `next` is where the asker may write CIS_SCRATCH_PLACE bytes.
+     */
+    CIS_ASK_SCRATCH = 4
 };
 
 /* Which regions lie between start and end? */

@@ -37,6 +37,7 @@
     X(ThreadExchangeStreamCaptureMode, 10010)                                  \
     X(PointerGetAttributes, 7000)                                              \
     X(MemGetAddressRange, 3020)                                                \
+    X(MemAlloc, 3020)                                                          \
     X(MemAllocHost, 3020)                                                      \
     X(MemFreeHost, 2000)                                                       \
     X(MemFree, 3020)                                                           \
@@ -47,6 +48,7 @@
     X(StreamCreate, 2000)                                                      \
     X(StreamDestroy, 4000)                                                     \
     X(StreamQuery, 2000)                                                       \
+    X(StreamSynchronize, 2000)                                                 \
     X(StreamWaitEvent, 3020)                                                   \
     X(StreamAddCallback, 5000)                                                 \
     X(EventCreate, 2000)                                                       \
@@ -54,6 +56,7 @@
     X(EventRecord, 2000)                                                       \
     X(EventQuery, 2000)                                                        \
     X(MemcpyAsync, 4000)                                                       \
+    X(MemCreate, 10020)                                                        \
     X(MemRetainAllocationHandle, 11000)                                        \
     X(MemExportToShareableHandle, 10020)                                       \
     X(MemImportFromShareableHandle, 10020)                                     \
@@ -76,8 +79,6 @@
     X(ModuleGetFunction, 2000)                                                 \
     X(LaunchKernel, 4000)                                                      \
     X(StreamCreateWithPriority, 5050)                                          \
-    X(StreamSynchronize, 2000)                                                 \
-    X(MemAlloc, 3020)                                                          \
     X(MemcpyHtoD, 3020)
 
 /* Members lack the cu prefix, which keeps cuda.h's renaming macros away. */

@@ -2,6 +2,7 @@
  * Telling the kinds of GPU memory apart, and what they have in common.
  */
 #include "memory.h"
+#include "base/stats.h"
 #include "ctx_list.h"
 #include "device.h"
 #include "scope.h"
@@ -241,6 +242,31 @@ cis_reason_t cis_memory_share(const cis_memory_t *memory,
     }
 
     return reason;
+}
+
+CUresult cis_memory_copy(cis_ctx_t *ctx, CUdeviceptr to, CUdeviceptr from,
+                         size_t size)
+{
+    cis_scope_t scope = CIS_SCOPE_INIT;
+    CUresult result   = cis_scope_enter(&scope, ctx);
+    CUstream stream;
+
+    if (result == CUDA_SUCCESS) {
+        result = CIS_CU(StreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+    }
+    if (result == CUDA_SUCCESS) {
+        result = CIS_CU(MemcpyAsync, to, from, size, stream);
+        if (result == CUDA_SUCCESS) {
+            result = CIS_CU_TWICE(StreamSynchronize, stream);
+        }
+        CIS_CU_RELEASE(StreamDestroy, stream);
+    }
+
+    cis_scope_leave(&scope);
+    cis_lock();
+    cis_stats[CIS_STAT_OWN_BYTES] += (result == CUDA_SUCCESS) ? size : 0;
+    cis_unlock();
+    return cis_driver_log("a copy of our own", result);
 }
 
 CUresult cis_local_map_open(cis_kind_id_t kind, const cis_ticket_t *ticket,

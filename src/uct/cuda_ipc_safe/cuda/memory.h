@@ -31,6 +31,11 @@ cis_reason_t cis_memory_check(const cis_memory_t *memory);
 cis_reason_t cis_memory_share(const cis_memory_t *memory,
                               cis_handle_type_t type, cis_handle_t *handle);
 
+/* Copies on a stream of its own, so that it waits for no kernel. Either end may
+ * be host memory. */
+CUresult cis_memory_copy(cis_ctx_t *ctx, CUdeviceptr to, CUdeviceptr from,
+                         size_t size);
+
 /* The caller has set map->size, and for a chunk all of map. */
 CUresult cis_local_map_open(cis_kind_id_t kind, const cis_ticket_t *ticket,
                             const cis_handle_t *handle, cis_ctx_t *ctx,

@@ -133,6 +133,40 @@ CUresult cis_mirror_alias(CUdeviceptr source, const cis_local_map_t *map)
     return result;
 }
 
+CUresult cis_mirror_allocate(int device, size_t size, cis_local_map_t *map,
+                             uint8_t *fabric)
+{
+    const CUmemAllocationProp properties = {
+        .type                 = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .requestedHandleTypes = CU_MEM_HANDLE_TYPE_FABRIC,
+        .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device}};
+    cis_scope_t scope = CIS_SCOPE_INIT;
+    CUmemGenericAllocationHandle allocation;
+    cis_mirror_t *mirror;
+    CUresult result = cis_mirror_create(size, &mirror);
+
+    if (result != CUDA_SUCCESS) {
+        return result;
+    }
+
+    *map = cis_mirror_place(mirror, 0, size);
+    cis_scope_relax(&scope);
+    result = CIS_CU(MemCreate, &allocation, size, &properties, 0);
+    if (result == CUDA_SUCCESS) {
+        result = CIS_CU(MemExportToShareableHandle, fabric, allocation,
+                        CU_MEM_HANDLE_TYPE_FABRIC, 0);
+        if (result == CUDA_SUCCESS) {
+            result = map_allocation(allocation, map);
+        } else {
+            CIS_CU_RELEASE(MemRelease, allocation);
+        }
+    }
+
+    cis_scope_leave(&scope);
+    cis_mirror_put(mirror);
+    return cis_driver_log("allocating fabric memory", result);
+}
+
 CUresult cis_mirror_give_access(CUdeviceptr base, size_t size, int device)
 {
     CUmemAccessDesc access = {

@@ -24,6 +24,11 @@ cis_local_map_t cis_mirror_place(cis_mirror_t *mirror, size_t offset,
 /* Maps the chunk that we have at source once more, in a place from above. */
 CUresult cis_mirror_alias(CUdeviceptr source, const cis_local_map_t *map);
 
+/* Makes a chunk of our own in a mirror of its own, and yields its fabric
+ * handle. It has no access yet, and is closed like a peer's. */
+CUresult cis_mirror_allocate(int device, size_t size, cis_local_map_t *map,
+                             uint8_t *fabric);
+
 /* Makes mapped chunks usable. It can wait for the application's kernels. */
 CUresult cis_mirror_give_access(CUdeviceptr base, size_t size, int device);
 

@@ -27,6 +27,8 @@ static cis_ranges_t by_range;  /* None overlap. */
 static UCS_LIST_HEAD(unfreed); /* Those that are live, or long FREED. */
 static UCS_LIST_HEAD(freed);   /* Those not looked at since their free. */
 
+static uint64_t chunk_changes;
+
 /* Frees are numbered. All up to returned have come back from the driver. */
 static struct {
     uint64_t latest;
@@ -53,6 +55,11 @@ cis_export_t *cis_export_find(uint64_t region, uint64_t base)
     return ((export != NULL) && (export->region.id == region)) ? export : NULL;
 }
 
+uint64_t cis_exports_chunk_changes(void)
+{
+    return chunk_changes;
+}
+
 /* The word changes here, and nowhere else. list is NULL for none. */
 static void set_state(cis_export_t *export, cis_export_state_t state,
                       ucs_list_link_t *list)
@@ -74,6 +81,7 @@ static void set_state(cis_export_t *export, cis_export_state_t state,
 
     cis_stats[CIS_STAT_EXPORTS] +=
         (state == CIS_EXPORT_LIVE) - (export->state == CIS_EXPORT_LIVE);
+    chunk_changes += export->region.kind == CIS_KIND_VMM;
     export->state = state;
     ucs_list_del(&export->link);
     if (list != NULL) {
@@ -178,6 +186,7 @@ static bool export_add(cis_export_t *export)
     cis_ranges_add(&by_range, &export->range, memory->base,
                    memory->base + memory->size);
     ++cis_stats[CIS_STAT_EXPORTS];
+    chunk_changes += memory->kind == CIS_KIND_VMM;
     return true;
 }
 

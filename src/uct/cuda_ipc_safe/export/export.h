@@ -67,6 +67,23 @@ cis_export_t *cis_export_first(uint64_t start, uint64_t end);
 /* NULL if there is none. */
 cis_export_t *cis_export_find(uint64_t region, uint64_t base);
 
+/* Grows whenever a chunk starts or stops being live. */
+uint64_t cis_exports_chunk_changes(void);
+
+/* How a key names a reservation. Never 0. */
+static inline uint64_t cis_reservation_name(cis_extent_t reservation)
+{
+    return cis_mix(cis_mix(0, reservation.base), reservation.size) | 1;
+}
+
+/* That of a chunk, or 0 if no key may grow into it. */
+static inline uint64_t cis_export_reservation(const cis_export_t *export)
+{
+    return export->memory.is_mirrored
+               ? 0
+               : cis_reservation_name(export->memory.reservation);
+}
+
 /* The application has packed it, which may show that its free was refused. */
 void cis_export_note_packed(cis_export_t *export);
 

@@ -8,6 +8,7 @@
 #include "base/stats.h"
 #include "base/thread.h"
 #include "channel/words.h"
+#include "chunks.h"
 #include "export.h"
 
 #include <ucs/debug/log_def.h>
@@ -27,10 +28,12 @@ struct cis_registration {
     uint64_t packed_start; /* These two cover all its keys. */
     uint64_t packed_end;
     ucs_list_link_t link;
+    ucs_list_link_t listed_link; /* To itself, unless in that list. */
 };
 
 /* Under the lock. */
 static UCS_LIST_HEAD(domains);
+static UCS_LIST_HEAD(listed); /* Those with a key that names the table. */
 static cis_table_t by_id;
 static uint64_t invalidations;
 
@@ -46,6 +49,7 @@ cis_registration_t *cis_registration_create(cis_domain_t *domain,
     *registration = (cis_registration_t){.md_bit       = domain->md_bit,
                                          .range        = {address, length},
                                          .packed_start = UINT64_MAX};
+    ucs_list_head_init(&registration->listed_link);
     cis_lock();
     ucs_list_add_tail(&domain->registrations, &registration->link);
     ++cis_stats[CIS_STAT_REGISTRATIONS];
@@ -61,6 +65,7 @@ static void registration_free(cis_registration_t *registration)
     }
 
     ucs_list_del(&registration->link);
+    ucs_list_del(&registration->listed_link);
     --cis_stats[CIS_STAT_REGISTRATIONS];
     free(registration);
 }
@@ -105,11 +110,6 @@ void cis_registration_destroy(cis_registration_t *registration, bool invalidate)
     cis_unlock();
 }
 
-uint64_t cis_reservation_name(cis_extent_t reservation)
-{
-    return cis_mix(cis_mix(0, reservation.base), reservation.size) | 1;
-}
-
 static void put_first(cis_key_t *key, const cis_export_t *export)
 {
     key->region = export->region;
@@ -141,6 +141,9 @@ static cis_reason_t pack_chunks_unlocking(cis_extent_t range,
             at         = export->range.end;
             span.start = ucs_min(span.start, export->range.start);
             span.end   = ucs_max(span.end, at);
+            if (!(export->region.handle_types & CIS_HANDLE_FABRIC)) {
+                key->flags &= ~CIS_KEY_CHUNK_TABLE;
+            }
             if (span.chunk_count++ == 0) {
                 put_first(key, export);
             }
@@ -249,6 +252,46 @@ static cis_reason_t finish_key(cis_registration_t *registration, cis_key_t *key)
     return CIS_USABLE;
 }
 
+/* Without hooks we would miss the chunks that are mapped later. A copy to one
+ * would then fail, where another route would have carried it. */
+static void list_chunks(cis_registration_t *registration, cis_key_t *key)
+{
+    bool is_allowed = key->flags & CIS_KEY_CHUNK_TABLE;
+
+    key->flags &= ~CIS_KEY_CHUNK_TABLE;
+    if (is_allowed && cis_process.has_hooks &&
+        ((cis_key_end(key) - cis_key_start(key)) > key->region.size) &&
+        cis_chunks_list_for(key)) {
+        cis_lock();
+        ucs_list_del(&registration->listed_link);
+        ucs_list_add_tail(&listed, &registration->listed_link);
+        cis_unlock();
+    }
+}
+
+void cis_registrations_follow(uint64_t address)
+{
+    const cis_registration_t *registration;
+    unsigned long long buffer_id;
+    cis_export_t *export;
+    uint64_t md_bits = 0;
+
+    cis_lock();
+    ucs_list_for_each (registration, &listed, listed_link) {
+        md_bits |=
+            cis_registration_covers(registration->id, address, address + 1);
+    }
+    cis_unlock();
+
+    if ((md_bits != 0) &&
+        (cis_driver_buffer_id(address, &buffer_id) == CUDA_SUCCESS)) {
+        cis_lock();
+        cis_export_get_unlocking(address, buffer_id, true, md_bits, &export);
+        cis_unlock();
+        cis_chunks_list_again();
+    }
+}
+
 void cis_registration_pack(cis_registration_t *registration, uint64_t address,
                            size_t length, uint16_t flags, void *packed)
 {
@@ -256,6 +299,7 @@ void cis_registration_pack(cis_registration_t *registration, uint64_t address,
     unsigned long long buffer_id;
     cis_key_t key;
 
+    key.flags = flags;
     if (!cis_is_forked()) {
         cis_extent_t hole  = {0};
         cis_extent_t range = (address != 0) ? (cis_extent_t){address, length}
@@ -278,8 +322,9 @@ void cis_registration_pack(cis_registration_t *registration, uint64_t address,
         cis_unlock();
     }
 
-    key.flags = flags;
-    if (reason != CIS_USABLE) {
+    if (reason == CIS_USABLE) {
+        list_chunks(registration, &key);
+    } else {
         key = (cis_key_t){.reason = reason, .owner.process = cis_process.id};
     }
 

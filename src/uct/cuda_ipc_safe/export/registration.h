@@ -31,17 +31,19 @@ void cis_registration_destroy(cis_registration_t *registration,
                               bool invalidate);
 
 /* Always writes a key; if the memory cannot be shared, one that says why.
- * Address 0 stands for the registered range. */
+ * Address 0 stands for the registered range. CIS_KEY_CHUNK_TABLE in flags only
+ * allows a table. */
 void cis_registration_pack(cis_registration_t *registration, uint64_t address,
                            size_t length, uint16_t flags, void *packed);
+
+/* The application has just mapped memory there. Lists it in the table of chunks
+ * if a key that names the table covers it. */
+void cis_registrations_follow(uint64_t address);
 
 /* With the lock held: */
 
 /* The bit of its domain if it lives and has packed that range, else 0. */
 uint64_t cis_registration_covers(uint64_t id, uint64_t start, uint64_t end);
-
-/* How a key names a reservation. Never 0. */
-uint64_t cis_reservation_name(cis_extent_t reservation);
 
 /* The step across a hole: the driver's least granularity. */
 #define CIS_GRANULE ((uint64_t)2 << 20)

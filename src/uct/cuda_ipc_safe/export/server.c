@@ -9,6 +9,7 @@
 #include "channel/words.h"
 #include "export.h"
 #include "registration.h"
+#include "scratch.h"
 
 #include <ucs/sys/math.h>
 
@@ -66,9 +67,8 @@ static bool key_reaches(const cis_question_msg_t *question,
 {
     return (export->region.kind == CIS_KIND_VMM) &&
            ((export->region.id <= question->latest) ||
-            ((md_bit != 0) && !export->memory.is_mirrored &&
-             (cis_reservation_name(export->memory.reservation) ==
-              question->reservation)));
+            ((md_bit != 0) &&
+             (cis_export_reservation(export) == question->reservation)));
 }
 
 /* Yields the chunk at *at if the question's key reaches it, and moves *at on.
@@ -153,6 +153,20 @@ static cis_reason_t look_up_unlocking(const cis_question_msg_t *question,
                                       cis_msg_with_fds_t *reply)
 {
     cis_export_t *export;
+
+    if ((question->flags & CIS_ASK_SCRATCH) && !cis_process.exiting) {
+        cis_grant_t *grant = reply->packet.grants;
+        cis_reason_t reason =
+            cis_scratch_get_unlocking(question->region, cis_domains_mask(),
+                                      &export, &reply->packet.answer.next);
+
+        if (reason == CIS_USABLE) {
+            *grant = (cis_grant_t){.region = export->region};
+            memcpy(grant->fabric, export->ticket.handle, sizeof(grant->fabric));
+            reply->packet.answer.count = 1;
+        }
+        return reason;
+    }
 
     if (question->region == 0) {
         return list_chunks_unlocking(question, reply);

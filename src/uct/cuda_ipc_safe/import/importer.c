@@ -178,6 +178,13 @@ void cis_importer_remove_ep(cis_peer_t *peer)
     peer->abandoned = --peer->ep_count == 0;
     if (peer->abandoned && (peer->imports.root != NULL)) {
         cis_room_close_idle(peer);
+        /* UCP destroys the endpoints of a dead peer, and without a channel that
+         * is all we learn of it. Keys that are still held can open again. */
+        cis_ranges_for_each (range, &peer->imports, 0, UINT64_MAX) {
+            if (!cis_import_at(range)->is_watched) {
+                cis_mappings_revoke(cis_import_at(range), false);
+            }
+        }
         cis_mappings_hurry_all();
         cis_mappings_await_closes_unlocking(cis_process.settings.short_timeout);
     }

@@ -4,9 +4,9 @@
 
 #include "open.h"
 
-#include "access.h"
 #include "base/process.h"
 #include "channel/door.h"
+#include "cuda/access.h"
 #include "cuda/ctx_list.h"
 #include "cuda/device.h"
 #include "cuda/memory.h"

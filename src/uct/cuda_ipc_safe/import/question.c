@@ -82,8 +82,10 @@ static bool fits(const cis_packet_t *packet, const cis_question_msg_t *asked)
 
         all_fit &= (region->base < asked->end) &&
                    (cis_region_end(region) > asked->start) &&
-                   ((asked->region == 0) ? (region->kind == CIS_KIND_VMM)
-                                         : (region->id == asked->region));
+                   ((asked->flags & CIS_ASK_SCRATCH)
+                        ? (region->kind == CIS_KIND_LEGACY)
+                    : (asked->region == 0) ? (region->kind == CIS_KIND_VMM)
+                                           : (region->id == asked->region));
     }
 
     return all_fit;

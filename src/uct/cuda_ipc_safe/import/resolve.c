@@ -7,12 +7,15 @@
 #include "base/process.h"
 #include "base/stats.h"
 #include "base/thread.h"
+#include "chunks.h"
 #include "cuda/ctx_list.h"
 #include "cuda/device.h"
 #include "link.h"
+#include "proof.h"
 #include "refusal.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 /* A chunk may be replaced again between its opening and its pinning. */
 #define CIS_PIN_TRIES 3
@@ -29,7 +32,8 @@ typedef struct {
     cis_rkey_t *rkey;
     cis_ctx_t *ctx;
     cis_attempt_t *attempt;
-    uint64_t found; /* Regions that the rkey has been given. */
+    uint64_t found;           /* Regions that the rkey has been given. */
+    cis_chunk_table_t *table; /* The key's, once it has been read. */
 } cis_search_t;
 
 static unsigned callers; /* Threads that are fetching. Under the lock. */
@@ -44,7 +48,8 @@ static void drop_question(cis_attempt_t *attempt)
 
 void cis_attempt_end(cis_attempt_t *attempt)
 {
-    attempt->failure = CIS_USABLE;
+    attempt->failure     = CIS_USABLE;
+    attempt->trusts_link = false;
     if (attempt->question != NULL) {
         cis_lock();
         drop_question(attempt);
@@ -261,6 +266,60 @@ static cis_reason_t open_answer_unlocking(cis_search_t *search, uint64_t *next)
     return reason;
 }
 
+static cis_reason_t open_listed_unlocking(cis_search_t *search, uint64_t end,
+                                          uint64_t *at)
+{
+    cis_rkey_t *rkey    = search->rkey;
+    cis_reason_t reason = CIS_USABLE;
+    cis_source_t sources[CIS_MAX_GRANTS];
+    unsigned count;
+
+    if (search->table == NULL) {
+        reason = cis_chunks_read_unlocking(
+            rkey->peer, &rkey->key, &search->table, search->ctx,
+            &search->attempt->patience, search->purpose == CIS_FOR_UNPACK);
+    }
+    if (reason == CIS_USABLE) {
+        count  = cis_chunks_pick(search->table, rkey->peer, &rkey->key, at, end,
+                                 sources);
+        reason = open_unlocking(search, sources, count);
+        while (count > 0) {
+            cis_source_end(&sources[--count]);
+        }
+    }
+
+    return reason;
+}
+
+static cis_reason_t prove_link_unlocking(cis_search_t *search)
+{
+    const cis_key_t *key             = &search->rkey->key;
+    const cis_question_msg_t message = {
+        .region = key->region.gpu, .end = UINT64_MAX, .flags = CIS_ASK_SCRATCH};
+    cis_attempt_t *attempt = search->attempt;
+    cis_reason_t reason =
+        cis_proof_recall_unlocking(search->ctx->device, key->region.gpu);
+
+    if (reason != CIS_NOT_YET) {
+        return reason;
+    }
+    if (attempt->trusts_link ||
+        (cis_link_reach(search->rkey->peer, &key->owner) != CIS_USABLE)) {
+        return CIS_USABLE;
+    }
+
+    reason = ask_unlocking(search, &message);
+    if (reason == CIS_USABLE) {
+        cis_question_take(attempt->question);
+        reason = cis_proof_make_unlocking(key, attempt->question, search->ctx,
+                                          &attempt->patience);
+        drop_question(attempt);
+        attempt->trusts_link = true;
+    }
+
+    return reason;
+}
+
 /* Opens regions from start on, and yields where to go on from. */
 static cis_reason_t fetch_unlocking(cis_search_t *search, uint64_t start,
                                     uint64_t end, uint64_t *next)
@@ -274,6 +333,13 @@ static cis_reason_t fetch_unlocking(cis_search_t *search, uint64_t start,
 
     if ((reason == CIS_REASON_STALE_KEY) || is_stale(rkey)) {
         return CIS_REASON_STALE_KEY;
+    }
+
+    if (!has_link && (key->flags & CIS_KEY_CHUNK_TABLE)) {
+        if (reason == CIS_REASON_PEER_UNREACHABLE) {
+            cis_link_warn_of_none(rkey->peer, &key->owner);
+        }
+        return open_listed_unlocking(search, end, next);
     }
 
     own.suffices &= (key->region.base < end) &&
@@ -346,6 +412,7 @@ static cis_reason_t fill_unlocking(cis_search_t *search, uint64_t at,
     }
 
     ++callers;
+    reason = prove_link_unlocking(search);
     while ((reason == CIS_USABLE) && (search->found < wanted) &&
            ((end = cis_rkey_next_gap(rkey, device, &at)) > at)) {
         uint64_t next = at;
@@ -367,6 +434,7 @@ static cis_reason_t fill_unlocking(cis_search_t *search, uint64_t at,
         }
     }
 
+    free(search->table);
     if ((--callers == 0) && !cis_process.running) {
         cis_wake_waiters();
     }
@@ -421,7 +489,7 @@ cis_reason_t cis_resolve_unpack(const cis_key_t *key, cis_ctx_t *ctx,
                                 cis_rkey_t **rkey_p)
 {
     cis_attempt_t attempt = {.question = NULL};
-    cis_search_t search   = {CIS_FOR_UNPACK, NULL, ctx, &attempt, 0};
+    cis_search_t search   = {CIS_FOR_UNPACK, NULL, ctx, &attempt, 0, NULL};
     cis_reason_t reason   = CIS_REASON_OUT_OF_MEMORY;
 
     cis_lock();
@@ -448,12 +516,17 @@ cis_reason_t cis_resolve_unpack(const cis_key_t *key, cis_ctx_t *ctx,
 cis_reason_t cis_resolve_all(cis_rkey_t *rkey, cis_ctx_t *ctx, bool insists)
 {
     cis_attempt_t attempt = {.question = NULL};
-    cis_search_t search   = {insists ? CIS_FOR_POINTER : CIS_FOR_GROWTH, rkey,
-                             ctx, &attempt, 0};
+    cis_search_t search   = {insists ? CIS_FOR_POINTER : CIS_FOR_GROWTH,
+                             rkey,
+                             ctx,
+                             &attempt,
+                             0,
+                             NULL};
     cis_reason_t reason;
 
     cis_lock();
-    attempt.patience = cis_process.settings.short_timeout;
+    attempt.patience = insists ? cis_process.settings.peer_timeout
+                               : cis_process.settings.short_timeout;
     reason = search_unlocking(&search, rkey->base, rkey->base + rkey->size,
                               UINT64_MAX);
     drop_question(&attempt);
@@ -497,7 +570,7 @@ ucs_status_t cis_resolve_pin(cis_rkey_t *rkey, uint64_t address, int device,
                         (tries < CIS_PIN_TRIES);
          ++tries) {
         cis_search_t search = {CIS_FOR_COPY, rkey, cis_ctx_pick(chosen, owner),
-                               attempt, 0};
+                               attempt,      0,    NULL};
 
         if ((search.ctx == NULL) && (device == CIS_ANY_DEVICE)) {
             search.ctx = cis_ctx_pick(device, NULL);

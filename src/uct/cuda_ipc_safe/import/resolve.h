@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Getting an rkey the mappings that it lacks: from the cache, else with the
  * owner's answer, else, if the owner is silent or has no channel, with the
- * handle in the key.
+ * handle in the key, which may be that of a table of chunks.
  *
  * A call waits for the owner only while its attempt has patience. After that an
  * unpack accepts the key, and a copy keeps its attempt and tries again after
@@ -23,6 +23,7 @@
 typedef struct {
     double patience;          /* Seconds left for waits, of SHORT_TIMEOUT. */
     cis_reason_t failure;     /* Of its first try, if it is on its second. */
+    bool trusts_link;         /* It has had its proof, or done without. */
     cis_question_t *question; /* The one that it waits for, or NULL. */
 } cis_attempt_t;
 

@@ -6,7 +6,7 @@
 
 #include "base/process.h"
 #include "base/thread.h"
-#include "cuda/vmm.h"
+#include "vmm.h"
 
 /* On the stack of the thread that waits for it. */
 typedef struct {

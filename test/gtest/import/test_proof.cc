@@ -1,0 +1,155 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * A link without NVLink is tried before it is trusted. */
+
+#include "common/fixture.h"
+
+using namespace cis_test;
+
+namespace
+{
+
+FOR_NODE_KINDS(Proof);
+
+Stage &over_pcie(Stage &stage)
+{
+    stage.sim("NVLINKS", "0").sim("DEVICES", "3");
+    stage.rank(1).device(1);
+    return stage;
+}
+
+uint64_t own_copies()
+{
+    return sim().calls("cuStreamSynchronize");
+}
+
+} // namespace
+
+TEST_P(Proof, ThatLosesBytesFallsBackWithOneWarning)
+{
+    for (const char *fault : {"DROP_READS", "DROP_WRITES"}) {
+        Stage stage(GetParam());
+
+        over_pcie(stage).sim(fault, "0-1");
+        stage.rank(2).device(2);
+        stage.play([](Actor &me, const Remote &bad, const Remote &good) {
+            const Offer sound = good.offer(GetParam());
+            LogCapture log;
+
+            for (int i = 0; i < 3; ++i) {
+                EXPECT_TRUE(falls_back(bad.offer(GetParam()).key, "bad_link"));
+            }
+            EXPECT_EQ(1U, log.take("bad_link").size());
+            EXPECT_EQ(2U, own_copies());
+            EXPECT_TRUE(eventually([] { return bool(imports_nothing()); }));
+            EXPECT_TRUE(me.reads(sound, Rkey(sound.key)));
+        });
+    }
+}
+
+TEST_P(Proof, IsTriedOnceForEachPairAndLeavesTheBufferAlone)
+{
+    Stage stage(GetParam());
+
+    over_pcie(stage).rank(2).device(1);
+    stage.play([](Actor &me, const Remote &first, const Remote &second) {
+        for (const Remote *owner : {&first, &second, &first}) {
+            const Offer offer = owner->offer(GetParam());
+
+            EXPECT_TRUE(me.reads(offer, Rkey(offer.key)));
+            EXPECT_EQ(2U, own_copies());
+        }
+        EXPECT_TRUE(reaches("mappings", 3));
+    });
+}
+
+TEST(Proofs, CostNothingWithNvlinkOrOnOneGpu)
+{
+    for (const bool has_nvlink : {true, false}) {
+        Stage stage;
+
+        stage.sim("NVLINKS", has_nvlink ? "18" : "0");
+        stage.rank(1).device(has_nvlink ? 1 : 0);
+        stage.play([](Actor &me, const Remote &owner) {
+            EXPECT_TRUE(me.reads(owner.offer()));
+            EXPECT_EQ(0U, own_copies());
+            EXPECT_EQ(1U, counter("opens"));
+            EXPECT_EQ(1U, owner.counter("exports"));
+        });
+    }
+}
+
+TEST(Proofs, ToAGpuThatTheImporterCannotSeeAreTriedToo)
+{
+    Stage stage;
+
+    stage.sim("NVLINKS", "0").sim("DROP_READS", "0-1").allow_log("bad_link");
+    stage.rank(0).env("CUDA_VISIBLE_DEVICES", "0");
+    stage.rank(1).env("CUDA_VISIBLE_DEVICES", "1");
+    stage.play([](Actor &, const Remote &owner) {
+        EXPECT_TRUE(falls_back(owner.offer().key, "bad_link"));
+    });
+}
+
+/* It is too late to fall back then, but not to keep wrong bytes away. */
+TEST(Proofs, ACopyWaitsForTheProofFromASlowOwner)
+{
+    for (const bool is_bad : {false, true}) {
+        Stage stage;
+
+        over_pcie(stage).with_default_waits().sim("DROP_READS",
+                                                  is_bad ? "0-1" : "1-2");
+        stage.play([=](Actor &me, const Remote &owner) {
+            const Offer offer = owner.offer();
+            const Buffer local(UNIT);
+            Completion done;
+
+            local.fill(1);
+            me.rank.stop(owner.id);
+            const Rkey rkey(offer.key);
+            ASSERT_EQ(UCS_INPROGRESS, me.ep(offer).get(local, rkey, 0, &done));
+            me.rank.resume(owner.id);
+            EXPECT_EQ(is_bad ? UCS_ERR_UNREACHABLE : UCS_OK,
+                      done.wait(me.iface));
+            EXPECT_TRUE(local.holds(is_bad ? 1 : offer.seed));
+            EXPECT_EQ(is_bad ? 0 : UNIT, counter("get_bytes"));
+        });
+    }
+}
+
+TEST(Proofs, TheOwnersScratchMemoryOutlivesNeitherItsContextNorItsDomain)
+{
+    Stage stage;
+
+    over_pcie(stage).rank(2).device(2);
+    stage.play([](Actor &me, const Remote &owner, const Remote &other) {
+        const Offer before = owner.offer();
+
+        Rkey(before.key).release();
+        owner.call([=](Actor &it) {
+            it.buffer(before).forget();
+            reset_primary_context(1);
+        });
+        EXPECT_TRUE(eventually([] { return sim().device_used(1) == 0; }));
+
+        const Offer after = owner.offer();
+        other.keep(after);
+        EXPECT_EQ(2U, other.call([](Actor &) { return own_copies(); }));
+        other.read(after);
+        owner.free(after);
+        owner.call([](Actor &it) { it.close(); });
+        EXPECT_TRUE(eventually([] { return sim().device_used(1) == 0; }));
+    });
+}
+
+TEST(Proofs, UcpDeliversEveryByteOverOneThatLosesThem)
+{
+    for (const char *fault : {"DROP_READS", "DROP_WRITES"}) {
+        Stage stage;
+
+        over_pcie(stage).sim(fault, "0-1").allow_log("bad_link");
+        stage.run(2, [](Rank &r) {
+            Traffic(r, {Memory::PLAIN, 1}).all(Path::ANY);
+            EXPECT_EQ(0U, counter("put_bytes") + counter("get_bytes"));
+        });
+    }
+}
