@@ -119,7 +119,7 @@ TEST_F(Batching, AHeldWindowGoesInAsFewBatchesAsTheSettingsAllow)
           Case{"BATCH_MAX", "8", WINDOW / 8, (WINDOW / 8) + 1}}) {
         Stage stage;
 
-        stage.setting(one.setting, one.value);
+        stage.without_timer().setting(one.setting, one.value);
         stage.play(2 * MiB, [&](Importer &i) {
             Hold hold;
 
