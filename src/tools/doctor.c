@@ -182,7 +182,8 @@ static void check_namespaces(void)
         fix = "let the sandbox or container use abstract Unix sockets";
     } else if (pid != HOST_PID_NAMESPACE) {
         fix = "if peers run in other containers, make these four equal there; "
-              "for the channel, UCX_CUDA_IPC_SAFE_CHANNEL_DIR is enough";
+              "or share UCX_CUDA_IPC_SAFE_CHANNEL_DIR, and see that no two "
+              "have the same PID number";
     }
 
     cis_table_add("namespaces", (*fix == '\0') ? CIS_OK : CIS_WARN, detail,

@@ -23,7 +23,7 @@
 
 #define CIS_SYSTEM_CHECKS                                                      \
     "ucx", "driver", "gpus", "module", "hooks", "channel", "stock"
-#define CIS_TRANSFER_CHECKS "plain", "vmm", "pool", "managed"
+#define CIS_TRANSFER_CHECKS "plain", "vmm", "pool", "managed", "host"
 
 #define CIS_LINK_DIRECT 'd'
 #define CIS_LINK_STAGED 's'

@@ -1,11 +1,11 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """Two mpi4py ranks exchange buffers that have only __cuda_array_interface__.
 
-Usage: mpirun -n 2 python cuda_array.py BYTES [--async]
+Usage: mpirun -n 2 python cuda_array.py BYTES [--async | --pool]
 
 Each rank uploads BYTES, sends them, receives as many, and downloads and
-compares those. --async takes the buffers from the default pool. The caller
-checks the route.
+compares those. --async takes the buffers from the default pool, and --pool
+from an exportable one. The caller checks the route.
 """
 
 import ctypes
@@ -22,6 +22,14 @@ def call(name: str, *arguments: Any) -> None:
         raise RuntimeError(f"{name} answered {result}")
 
 
+def exportable_pool() -> ctypes.c_void_p:
+    # CUmemPoolProps: pinned, shared by descriptor, on a device, the first.
+    properties = (ctypes.c_uint32 * 22)(1, 1, 1, 0)
+    pool = ctypes.c_void_p()
+    call("cuMemPoolCreate", ctypes.byref(pool), properties)
+    return pool
+
+
 class DeviceArray:
     """What CuPy, Numba and PyTorch look like to mpi4py."""
 
@@ -30,6 +38,11 @@ class DeviceArray:
         self.address = ctypes.c_uint64()
         if "--async" in sys.argv:
             call("cuMemAllocAsync", ctypes.byref(self.address), self.size, None)
+            call("cuCtxSynchronize")
+        elif "--pool" in sys.argv:
+            where = ctypes.byref(self.address)
+            pool = exportable_pool()
+            call("cuMemAllocFromPoolAsync", where, self.size, pool, None)
             call("cuCtxSynchronize")
         else:
             call("cuMemAlloc_v2", ctypes.byref(self.address), self.size)
@@ -51,6 +64,20 @@ class DeviceArray:
 
     def free(self) -> None:
         call("cuMemFree_v2", self.address)
+
+
+class HostArray:
+    """Pageable memory, with the same methods."""
+
+    def __init__(self, size: int) -> None:
+        self.data = ctypes.create_string_buffer(size)
+        self.address = ctypes.c_uint64(ctypes.addressof(self.data))
+
+    def upload(self, data: bytes) -> None:
+        self.data.raw = data
+
+    def download(self) -> bytes:
+        return self.data.raw
 
 
 def use_first_gpu() -> None:

@@ -23,6 +23,8 @@ test_case "a KV cache, with a restarted peer" carries $bytes "$tool" run -- "${c
 if [[ $(python -c 'from importlib.metadata import version; print(version("nixl-cu12"))') == 1.5.* ]]; then
     NIXL_UCX_SGL_ENABLE=y test_case "writing by lists" writes_by_lists
 fi
+test_case "a cache in host memory" carries $bytes "$tool" run -- "${client[@]}" --host
+test_case "caches in exportable pools" carries $bytes "$tool" run -- "${client[@]}" --pool
 test_case "beside another UCX" carries $bytes "$tool" run -- "${client[@]}" "$libdir/libucp.so.0"
 test_case "the doctor checks its UCX" exits 0 "ucx +ok [^:]*nixl_cu12.libs/libucp-.*vmm +ok" \
     isolated "$tool" doctor -- "${client[@]}"

@@ -1,13 +1,14 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """Moves a KV cache between NIXL agents, block by block, and compares each byte.
 
-Usage: python nixl_transfer.py [LIBUCP]
+Usage: python nixl_transfer.py [--host | --pool | LIBUCP]
 
 The first process reads the second's cache and writes another back. It then
 kills the second, starts it again under the same name, and does the same with
 new data. With UCX_CUDA_IPC_SAFE_REPORT=y it must report 2 * SIZE as put_bytes
 and as get_bytes. Given a LIBUCP, it first opens a context of that other UCX,
-as MPI would.
+as MPI would. --host puts its own cache in host memory, and --pool takes both
+from exportable pools.
 """
 
 import ctypes
@@ -20,7 +21,7 @@ import types
 from multiprocessing.connection import Connection
 from typing import Any
 
-from cuda_array import DeviceArray, pattern, use_first_gpu
+from cuda_array import DeviceArray, HostArray, pattern, use_first_gpu
 
 # NIXL needs PyTorch only to recognise tensors.
 if importlib.util.find_spec("torch") is None:
@@ -37,7 +38,11 @@ def gathered(data: bytes) -> bytes:
     return b"".join(data[i * BLOCK : (i + 1) * BLOCK] for i in PLACES)
 
 
-def start(name: str) -> tuple[Any, DeviceArray]:
+def segment(cache: DeviceArray | HostArray) -> str:
+    return "DRAM" if isinstance(cache, HostArray) else "VRAM"
+
+
+def start(name: str, on_host: bool = False) -> tuple[Any, Any]:
     from nixl_cu12 import nixl_agent, nixl_agent_config
 
     use_first_gpu()
@@ -46,8 +51,8 @@ def start(name: str) -> tuple[Any, DeviceArray]:
     has_tcp = not importlib.metadata.version("nixl-cu12").startswith("0.")
     mode = "peer" if has_tcp else "none"
     agent.create_backend("UCX", {"ucx_error_handling_mode": mode})
-    cache = DeviceArray(SIZE)
-    agent.register_memory([(cache.address.value, SIZE, 0, "")], "VRAM")
+    cache = HostArray(SIZE) if on_host else DeviceArray(SIZE)
+    agent.register_memory([(cache.address.value, SIZE, 0, "")], segment(cache))
     return agent, cache
 
 
@@ -61,7 +66,7 @@ def target(pipe: Connection, seed: int) -> None:
 
 
 def exchange(
-    agent: Any, cache: DeviceArray, seed: int, is_restart: bool
+    agent: Any, cache: DeviceArray | HostArray, seed: int, is_restart: bool
 ) -> None:
     context = multiprocessing.get_context("spawn")
     pipe, far = context.Pipe()
@@ -75,13 +80,13 @@ def exchange(
         agent.remove_remote_agent("target")
     peer = agent.add_remote_agent(metadata)
 
-    def blocks(base: int, places: Any) -> Any:
+    def blocks(base: int, places: Any, kind: str) -> Any:
         spans = [(base + place * BLOCK, BLOCK, 0) for place in places]
-        return agent.get_xfer_descs(spans, "VRAM")
+        return agent.get_xfer_descs(spans, kind)
 
     def move(operation: str) -> None:
-        mine = blocks(cache.address.value, range(BLOCKS))
-        theirs = blocks(remote, PLACES)
+        mine = blocks(cache.address.value, range(BLOCKS), segment(cache))
+        theirs = blocks(remote, PLACES, "VRAM")
         handle = agent.initialize_xfer(operation, mine, theirs, peer)
         state = agent.transfer(handle)
         while state == "PROC":
@@ -114,8 +119,9 @@ def open_other_ucx(libucp: str) -> None:
 
 def main() -> None:
     for libucp in sys.argv[1:]:
-        open_other_ucx(libucp)
-    agent, cache = start("initiator")
+        if not libucp.startswith("--"):
+            open_other_ucx(libucp)
+    agent, cache = start("initiator", on_host="--host" in sys.argv)
     exchange(agent, cache, seed=1, is_restart=False)
     exchange(agent, cache, seed=2, is_restart=True)
     print(f"read and wrote {BLOCKS} blocks correctly, twice")

@@ -105,6 +105,7 @@ test_cuda_safe_SOURCES = \
     ucp/test_fallback.cc \
     ucp/test_kinds.cc \
     ucp/test_links.cc \
+    ucp/test_memory_types.cc \
     ucp/test_mixed_peers.cc \
     ucp/test_rendezvous.cc \
     ucp/test_traffic.cc \
@@ -122,7 +123,8 @@ test_cuda_safe_LDADD = $(top_builddir)/src/uct/cuda_ipc_safe/libcis.la $(LDADD)
 # The tests for other UCX series alone, which are much quicker to build.
 EXTRA_PROGRAMS = test_compat
 test_compat_SOURCES = copy/test_lists.cc copy/test_refused_get.cc \
-    ucp/test_device_api.cc ucp/test_mixed_peers.cc uct/test_smoke.cc
+    ucp/test_device_api.cc ucp/test_memory_types.cc ucp/test_mixed_peers.cc \
+    uct/test_smoke.cc
 
 # The same objects with the runtime, and the parsers, of the build in SANITIZED,
 # which was configured with --enable-sanitize=$(SANITIZERS).

@@ -21,20 +21,24 @@ healthy() {
 
     output=$(CUDASIM_REPORT=1 "$tool" doctor --verbose 2>&1) || { echo "$output" && return 1; }
     grep -v '^cudasim' <<<"$output"
-    for kind in plain vmm pool; do
+    for kind in plain vmm pool $( ((minor < 20)) || echo host); do
         grep -q "^$kind  *ok .* over cuda_safe" <<<"$output" || return
     done
     grep -q '^managed  *ok .* staged' <<<"$output" || return
     grep -q '^hooks  *ok' <<<"$output" || return
     [[ $CIS_DRIVER != sim ]] ||
-        (($(report_total cudasim bytes_imported "$output") == (3 * 2 + 4) * 4 << 20))
+        (($(report_total cudasim bytes_imported "$output") == (3 * 2 + 4 + 2 * (minor >= 20)) * 4 << 20))
 }
 if ((minor < 18)); then
     test_case "old UCX and VMM" finds 0 vmm warn "for host memory" "1.18 or later"
     test_case "old UCX and pools" finds 0 pool warn "for managed memory" "1.18 or later"
 else
-    UCX_CUDA_COPY_ASYNC_MEM_TYPE=cuda test_case "a healthy node" healthy
-    test_case "pools need a setting" finds 0 pool warn "over cuda_safe" ASYNC_MEM_TYPE=cuda
+    UCX_CUDA_COPY_ASYNC_MEM_TYPE=cuda test_case "pools that UCX calls cuda" healthy
+    if ((minor < 20)); then
+        test_case "pools need a setting" finds 0 pool warn "over cuda_safe" ASYNC_MEM_TYPE=cuda
+    else
+        test_case "a healthy node" healthy
+    fi
     test_case "no channel" finds 1 vmm FAIL "not over cuda_safe" "UCX_CUDA_IPC_SAFE_CHANNEL=y" \
         UCX_CUDA_IPC_SAFE_CHANNEL=n
 fi
@@ -101,7 +105,7 @@ EOF
 
 if [[ $CIS_DRIVER == sim ]]; then
     CUDASIM_DROP_WRITES=0-1 test_case "a machine that loses every put" on_gpus 2 exits 1 \
-        "plain +ok.*links +FAIL +2 of 4 .*IOMMU.*by GPU 0 +- +lost/ok.*by GPU 1 +lost/ok +-" "$tool" doctor
+        "plain +ok.*host +FAIL.*links +FAIL +2 of 4 .*IOMMU.*by GPU 0 +- +lost/ok.*by GPU 1 +lost/ok +-" "$tool" doctor
     CUDASIM_DROP_READS=1-2 CUDASIM_NO_PEERS=0-2 test_case "every pair" on_gpus 3 links_as_json
     test_case "progress on a terminal" on_gpus 3 exits 0 "GPU 1 and GPU 2 .pair 3 of 3.*links +ok" \
         python3 -c 'import pty, sys; pty.spawn(sys.argv[1:])' "$tool" doctor
@@ -129,7 +133,7 @@ json_is_right() {
 import json
 found = json.load(open("found.json"))
 checks = {check["name"]: check for check in found["checks"]}
-assert found["ok"] is False and len(checks) == 16
+assert found["ok"] is False and len(checks) == 17
 assert checks["UCX_TLS"]["detail"] == '^cuda,"\\\t\xff' and checks["UCX_TLS"]["fix"]
 assert [checks[name]["status"] for name in ("module", "UCX_TLS", "pool")] == ["ok", "fail", "skip"]
 EOF

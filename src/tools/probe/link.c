@@ -19,6 +19,7 @@ typedef struct {
     ucp_mem_h memory;
     CUdeviceptr remote;
     ucp_rkey_h key;
+    void *host; /* If set, it stands in for the buffer in our own copies. */
 } end_t;
 
 static void share(end_t *end)
@@ -60,8 +61,12 @@ static void await(const end_t *end, ucs_status_ptr_t request, const char *call)
 static void copy(const end_t *end, bool is_put)
 {
     const ucp_request_param_t params = {0};
-    void *own                        = (void *)end->buffer.address;
-    ucp_ep_h ep                      = end->lane.ep;
+    void *own   = end->host ? end->host : (void *)end->buffer.address;
+    ucp_ep_h ep = end->lane.ep;
+
+    if (end->host != NULL) {
+        CIS_CUDA(MemcpyDtoH(end->host, end->buffer.address, CIS_BUFFER_SIZE));
+    }
 
     if (is_put) {
         await(end,
@@ -75,6 +80,10 @@ static void copy(const end_t *end, bool is_put)
               "a get");
     }
     await(end, ucp_ep_flush_nbx(ep, &params), "a flush");
+
+    if (end->host != NULL) {
+        CIS_CUDA(MemcpyHtoD(end->buffer.address, end->host, CIS_BUFFER_SIZE));
+    }
 }
 
 /* Both ranks get the same verdict. */
@@ -105,7 +114,7 @@ static void take_part(char **words)
 {
     char verdicts[5] = "";
     int count        = 0;
-    end_t end;
+    end_t end        = {.host = NULL};
 
     cis_route_watch("cuda_safe");
     CIS_CUDA(DeviceGetCount(&count));
@@ -129,6 +138,21 @@ static void take_part(char **words)
     ucp_cleanup(end.lane.context);
     cis_buffer_free(&end.buffer);
     cis_gpu_leave();
+}
+
+void cis_probe_host_link(const cis_lane_t *lane, char verdicts[2])
+{
+    static char host[CIS_BUFFER_SIZE];
+    end_t end = {.lane = *lane, .host = host};
+
+    cis_check_cuda(cis_buffer_alloc(CIS_KIND_PLAIN, &end.buffer), "cuMemAlloc");
+    share(&end);
+    verdicts[0] = (char)try_copy(&end, 0, true);
+    verdicts[1] = (char)try_copy(&end, 0, false);
+    ucp_rkey_destroy(end.key);
+    cis_lane_barrier(&end.lane);
+    CIS_UCX(ucp_mem_unmap(lane->context, end.memory));
+    cis_buffer_free(&end.buffer);
 }
 
 int cis_probe_link(const char *request)

@@ -6,6 +6,7 @@
 #include "../measure/lane.h"
 #include "../measure/pair.h"
 #include "../measure/route.h"
+#include "link.h"
 #include "pattern.h"
 #include "probe.h"
 
@@ -16,7 +17,7 @@
 
 #define POOL_SETTING "CUDA_COPY_ASYNC_MEM_TYPE"
 
-static const char *const checks[CIS_KIND_LAST] = {CIS_TRANSFER_CHECKS};
+static const char *const checks[] = {CIS_TRANSFER_CHECKS};
 
 /* Whether pool memory reaches the module only thanks to offer_pools(). */
 static bool pools_need_setting;
@@ -154,7 +155,7 @@ static void judge(cis_kind_t kind, const outcome_t *outcome)
         cis_probe_row(check, CIS_OK, "",
                       "%zu MiB each way, staged: CUDA has no IPC for it",
                       mebibytes);
-    } else if (outcome->taken_for_managed) {
+    } else if (outcome->taken_for_managed && !cis_ucx_since(20)) {
         judge_unrecognised(kind,
                            "UCX takes it for managed memory, and stages it");
     } else {
@@ -193,11 +194,44 @@ static outcome_t try_kind(cis_lane_t *lane, cis_kind_t kind, int gpu)
     return both;
 }
 
+/* A message would not tell: staging on the GPU goes over cuda_safe as well. */
+static void try_host(const cis_lane_t *lane, bool plain_is_direct)
+{
+    char *protocols  = cis_probe_setting("PROTO_ENABLE");
+    char verdicts[3] = "";
+
+    if (plain_is_direct && cis_ucx_since(20) &&
+        (*protocols == '\0' || strchr("yY1", *protocols) != NULL)) {
+        cis_probe_host_link(lane, verdicts);
+    }
+    free(protocols);
+
+    if (cis_pair_rank != 0) {
+        return;
+    }
+
+    if (*verdicts == '\0') {
+        cis_probe_row("host", CIS_SKIP, "", "%s",
+                      plain_is_direct
+                          ? "it needs UCX 1.20 and its default protocols"
+                          : "not tried");
+    } else if (strchr(verdicts, CIS_LINK_LOST) != NULL) {
+        cis_probe_row("host", CIS_FAIL, "see the links row",
+                      "wrong bytes arrived");
+    } else {
+        cis_probe_row("host", CIS_OK, "", "put and get with the peer's GPU, %s",
+                      (strchr(verdicts, CIS_LINK_STAGED) == NULL)
+                          ? "over cuda_safe"
+                          : "by a route that UCP prefers");
+    }
+}
+
 static void take_part(char **words)
 {
     const bool first      = cis_pair_rank == 0;
     outcome_t mine        = {.gpu = cis_pair_device(cis_pair_rank)}, ready;
     ucp_context_h context = NULL;
+    bool plain_is_direct  = false;
     cis_lane_t lane;
     ucs_status_t status;
 
@@ -212,6 +246,8 @@ static void take_part(char **words)
         if (ready.driver == CUDA_SUCCESS && ready.ucx == UCS_OK) {
             outcome_t outcome = try_kind(&lane, kind, mine.gpu);
 
+            plain_is_direct |= kind == CIS_KIND_PLAIN &&
+                               outcome.carried == 2 * CIS_BUFFER_SIZE;
             if (first) {
                 judge(kind, &outcome);
             }
@@ -222,6 +258,7 @@ static void take_part(char **words)
         }
     }
 
+    try_host(&lane, plain_is_direct);
     cis_lane_close(&lane);
     if (context != NULL) {
         ucp_cleanup(context);
@@ -231,18 +268,22 @@ static void take_part(char **words)
     }
 }
 
-/* Left alone, UCX calls pool memory managed and offers it to no IPC transport.
- * `run` does not change that, since network transports then see it differently
- * too. */
+/* UCX calls pool memory managed, and before 1.20 or under a forced put the
+ * module cannot take that type. `run` does not change it, since network
+ * transports then see it differently too. */
 static void offer_pools(void)
 {
-    char *value = cis_probe_setting(POOL_SETTING);
+    char *value  = cis_probe_setting(POOL_SETTING);
+    char *scheme = cis_probe_setting("RNDV_SCHEME");
 
-    pools_need_setting = cis_ucx_since(18) && strcasecmp(value, "cuda") != 0;
+    pools_need_setting =
+        cis_ucx_since(18) && strcasecmp(value, "cuda") != 0 &&
+        (!cis_ucx_since(20) || strcasecmp(scheme, "put_zcopy") == 0);
     if (pools_need_setting) {
         setenv("UCX_" POOL_SETTING, "cuda", 1);
     }
     free(value);
+    free(scheme);
 }
 
 int cis_probe_transfer(void)

@@ -70,7 +70,7 @@ libcis_la_SOURCES  = \
 # no way to unregister a component, so the module must never be unloaded.
 moduledir                     = $(libdir)/ucx
 module_LTLIBRARIES            = libuct_cudaipcsafe.la
-libuct_cudaipcsafe_la_SOURCES = hooks.c hooks.h
+libuct_cudaipcsafe_la_SOURCES = hooks.c hooks.h memory_types.c memory_types.h
 libuct_cudaipcsafe_la_LIBADD  = libcis.la -ldl
 libuct_cudaipcsafe_la_LDFLAGS = -version-info 0:0:0 -Wl,-z,nodelete
 

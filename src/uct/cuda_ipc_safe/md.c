@@ -6,7 +6,9 @@
 #include "copy/drain.h"
 #include "cuda/ctx_list.h"
 #include "cuda/device.h"
+#include "cuda/memory.h"
 #include "hooks.h"
+#include "memory_types.h"
 #include "settings.h"
 
 #include <ucs/debug/log_def.h>
@@ -40,6 +42,7 @@ ucs_status_t cis_md_open(const void *config, uct_md_h *md_p)
     }
 
     cis_hooks_set();
+    md->takes_managed = cis_memory_types_include_managed();
     md->fabric = (settings->enable_mnnvl == UCS_NO) ? 0 : cis_device_fabric();
     if ((settings->enable_mnnvl == UCS_YES) && (md->fabric == 0)) {
         ucs_error("cuda_safe: UCX_" CIS_SETTINGS_PREFIX "ENABLE_MNNVL=y, but "
@@ -94,24 +97,28 @@ void cis_md_close(uct_md_h tl_md)
 
 void cis_md_query(uct_md_h tl_md, cis_abi_md_attr_t *attr)
 {
-    /* Not managed memory, although UCX counts pools as such by default: every
-     * send from memory that we cannot share would then be staged on the GPU. */
-    const uint64_t types = UCS_BIT(UCS_MEMORY_TYPE_CUDA);
+    const cis_md_t *md = ucs_derived_of(tl_md, cis_md_t);
 
     attr->flags = UCT_MD_FLAG_REG | UCT_MD_FLAG_NEED_RKEY |
                   UCT_MD_FLAG_INVALIDATE | UCT_MD_FLAG_INVALIDATE_RMA |
                   CIS_ABI_MD_FLAGS_DEVICE_IPC;
 
-    attr->reg_mem_types    = types;
-    attr->cache_mem_types  = types;
-    attr->access_mem_types = types;
+    cis_memory_types_offer(md->takes_managed, attr);
     attr->rkey_packed_size = sizeof(cis_key_t);
 }
 
 ucs_status_t cis_md_reg(uct_md_h tl_md, void *address, size_t length,
-                        uct_mem_h *memh_p)
+                        bool may_decline, uct_mem_h *memh_p)
 {
     cis_md_t *md = ucs_derived_of(tl_md, cis_md_t);
+
+    /* A receiver that refused the key would not offer its own buffer to us
+     * either, and would stage the message. Without a key, it does as on stock.
+     */
+    if (may_decline && md->takes_managed &&
+        cis_memory_is_unshareable((uintptr_t)address)) {
+        return UCS_ERR_UNSUPPORTED;
+    }
 
     *memh_p = cis_registration_create(&md->domain, (uintptr_t)address, length);
     return (*memh_p != NULL) ? UCS_OK : UCS_ERR_NO_MEMORY;

@@ -15,6 +15,7 @@ typedef struct {
     uct_md_t super;
     cis_domain_t domain;
     uint64_t fabric;        /* 0 if other nodes are out of reach. */
+    bool takes_managed;     /* See memory_types.h. */
     ucs_list_link_t ifaces; /* Under the lock. */
 } cis_md_t;
 
@@ -32,8 +33,9 @@ ucs_status_t cis_md_open(const void *config, uct_md_h *md_p);
 void cis_md_close(uct_md_h tl_md);
 void cis_md_query(uct_md_h tl_md, cis_abi_md_attr_t *attr);
 
+/* may_decline: the caller goes on without this domain if the call fails. */
 ucs_status_t cis_md_reg(uct_md_h tl_md, void *address, size_t length,
-                        uct_mem_h *memh_p);
+                        bool may_decline, uct_mem_h *memh_p);
 
 /* With invalidate, access has ended on return. memh is never NULL. */
 ucs_status_t cis_md_dereg(uct_md_h tl_md, uct_mem_h memh, bool invalidate);

@@ -149,11 +149,12 @@ TEST(Bounds, ALocalBufferThatCudaDoesNotCoverIsRefused)
     run_with_neighbours(
         Memory::PLAIN, SIZE,
         [](const Ep &ep, const Buffer &local, Rkey &rkey, uint64_t) {
-            const Buffer pageable(KiB, Memory::HOST);
             const Buffer virtual_memory(SIZE / 2, Memory::VMM_FD);
+            Buffer freed(2 * UNIT);
 
+            freed.free();
             expect_refused(ep, {{local, (2 * SIZE) - 1, 2}}, rkey, 0);
-            expect_refused(ep, {{pageable, 0, KiB}}, rkey, 0);
+            expect_refused(ep, {{freed, 0, KiB}}, rkey, 0);
             expect_refused(ep, {{virtual_memory, 0, SIZE}}, rkey, 0);
         });
 }
@@ -165,18 +166,17 @@ TEST(Bounds, ALaterEntryThatIsRefusedStopsTheEarlierOnes)
         Memory::PLAIN, SIZE,
         [](const Ep &ep, const Buffer &, Rkey &rkey, uint64_t seed) {
             const Buffer pinned(KiB, Memory::PINNED);
-            const Buffer pageable(KiB, Memory::HOST);
+            Buffer freed(2 * UNIT);
             Completion done;
 
             pinned.fill(4);
-            pageable.fill(5);
-            EXPECT_EQ(UCS_ERR_INVALID_ADDR,
-                      ep.getv({{pinned, 0, KiB}, {pageable, 0, KiB}}, rkey, 0,
-                              &done));
+            freed.free();
+            EXPECT_EQ(
+                UCS_ERR_INVALID_ADDR,
+                ep.getv({{pinned, 0, KiB}, {freed, 0, KiB}}, rkey, 0, &done));
             EXPECT_EQ(UCS_OK, ep.flush());
             EXPECT_EQ(0, done.calls);
             EXPECT_TRUE(pinned.holds(4));
-            EXPECT_TRUE(pageable.holds(5));
             EXPECT_EQ(UCS_OK, ep.get_sync(pinned, rkey));
             EXPECT_TRUE(pinned.holds(seed));
         });

@@ -161,7 +161,6 @@ TEST(List, NothingStartsIfItsLastElementIsBad)
     stage.play(MiB, [](Importer &i) {
         const Offer freed = i.exporter.offer();
         const Rkey dead(freed.key);
-        const Buffer pageable(KiB, Memory::HOST);
         const auto answer_to = [&](const std::function<void(List &)> &spoil) {
             Completion done;
             List list(i);
@@ -179,9 +178,8 @@ TEST(List, NothingStartsIfItsLastElementIsBad)
         i.exporter.free(freed);
         EXPECT_EQ(UCS_ERR_INVALID_ADDR,
                   answer_to([](List &l) { l.add(0, 2, MiB - 1); }));
-        EXPECT_EQ(UCS_ERR_INVALID_ADDR, answer_to([&](List &l) {
-                      l.buffers.back() = pageable.ptr();
-                  }));
+        EXPECT_EQ(UCS_ERR_INVALID_ADDR,
+                  answer_to([&](List &l) { l.buffers.back() = nullptr; }));
         EXPECT_EQ(UCS_ERR_INVALID_PARAM, answer_to([](List &l) {
                       l.add(0, 3, 0);
                       l.rkeys.back() = UCT_INVALID_RKEY;

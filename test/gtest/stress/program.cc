@@ -79,10 +79,11 @@ uint64_t Author::allocate(int rank, Memory kind)
 
 uint64_t Author::buffer_of(int rank)
 {
-    constexpr Memory kinds[] = {Memory::PLAIN, Memory::PLAIN,  Memory::PLAIN,
-                                Memory::PLAIN, Memory::VMM_FD, Memory::POOL_FD,
-                                Memory::HOST};
-    const size_t pick        = below(3);
+    constexpr Memory kinds[] = {
+        Memory::PLAIN, Memory::PLAIN,  Memory::PLAIN,
+        Memory::PLAIN, Memory::VMM_FD, Memory::POOL_FD,
+        Memory::HOST,  Memory::PINNED, Memory::POOL_DEFAULT};
+    const size_t pick = below(3);
 
     return (pick < m_buffers[rank].size())
                ? m_buffers[rank][pick]
@@ -281,6 +282,7 @@ Program::Program(uint64_t seed)
     scheme               = (author.below(4) == 0) ? "put_zcopy" : "auto";
     caches_registrations = author.below(4) != 0;
     two_devices          = author.below(2) == 0;
+    pool_type            = ((seed / 2) % 2 == 0) ? "cuda" : "cuda-managed";
     author.write(mode);
 }
 

@@ -72,7 +72,8 @@ struct Program {
     explicit Program(uint64_t seed);
 
     ucp_err_handling_mode_t mode;
-    const char *scheme; /* of rendezvous */
+    const char *scheme;    /* of rendezvous */
+    const char *pool_type; /* what UCX calls pool memory */
     bool caches_registrations;
     bool two_devices;
     std::vector<Call> calls;

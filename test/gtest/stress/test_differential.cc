@@ -272,7 +272,7 @@ void cast(Job &job, const Program &program,
     job.env("UCX_RCACHE_ENABLE", program.caches_registrations ? "try" : "n");
     job.env("UCX_POSIX_ERROR_HANDLING", "y")
         .env("UCX_KEEPALIVE_INTERVAL", "20ms");
-    job.env("UCX_CUDA_COPY_ASYNC_MEM_TYPE", "cuda").allow_log("");
+    job.env("UCX_CUDA_COPY_ASYNC_MEM_TYPE", program.pool_type).allow_log("");
     job.time_limit(120).rank(0).no_context();
     if (program.mode != UCP_ERR_HANDLING_MODE_NONE) {
         job.rank(2).env("LSAN_OPTIONS", "detect_leaks=0"); /* It just exits. */

@@ -9,7 +9,7 @@ namespace
 {
 
 FOR_SHAREABLE_KINDS(Shareable);
-FOR_KINDS(Unshareable, Memory::POOL_DEFAULT, Memory::MANAGED, Memory::POOL_FD);
+FOR_KINDS(Unshareable, Memory::POOL_DEFAULT, Memory::MANAGED);
 
 /* Each rank must name the reason once, however many keys it refused. */
 void expect_fallback(Stage &stage, Memory kind, const std::string &reason)
@@ -66,8 +66,6 @@ TEST_P(Shareable, GoesDirectlyByPutRendezvous)
     });
 }
 
-/* UCP takes all these for managed memory, and never offers them to us. That
- * includes an exportable pool without UCX_CUDA_COPY_ASYNC_MEM_TYPE=cuda. */
 TEST_P(Unshareable, ArrivesIntactWithNoStagingOnTheDevice)
 {
     const Memory kind = GetParam();

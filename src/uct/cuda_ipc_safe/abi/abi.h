@@ -37,6 +37,13 @@ typedef struct {
     size_t rkey_packed_size;
 } cis_abi_md_attr_t;
 
+/* What UCP wants an estimate for. A type may be UCS_MEMORY_TYPE_UNKNOWN. */
+typedef struct {
+    bool is_put;
+    ucs_memory_type_t local;
+    ucs_memory_type_t remote;
+} cis_abi_copy_t;
+
 /* Times are in seconds, bandwidths in bytes per second. */
 typedef struct {
     double send_pre_overhead;

@@ -33,7 +33,11 @@ ucs_status_t cis_abi_mem_reg(uct_md_h md, void *address, size_t length,
                              const uct_md_mem_reg_params_t *params,
                              uct_mem_h *memh_p)
 {
-    return cis_md_reg(md, address, length, memh_p);
+    uint64_t flags =
+        CIS_ABI_PARAM(params, UCT_MD_MEM_REG_FIELD_FLAGS, flags, 0);
+
+    return cis_md_reg(md, address, length, flags & UCT_MD_MEM_FLAG_HIDE_ERRORS,
+                      memh_p);
 }
 
 ucs_status_t cis_abi_mem_dereg(uct_md_h md,

@@ -4,6 +4,7 @@
 #include "adapter.h"
 #include "ep.h"
 #include "md.h"
+#include "memory_types.h"
 #include "series.h"
 #include "stock_iface.h"
 
@@ -130,6 +131,12 @@ static ucs_status_t estimate_perf(uct_iface_h iface, uct_perf_attr_t *attr)
 {
     uct_ep_operation_t op = CIS_ABI_PARAM(attr, UCT_PERF_ATTR_FIELD_OPERATION,
                                           operation, UCT_EP_OP_PUT_ZCOPY);
+    const cis_abi_copy_t copy = {
+        .is_put = op == UCT_EP_OP_PUT_ZCOPY,
+        .local  = CIS_ABI_PARAM(attr, UCT_PERF_ATTR_FIELD_LOCAL_MEMORY_TYPE,
+                                local_memory_type, UCS_MEMORY_TYPE_UNKNOWN),
+        .remote = CIS_ABI_PARAM(attr, UCT_PERF_ATTR_FIELD_REMOTE_MEMORY_TYPE,
+                                remote_memory_type, UCS_MEMORY_TYPE_UNKNOWN)};
     cis_abi_perf_t perf;
     ucs_status_t status;
 
@@ -141,7 +148,8 @@ static ucs_status_t estimate_perf(uct_iface_h iface, uct_perf_attr_t *attr)
     }
 
     /* The copy is asynchronous, and the other side takes no part in it. */
-    cis_iface_estimate_perf(iface, op == UCT_EP_OP_GET_ZCOPY, &perf);
+    cis_iface_estimate_perf(iface, !copy.is_put, &perf);
+    cis_memory_types_estimate(&copy, &perf);
     if (attr->field_mask & UCT_PERF_ATTR_FIELD_SEND_PRE_OVERHEAD) {
         attr->send_pre_overhead = perf.send_pre_overhead;
     }
@@ -433,16 +441,17 @@ const cis_abi_series_t UCS_PP_TOKENPASTE(cis_abi_series_, CIS_UCX_MINOR) = {
 #if CIS_UCX_SINCE(20)
     .device_ep_flag = UCS_BIT(55), /* UCT_IFACE_FLAG_DEVICE_EP, likewise. */
 #endif
-    .lanes_name_gpu     = CIS_UCX_SINCE(20) && !CIS_UCX_SINCE(22),
-    .fill_iface_attr    = fill_iface_attr,
-    .refused_get_aborts = !CIS_UCX_SINCE(19),
-    .fill_component     = fill_component,
-    .md_ops             = &md_ops,
-    .md_ops_size        = sizeof(md_ops),
-    .internal_ops       = &internal_ops,
-    .filter_reachable   = filter_reachable,
-    .may_patch          = may_patch,
-    .patch              = patch,
-    .convert_settings   = convert_settings,
-    .setting_size       = sizeof(cis_own_ucs_config_field_t),
+    .lanes_name_gpu        = CIS_UCX_SINCE(20) && !CIS_UCX_SINCE(22),
+    .fill_iface_attr       = fill_iface_attr,
+    .refused_get_aborts    = !CIS_UCX_SINCE(19),
+    .estimates_name_memory = CIS_UCX_SINCE(20),
+    .fill_component        = fill_component,
+    .md_ops                = &md_ops,
+    .md_ops_size           = sizeof(md_ops),
+    .internal_ops          = &internal_ops,
+    .filter_reachable      = filter_reachable,
+    .may_patch             = may_patch,
+    .patch                 = patch,
+    .convert_settings      = convert_settings,
+    .setting_size          = sizeof(cis_own_ucs_config_field_t),
 };

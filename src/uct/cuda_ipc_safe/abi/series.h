@@ -19,6 +19,8 @@ typedef struct {
     /* UCP takes a device lane only if its device is the GPU, as stock's is. */
     bool lanes_name_gpu;
     bool refused_get_aborts;
+    /* UCP says which types of memory a put or get is estimated for. */
+    bool estimates_name_memory;
     void (*fill_component)(struct uct_component *component);
     uct_md_ops_t *md_ops;
     size_t md_ops_size;

@@ -7,6 +7,9 @@
 #include <ucs/debug/log_def.h>
 
 #include <inttypes.h>
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 /* For a driver that leaves the range attributes empty. */
 static void ask_for_range(uint64_t address, cis_local_t *local)
@@ -98,6 +101,44 @@ static void keep_to_one_gpu(const cis_op_t *op, const cis_local_t *before,
     local->size = chunk->size;
 }
 
+/* This futex call wakes and moves no waiter, but it does read the word. */
+static bool host_can_read(uint64_t address)
+{
+    const uintptr_t word = address & ~(uintptr_t)3;
+
+    return (syscall(SYS_futex, word, FUTEX_CMP_REQUEUE_PRIVATE, 0, NULL, word,
+                    0) == 0) ||
+           (errno != EFAULT);
+}
+
+/* The driver copies pageable memory with the CPU, so a stale GPU address would
+ * crash it. It refuses a copy that is only partly pinned, as a buffer is that
+ * shares a page with a registered neighbour, so this finds the first part. */
+static bool find_on_host(const cis_op_t *op, cis_local_t *local)
+{
+    const uint64_t last = op->local + op->length - 1;
+    cis_extent_t chunk;
+    cis_local_t tail;
+
+    if ((local->memory_type == CU_MEMORYTYPE_DEVICE) || (last < op->local) ||
+        !host_can_read(op->local) || !host_can_read(last)) {
+        return false;
+    }
+
+    if (!cis_range_holds(local->base, local->size, op->local, 1)) {
+        *local = (cis_local_t){.base        = op->local,
+                               .size        = op->length,
+                               .memory_type = CU_MEMORYTYPE_HOST};
+        if ((query_local(last, &tail, &chunk) == CUDA_SUCCESS) &&
+            (tail.base > op->local) && (tail.base <= last)) {
+            local->size = tail.base - op->local;
+        }
+    }
+
+    local->ends_early = !cis_local_holds(local, op);
+    return true;
+}
+
 ucs_status_t cis_local_find(const cis_op_t *op, cis_local_t *local)
 {
     const cis_local_t before = *local;
@@ -114,9 +155,10 @@ ucs_status_t cis_local_find(const cis_op_t *op, cis_local_t *local)
     if (ucs_unlikely((local->memory_type == 0) ||
                      !cis_range_holds(local->base, local->size, op->local,
                                       op->length)) &&
-        !spans_reservations(local, op)) {
-        ucs_diag("cuda_safe: local buffer 0x%" PRIx64 " of %zu bytes is not "
-                 "within one CUDA allocation",
+        !spans_reservations(local, op) && !find_on_host(op, local)) {
+        ucs_diag("cuda_safe: local buffer 0x%" PRIx64
+                 " of %zu bytes is neither "
+                 "host memory nor within one CUDA allocation",
                  op->local, op->length);
         return UCS_ERR_INVALID_ADDR;
     }

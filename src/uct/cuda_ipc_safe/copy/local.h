@@ -16,6 +16,7 @@ typedef struct {
     unsigned is_managed;
     CUdeviceptr allocation; /* Where all of it starts. */
     bool may_span_gpus;
+    bool ends_early; /* The rest of that operation needs a copy of its own. */
 } cis_local_t;
 
 static inline bool cis_local_holds(const cis_local_t *local, const cis_op_t *op)

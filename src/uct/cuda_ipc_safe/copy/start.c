@@ -73,11 +73,16 @@ static ucs_status_t pin_op(cis_op_t *op, cis_local_t *local,
     return (op->stream != NULL) ? UCS_OK : UCS_ERR_IO_ERROR;
 }
 
-/* Leaves what lies beyond the operation's mapping to a new one after it. */
-static bool split(cis_op_t *op)
+/* Leaves what lies beyond the operation's mapping, or its local buffer, to a
+ * new one after it. */
+static bool split(cis_op_t *op, const cis_local_t *local)
 {
     size_t inside = op->pin->base + op->pin->size - op->remote;
     cis_op_t *rest;
+
+    if (local->ends_early) {
+        inside = ucs_min(inside, local->base + local->size - op->local);
+    }
 
     if (op->length <= inside) {
         return true;
@@ -112,7 +117,7 @@ ucs_status_t cis_post_pin(cis_op_t *post, cis_scope_t *scope)
     for (cis_op_t *op = post; (op != NULL) && (status == UCS_OK);
          op           = op->next) {
         status = pin_op(op, &local, stream, scope);
-        if ((status == UCS_OK) && !split(op)) {
+        if ((status == UCS_OK) && !split(op, &local)) {
             status = UCS_ERR_NO_MEMORY;
         }
 

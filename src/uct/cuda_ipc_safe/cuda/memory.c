@@ -168,6 +168,15 @@ cis_reason_t cis_memory_find(CUdeviceptr address, bool only_chunk,
     return reason;
 }
 
+bool cis_memory_is_unshareable(CUdeviceptr address)
+{
+    cis_pointer_t pointer;
+
+    return (query(address, &pointer) == CUDA_SUCCESS) &&
+           (pointer.is_managed ||
+            ((pointer.pool != NULL) && (handle_types_of(&pointer) == 0)));
+}
+
 cis_extent_t cis_memory_reservation(CUdeviceptr address)
 {
     cis_pointer_t pointer;

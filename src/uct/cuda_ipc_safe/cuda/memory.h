@@ -16,6 +16,9 @@
 cis_reason_t cis_memory_find(CUdeviceptr address, bool only_chunk,
                              cis_memory_t *memory, cis_ticket_t *ticket);
 
+/* Whether it is managed memory, or from a pool that has no handle type. */
+bool cis_memory_is_unshareable(CUdeviceptr address);
+
 /* The VMM reservation around a hole. Its size is 0 if there is none. */
 cis_extent_t cis_memory_reservation(CUdeviceptr address);
 

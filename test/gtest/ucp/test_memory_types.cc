@@ -1,0 +1,252 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Host buffers, and pools with no setting: direct from UCX 1.20, and never at
+ * the price of staging on the GPU. */
+
+#include "common/fixture.h"
+
+using namespace cis_test;
+
+namespace
+{
+
+FOR_KINDS(HostCompat, Memory::HOST, Memory::PINNED);
+
+bool ucx_since(unsigned minor)
+{
+    unsigned version[3];
+
+    ucp_get_version(&version[0], &version[1], &version[2]);
+    return version[1] >= minor;
+}
+
+Path direct_if_offered()
+{
+    return ucx_since(20) ? Path::DIRECT : Path::INDIRECT;
+}
+
+/* Rank 0 has a buffer of the first kind, and rank 1 of the second. */
+void run_between(Job &job, Memory first, Memory second,
+                 const std::function<void(Traffic &)> &body)
+{
+    job.run(2, [=](Rank &r) {
+        Traffic traffic(r, {(r.id() == 0) ? first : second, 8});
+        const uint64_t before =
+            on_sim() ? sim().counter(CUDASIM_BYTES_ALLOCATED) : 0;
+
+        body(traffic);
+        if (on_sim()) {
+            EXPECT_EQ(before, sim().counter(CUDASIM_BYTES_ALLOCATED))
+                << "staging on the GPU, between " << first << " and " << second;
+        }
+    });
+}
+
+} // namespace
+
+/* NIXL issues 791 and 920. */
+TEST_P(HostCompat, IsPutFromAndGotIntoWithOneCopy)
+{
+    SKIP_ON_STOCK();
+    Job job;
+
+    run_between(job, Memory::PLAIN, GetParam(), [](Traffic &traffic) {
+        for (const size_t length : {size_t(1), 4 * KiB, Traffic::MOST}) {
+            traffic.transfer(Api::GET, length, direct_if_offered());
+            traffic.transfer(Api::PUT, length, direct_if_offered(), 1);
+        }
+    });
+}
+
+TEST_P(HostCompat, ReceivesAMessageWithOneCopy)
+{
+    SKIP_ON_STOCK();
+    Job job;
+
+    if (!ucx_since(20)) {
+        GTEST_SKIP() << "this UCX stages it";
+    }
+
+    job.setting("ENABLE_GET_ZCOPY", "on");
+    run_between(job, Memory::PLAIN, GetParam(), [](Traffic &traffic) {
+        traffic.transfer(Api::TAG, Traffic::MOST);
+        traffic.transfer(Api::AM, Traffic::MOST);
+    });
+}
+
+TEST_P(HostCompat, SendsAMessageWithOneCopy)
+{
+    SKIP_ON_STOCK();
+    Job job;
+
+    if (!ucx_since(20)) {
+        GTEST_SKIP() << "this UCX stages it";
+    }
+
+    run_between(job, GetParam(), Memory::PLAIN, [](Traffic &traffic) {
+        traffic.transfer(Api::TAG, Traffic::MOST);
+        traffic.transfer(Api::AM, Traffic::MOST);
+    });
+}
+
+TEST_P(HostCompat, OfThePeerIsReachedWithOneCopyByItsOwner)
+{
+    SKIP_ON_STOCK();
+    Job job;
+
+    if (!ucx_since(22)) {
+        GTEST_SKIP() << "this UCX has no UCX_RMA_PPLN_ENABLE";
+    }
+
+    job.env("UCX_RMA_PPLN_ENABLE", "y").env("UCX_RNDV_FRAG_MEM_TYPES", "host");
+    run_between(job, GetParam(), Memory::PLAIN, [](Traffic &traffic) {
+        traffic.transfer(Api::GET, Traffic::MOST);
+        traffic.transfer(Api::PUT, Traffic::MOST, Path::DIRECT, 1);
+    });
+}
+
+TEST_P(HostCompat, KeepsItsRouteToAnotherHostBuffer)
+{
+    Job job;
+
+    job.env("UCX_TLS", std::string("self,sm,cuda_copy,") + transport_name());
+    run_between(job, GetParam(), GetParam(),
+                [](Traffic &traffic) { traffic.all(Path::INDIRECT); });
+}
+
+/* Registration pins whole pages, which other buffers may share. */
+TEST(HostBuffer, ThatIsPartlyPinnedIsCopiedInParts)
+{
+    constexpr size_t PART = 64 * KiB;
+    Stage stage;
+
+    stage.setting("BATCH_COPY", "n");
+    stage.play([](Actor &me, const Remote &exporter) {
+        const Offer offer = exporter.offer(Memory::PLAIN, 4 * PART);
+        const Rkey rkey(offer.key);
+        const Buffer local(5 * PART, Memory::HOST);
+        const size_t start = PART - (local.address() % PART);
+        const Route route;
+        Completion done;
+
+        for (const size_t part : {0, 1, 3}) {
+            CHECK_CU(
+                cuMemHostRegister(local.ptr(start + (part * PART)), PART, 0));
+        }
+
+        local.fill(1);
+        EXPECT_EQ(UCS_INPROGRESS, me.ep(offer).getv({{local, start, 4 * PART}},
+                                                    rkey, 0, &done));
+        EXPECT_EQ(UCS_OK, me.ep(offer).flush());
+        EXPECT_EQ(1, done.calls);
+        EXPECT_TRUE(local.holds(offer.seed, start, 4 * PART, 0));
+        EXPECT_TRUE(route.carried(4 * PART));
+        if (on_sim()) {
+            EXPECT_EQ(4U, sim().calls("cuMemcpyAsync"));
+        }
+
+        for (const size_t part : {0, 1, 3}) {
+            CHECK_CU(cuMemHostUnregister(local.ptr(start + (part * PART))));
+        }
+    });
+}
+
+TEST(PoolCompat, ThatIsExportableNeedsNoSetting)
+{
+    SKIP_ON_STOCK();
+    for (const Memory other : {Memory::POOL_FD, Memory::PLAIN}) {
+        Job job;
+
+        job.setting("ENABLE_GET_ZCOPY", "on");
+        if (!ucx_since(20) && (other == Memory::PLAIN)) {
+            continue; /* Such a UCX stages the message. */
+        }
+
+        run_between(job, Memory::POOL_FD, other, [](Traffic &traffic) {
+            traffic.all(direct_if_offered());
+            traffic.transfer(Api::TAG, Traffic::MOST, direct_if_offered(), 1);
+        });
+    }
+}
+
+TEST(PoolCompat, SendsToMemoryThatCannotBeSharedWithNoStaging)
+{
+    SKIP_ON_STOCK();
+    for (const Memory other :
+         {Memory::POOL_DEFAULT, Memory::MANAGED, Memory::HOST}) {
+        Job job;
+
+        if (!ucx_since(20)) {
+            GTEST_SKIP() << "this UCX stages it";
+        }
+
+        job.setting("ENABLE_GET_ZCOPY", "on");
+        run_between(job, Memory::POOL_FD, other, [](Traffic &traffic) {
+            traffic.transfer(Api::TAG, Traffic::MOST);
+        });
+    }
+}
+
+TEST(PoolCompat, ThatFallsBackIsNotStagedOnTheGpu)
+{
+    SKIP_ON_STOCK();
+    Job job;
+
+    job.setting("CHANNEL", "n").allow_log("peer_unreachable");
+    run_between(job, Memory::POOL_FD, Memory::POOL_FD,
+                [](Traffic &traffic) { traffic.all(Path::INDIRECT); });
+}
+
+TEST(PoolCompat, ArrivesUnderTheOlderProtocols)
+{
+    for (const Memory kind : {Memory::POOL_FD, Memory::POOL_DEFAULT}) {
+        Job job;
+
+        job.env("UCX_PROTO_ENABLE", "n");
+        run_between(job, kind, kind, [](Traffic &traffic) {
+            traffic.transfer(Api::TAG, Traffic::MOST, Path::ANY);
+        });
+    }
+}
+
+TEST(PoolCompat, ThatCannotBeSharedIsPutAndGotByAnotherRoute)
+{
+    Job job;
+
+    run_between(job, Memory::POOL_DEFAULT, Memory::POOL_DEFAULT,
+                [](Traffic &traffic) { traffic.all(Path::INDIRECT); });
+}
+
+/* Where the host's route is slow, stock too stages these on the GPU. */
+TEST(StagingCompat, TakesNoMoreOfAGpuThanOnStock)
+{
+    NEEDS_SIM();
+    for (const auto &[from, to, host_route] :
+         {std::tuple(Memory::HOST, Memory::HOST, "posix"),
+          {Memory::HOST, Memory::POOL_DEFAULT, "posix,cma"},
+          {Memory::POOL_DEFAULT, Memory::PLAIN, "posix"},
+          {Memory::POOL_DEFAULT, Memory::HOST, "posix,cma"}}) {
+        const std::string others = std::string("self,cuda_copy,") + host_route;
+        const Memory kinds[]     = {from, to};
+        const Body body          = [=](Rank &r) {
+            Traffic traffic(r, {kinds[r.id()], 8});
+
+            for (const size_t length : {20 * KiB, MiB, Traffic::MOST}) {
+                traffic.transfer(Api::TAG, length, Path::ANY);
+            }
+            r.publish("allocated", sim().counter(CUDASIM_BYTES_ALLOCATED));
+        };
+        Job stock, ours;
+
+        stock.env("CIS_TEST_TRANSPORT", "cuda_ipc")
+            .env("UCX_MODULES", "^cudaipcsafe");
+        stock.env("UCX_TLS", others + ",cuda_ipc").allow_log("");
+        ASSERT_TRUE(stock.run(2, body));
+        ours.env("UCX_TLS", others + "," + transport_name());
+        ASSERT_TRUE(ours.run(2, body));
+        for (const int rank : {0, 1}) {
+            EXPECT_LE(ours.result(rank, "allocated"),
+                      stock.result(rank, "allocated"))
+                << from << " to " << to << ", rank " << rank;
+        }
+    }
+}
