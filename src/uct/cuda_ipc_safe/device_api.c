@@ -169,5 +169,6 @@ void cis_device_element_release(void *handle)
 {
     if (!cis_is_forked()) {
         cis_view_put(handle);
+        cis_importer_progress(); /* The list may have been the last holder. */
     }
 }
