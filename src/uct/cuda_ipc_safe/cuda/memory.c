@@ -154,10 +154,11 @@ cis_reason_t cis_memory_find(CUdeviceptr address, bool only_chunk,
     }
 
     if (reason == CIS_USABLE) {
-        memory->ctx_id =
-            (memory->kind == CIS_KIND_LEGACY) ? ctx->id : CIS_NO_CTX_ID;
-        memory->gpu = cis_device_gpu(pointer.device);
-        reason      = kinds[memory->kind]->describe(memory, ticket);
+        memory->ctx_id = ((memory->kind == CIS_KIND_LEGACY) && (ctx != NULL))
+                             ? ctx->id
+                             : CIS_NO_CTX_ID;
+        memory->gpu    = cis_device_gpu(pointer.device);
+        reason         = kinds[memory->kind]->describe(memory, ticket);
     }
 
     cis_scope_leave(&scope);
