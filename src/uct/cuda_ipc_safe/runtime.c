@@ -46,6 +46,7 @@ static void before_free(ucm_event_type_t type, ucm_event_t *event, void *arg)
         !cis_is_forked()) {
         cis_exports_before_free((uintptr_t)event->mem_type.address,
                                 event->mem_type.size);
+        cis_registrations_follow_free((uintptr_t)event->mem_type.address);
     }
 
     errno = saved_errno;

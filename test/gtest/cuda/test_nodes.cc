@@ -57,6 +57,25 @@ void scribble(const Remote &owner, const Offer &offer, size_t offset,
     });
 }
 
+/* Holds one key while endpoints come and go. */
+void read_through_endpoints(Actor &me, const Offer &offer)
+{
+    const Buffer local(offer.key.length);
+    const Rkey rkey(offer.key);
+
+    for (int round = 0; round < 3; ++round) {
+        const uint64_t before = counter("get_bytes");
+        Ep ep(me.iface, offer.address);
+
+        local.fill(1);
+        EXPECT_EQ(UCS_OK, ep.get_sync(local, rkey));
+        EXPECT_TRUE(local.holds(offer.seed));
+        EXPECT_EQ(local.size(), counter("get_bytes") - before);
+        ep.close();
+        EXPECT_TRUE(eventually([] { return bool(imports_nothing()); }));
+    }
+}
+
 } // namespace
 
 TEST(Nodes, AreReachableOnlyWithinOneFabric)
@@ -220,22 +239,20 @@ TEST_P(Fabric, AKeyWorksAgainWithANewEndpoint)
     place_pair(stage, 1);
     stage.play([=](Actor &me, const Remote &owner) {
         for (const size_t chunks : {1, 3}) {
-            const Offer offer = owner.offer(kind, chunks * UNIT, chunks);
-            const Buffer local(chunks * UNIT);
-            const Rkey rkey(offer.key);
-
-            for (int round = 0; round < 3; ++round) {
-                const uint64_t before = counter("get_bytes");
-                Ep ep(me.iface, offer.address);
-
-                local.fill(1);
-                EXPECT_EQ(UCS_OK, ep.get_sync(local, rkey));
-                EXPECT_TRUE(local.holds(offer.seed));
-                EXPECT_EQ(local.size(), counter("get_bytes") - before);
-                ep.close();
-                EXPECT_TRUE(imports_nothing());
-            }
+            read_through_endpoints(me,
+                                   owner.offer(kind, chunks * UNIT, chunks));
         }
+    });
+}
+
+/* One GPU can show that much of another node. */
+TEST(WithoutAChannel, AKeyLetsGoWithItsEndpointAndWorksWithANewOne)
+{
+    Stage stage;
+
+    stage.setting("CHANNEL", "n");
+    stage.play([](Actor &me, const Remote &owner) {
+        read_through_endpoints(me, owner.offer());
     });
 }
 
@@ -314,6 +331,54 @@ TEST(ChunkTable, ANewKeyGetsAReplacedChunkAndNotItsPredecessor)
         }
         EXPECT_TRUE(me.reads(offer));
     });
+}
+
+/* Neighbours open together, so one dead entry would spoil them all. */
+TEST(ChunkTable, LosesAChunkThatIsUnmapped)
+{
+    Stage stage;
+
+    place_pair(stage, 1);
+    stage.play([](Actor &me, const Remote &owner) {
+        const Offer offer = owner.offer(Memory::VMM_FABRIC, 3 * UNIT, 3);
+        const Buffer local(UNIT);
+
+        owner.call([=](Actor &it) { it.buffer(offer).unmap_chunk(1); });
+        const Rkey rkey(offer.key);
+        for (const size_t at : {size_t(0), 2 * UNIT}) {
+            EXPECT_EQ(UCS_OK, me.ep(offer).get_sync(local, rkey, at));
+            EXPECT_TRUE(local.holds(offer.seed, 0, UNIT, at));
+        }
+        EXPECT_EQ(2 * UNIT, counter("get_bytes"));
+        EXPECT_EQ(UCS_ERR_UNREACHABLE,
+                  me.ep(offer).get_sync(local, rkey, UNIT));
+    });
+}
+
+TEST(ChunkTable, IsMadeInAnExitHandlerWithoutWaitingForOurThreads)
+{
+    static std::function<void()> at_exit;
+    Stage stage;
+
+    on_node(stage, 0, 0, 1).no_context();
+    stage.add([](Rank &r) {
+        /* Handlers run in reverse, so this one follows the module's. */
+        CHECK_CU(cuInit(0));
+        ASSERT_EQ(0, atexit([] { at_exit(); }));
+        const Context context;
+        Actor me(r);
+
+        me.offer();
+        at_exit = [&] {
+            const Offer offer = me.offer(Memory::VMM_FABRIC, 2 * UNIT, 2);
+
+            r.publish("flags", contents(offer.key).flags);
+        };
+        r.exit();
+    });
+    if (stage.run()) {
+        EXPECT_EQ(CIS_KEY_CHUNK_TABLE, stage.result(0, "flags"));
+    }
 }
 
 /* The last is what a reader sees between two parts of a write. */

@@ -22,6 +22,14 @@ uint64_t own_copies()
     return sim().calls("cuStreamSynchronize");
 }
 
+void read_with_no_proof(Actor &me, const Remote &owner)
+{
+    EXPECT_TRUE(me.reads(owner.offer()));
+    EXPECT_EQ(0U, counter("own_bytes"));
+    EXPECT_EQ(1U, counter("opens"));
+    EXPECT_EQ(1U, owner.counter("exports"));
+}
+
 } // namespace
 
 TEST_P(Proof, ThatLosesBytesFallsBackWithOneWarning)
@@ -62,20 +70,23 @@ TEST_P(Proof, IsTriedOnceForEachPairAndLeavesTheBufferAlone)
     });
 }
 
-TEST(Proofs, CostNothingWithNvlinkOrOnOneGpu)
+TEST(Proofs, CostNothingWithNvlink)
 {
-    for (const bool has_nvlink : {true, false}) {
-        Stage stage;
+    Stage stage;
 
-        stage.sim("NVLINKS", has_nvlink ? "18" : "0");
-        stage.rank(1).device(has_nvlink ? 1 : 0);
-        stage.play([](Actor &me, const Remote &owner) {
-            EXPECT_TRUE(me.reads(owner.offer()));
-            EXPECT_EQ(0U, own_copies());
-            EXPECT_EQ(1U, counter("opens"));
-            EXPECT_EQ(1U, owner.counter("exports"));
-        });
+    stage.sim("NVLINKS", "18");
+    stage.rank(1).device(1);
+    stage.play(read_with_no_proof);
+}
+
+TEST(Proofs, CostNothingOnOneGpu)
+{
+    Stage stage;
+
+    if (on_sim()) {
+        stage.sim("NVLINKS", "0");
     }
+    stage.play(read_with_no_proof);
 }
 
 TEST(Proofs, ToAGpuThatTheImporterCannotSeeAreTriedToo)
@@ -87,6 +98,67 @@ TEST(Proofs, ToAGpuThatTheImporterCannotSeeAreTriedToo)
     stage.rank(1).env("CUDA_VISIBLE_DEVICES", "1");
     stage.play([](Actor &, const Remote &owner) {
         EXPECT_TRUE(falls_back(owner.offer().key, "bad_link"));
+    });
+}
+
+TEST(Proofs, AreNotAskedForWithoutPeerAccess)
+{
+    Stage stage;
+
+    over_pcie(stage).sim("NO_PEERS", "all").allow_log("no_peer_access");
+    stage.play([](Actor &, const Remote &owner) {
+        EXPECT_TRUE(falls_back(owner.offer().key, "no_peer_access"));
+        EXPECT_EQ(UNIT,
+                  owner.call([](Actor &) { return sim().device_used(1); }));
+    });
+}
+
+/* Both questions are answered before either link is tried. */
+TEST(Proofs, FromOneDeviceDoNotSpoilThoseFromAnother)
+{
+    Stage stage;
+
+    over_pcie(stage).with_default_waits().sim("DROP_READS", "0-1,1-2");
+    stage.play([](Actor &me, const Remote &owner) {
+        const Offer offer = owner.offer();
+        const Buffer first(UNIT);
+        Iface other(me.md);
+        const Ep other_ep(other, offer.address);
+        Completion done[2];
+
+        me.rank.stop(owner.id);
+        const Rkey first_key(offer.key);
+        ASSERT_EQ(UCS_INPROGRESS,
+                  me.ep(offer).get(first, first_key, 0, &done[0]));
+
+        const Context context(2);
+        const Buffer second(UNIT);
+        const Rkey second_key(offer.key);
+        ASSERT_EQ(UCS_INPROGRESS,
+                  other_ep.get(second, second_key, 0, &done[1]));
+
+        me.rank.resume(owner.id);
+        EXPECT_EQ(UCS_ERR_UNREACHABLE, done[0].wait(me.iface));
+        EXPECT_EQ(UCS_ERR_UNREACHABLE, done[1].wait(other));
+    });
+}
+
+/* The key is unpacked for the owner's GPU, so no link is tried until then. */
+TEST(Proofs, ABufferOnAnotherDeviceGetsNoWrongBytes)
+{
+    Stage stage;
+
+    stage.sim("NVLINKS", "0").sim("DROP_WRITES", "0-1");
+    stage.play([](Actor &me, const Remote &owner) {
+        const Offer offer = owner.offer();
+        const Rkey rkey(offer.key);
+        const Context context(1);
+        const Buffer local(UNIT);
+
+        local.fill(1);
+        EXPECT_EQ(UCS_ERR_UNREACHABLE, me.ep(offer).get_sync(local, rkey));
+        EXPECT_TRUE(local.holds(1));
+        EXPECT_EQ(0U, counter("get_bytes"));
     });
 }
 

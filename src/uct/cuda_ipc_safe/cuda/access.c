@@ -26,6 +26,14 @@ CUresult cis_access_give_unlocking(CUdeviceptr base, size_t size, int device)
         .range = {base, size}, .device = device, .result = CUDA_ERROR_TIMEOUT};
     double start = cis_now();
 
+    /* The reaper works no more. */
+    if (cis_process.exiting) {
+        cis_unlock();
+        job.result = cis_mirror_give_access(base, size, device);
+        cis_lock();
+        return job.result;
+    }
+
     ucs_list_add_tail(&jobs, &job.link);
     cis_thread_wake(&cis_reaper);
     while (!job.is_done &&

@@ -269,11 +269,10 @@ static void list_chunks(cis_registration_t *registration, cis_key_t *key)
     }
 }
 
-void cis_registrations_follow(uint64_t address)
+/* The domains with a key that names the table and covers the address. */
+static uint64_t listing_domains(uint64_t address)
 {
     const cis_registration_t *registration;
-    unsigned long long buffer_id;
-    cis_export_t *export;
     uint64_t md_bits = 0;
 
     cis_lock();
@@ -282,12 +281,27 @@ void cis_registrations_follow(uint64_t address)
             cis_registration_covers(registration->id, address, address + 1);
     }
     cis_unlock();
+    return md_bits;
+}
+
+void cis_registrations_follow(uint64_t address)
+{
+    uint64_t md_bits = listing_domains(address);
+    unsigned long long buffer_id;
+    cis_export_t *export;
 
     if ((md_bits != 0) &&
         (cis_driver_buffer_id(address, &buffer_id) == CUDA_SUCCESS)) {
         cis_lock();
         cis_export_get_unlocking(address, buffer_id, true, md_bits, &export);
         cis_unlock();
+        cis_chunks_list_again();
+    }
+}
+
+void cis_registrations_follow_free(uint64_t address)
+{
+    if (listing_domains(address) != 0) {
         cis_chunks_list_again();
     }
 }

@@ -40,6 +40,9 @@ void cis_registration_pack(cis_registration_t *registration, uint64_t address,
  * if a key that names the table covers it. */
 void cis_registrations_follow(uint64_t address);
 
+/* The exports from there on are being freed. Takes them out of the table. */
+void cis_registrations_follow_free(uint64_t address);
+
 /* With the lock held: */
 
 /* The bit of its domain if it lives and has packed that range, else 0. */

@@ -99,20 +99,17 @@ static bool claim_unlocking(cis_opening_t *opening, unsigned most)
 static CUresult give_access(const cis_opening_t *opening)
 {
     CUdeviceptr base = opening->maps[0].base;
-    CUresult result  = CUDA_SUCCESS;
-    bool on_reaper;
+    int device       = opening->ctx->device;
+    CUresult result;
 
-    cis_lock();
-    on_reaper = opening->may_fall_back && !cis_process.exiting;
-    if (on_reaper) {
-        result = cis_access_give_unlocking(base, opening->size,
-                                           opening->ctx->device);
+    if (!opening->may_fall_back) {
+        return cis_mirror_give_access(base, opening->size, device);
     }
 
+    cis_lock();
+    result = cis_access_give_unlocking(base, opening->size, device);
     cis_unlock();
-    return on_reaper ? result
-                     : cis_mirror_give_access(base, opening->size,
-                                              opening->ctx->device);
+    return result;
 }
 
 /* After CUDA_ERROR_TIMEOUT the chunks are still mapped. */

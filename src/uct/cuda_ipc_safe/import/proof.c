@@ -26,8 +26,10 @@ cis_reason_t cis_proof_recall_unlocking(int device, uint32_t gpu)
     }
 
     cis_unlock();
+    /* Without peer access, the open itself is refused. */
     is_sure = (gpu == cis_device_gpu(device)) ||
-              cis_device_has_nvlink_to(device, gpu);
+              cis_device_has_nvlink_to(device, gpu) ||
+              !cis_device_may_reach(device, gpu);
     cis_lock();
     return is_sure ? CIS_USABLE : CIS_NOT_YET;
 }
@@ -85,6 +87,17 @@ cis_reason_t cis_proof_make_unlocking(const cis_key_t *key,
     }
     cis_lock();
 
+    /* Kept idle, it would hold the owner's cleanup up for nothing. Its import
+     * stays valid, since another device's proof may be using that. */
+    if (mapping != NULL) {
+        source->mapping = NULL;
+        cis_mapping_put(mapping);
+        mapping = cis_mapping_find(source->import, ctx->device);
+        if (mapping != NULL) {
+            cis_mapping_close_now(mapping);
+        }
+    }
+
     /* Memory that went meanwhile loses bytes on any link. */
     if ((verdict == CIS_NOT_YET) || !cis_import_is_valid(source->import)) {
         return CIS_USABLE;
@@ -98,7 +111,5 @@ cis_reason_t cis_proof_make_unlocking(const cis_key_t *key,
         pairs[pair_count++].verdict = verdict;
     }
 
-    /* Kept idle, it would hold the owner's cleanup up for nothing. */
-    cis_mappings_revoke(source->import, false);
     return verdict;
 }

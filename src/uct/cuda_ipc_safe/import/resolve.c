@@ -288,6 +288,12 @@ static cis_reason_t open_listed_unlocking(cis_search_t *search, uint64_t end,
         }
     }
 
+    /* A chunk may have gone since the table was read. */
+    if (reason != CIS_USABLE) {
+        free(search->table);
+        search->table = NULL;
+    }
+
     return reason;
 }
 
@@ -591,9 +597,9 @@ ucs_status_t cis_resolve_pin(cis_rkey_t *rkey, uint64_t address, int device,
     }
 
     /* It is too late to fall back. The driver can reach cuMemAlloc memory from
-     * any device's context, if only slowly. */
+     * any device's context, if only slowly, but may take the bad link. */
     if ((status == UCS_ERR_NO_ELEM) && (owner != NULL) &&
-        (reason != CIS_NOT_YET)) {
+        (reason != CIS_NOT_YET) && (reason != CIS_REASON_BAD_LINK)) {
         status = pin_existing(rkey, address, rkey->device, scope, pin_p);
     }
 
