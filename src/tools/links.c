@@ -32,6 +32,8 @@ static const char *name_of(char verdict)
         return "staged";
     case CIS_LINK_LOST:
         return "lost";
+    case CIS_LINK_BAD:
+        return "bad";
     default:
         return "-";
     }
@@ -168,12 +170,18 @@ void cis_links_examine(unsigned seconds, bool verbose)
     char *failure    = try_all_pairs(seconds, verbose), *detail;
     const int lost   = count_of(CIS_LINK_LOST);
     const int staged = count_of(CIS_LINK_STAGED);
-    const int tried  = lost + staged + count_of(CIS_LINK_DIRECT);
+    const int bad    = count_of(CIS_LINK_BAD);
+    const int tried  = lost + bad + staged + count_of(CIS_LINK_DIRECT);
 
-    if (lost > 0) {
-        detail = cis_format("%d of %d copies reported success, but their bytes "
-                            "did not arrive",
-                            lost, tried);
+    if (lost + bad > 0) {
+        detail =
+            (lost > 0)
+                ? cis_format("%d of %d copies reported success, but their "
+                             "bytes did not arrive",
+                             lost, tried)
+                : cis_format("%d of %d copies were staged, to avoid a link "
+                             "that loses bytes (bad_link)",
+                             bad, tried);
         cis_table_add("links", CIS_FAIL, detail,
                       "peer-to-peer copies are broken here, for stock cuda_ipc "
                       "too: turn off PCIe ACS, and the IOMMU or its "

@@ -28,6 +28,7 @@
 #define CIS_LINK_DIRECT 'd'
 #define CIS_LINK_STAGED 's'
 #define CIS_LINK_LOST   'l'
+#define CIS_LINK_BAD    'b' /* Staged, because the link loses bytes. */
 
 #define CIS_OK   "ok"
 #define CIS_WARN "warn" /* IPC works, with a loss */

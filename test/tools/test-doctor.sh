@@ -107,6 +107,9 @@ if [[ $CIS_DRIVER == sim ]]; then
     CUDASIM_DROP_WRITES=0-1 test_case "a machine that loses every put" on_gpus 2 exits 1 \
         "plain +ok.*host +FAIL.*links +FAIL +2 of 4 .*IOMMU.*by GPU 0 +- +lost/ok.*by GPU 1 +lost/ok +-" "$tool" doctor
     CUDASIM_DROP_READS=1-2 CUDASIM_NO_PEERS=0-2 test_case "every pair" on_gpus 3 links_as_json
+    CUDASIM_NVLINKS=0 CUDASIM_DROP_READS=0-1 test_case "a bad link is avoided" on_gpus 2 exits 1 \
+        "plain +FAIL.*bad_link.*vmm +FAIL.*bad_link.*managed.*links +FAIL +4 of 4 .*IOMMU.* bad/bad" \
+        "$tool" doctor
     test_case "progress on a terminal" on_gpus 3 exits 0 "GPU 1 and GPU 2 .pair 3 of 3.*links +ok" \
         python3 -c 'import pty, sys; pty.spawn(sys.argv[1:])' "$tool" doctor
     test_case "one GPU" on_gpus 1 exits 0 "plain +ok $any GPU 0 and GPU 0.*by GPU 0 +ok/ok" \

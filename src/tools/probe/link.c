@@ -10,6 +10,7 @@
 #include "probe.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static int gpus[2];
 
@@ -86,6 +87,17 @@ static void copy(const end_t *end, bool is_put)
     }
 }
 
+/* The module says so only once. */
+static bool is_link_bad(void)
+{
+    static bool is_bad;
+    char message[CIS_PROBE_TEXT_MAX];
+
+    cis_probe_take_message(message);
+    is_bad |= strstr(message, "(bad_link)") != NULL;
+    return !cis_pair_agree(!is_bad);
+}
+
 /* Both ranks get the same verdict. */
 static int try_copy(end_t *end, int actor, bool is_put)
 {
@@ -107,6 +119,7 @@ static int try_copy(end_t *end, int actor, bool is_put)
     direct = cis_pair_agree(direct);
     return !cis_pair_agree(right) ? CIS_LINK_LOST
            : direct               ? CIS_LINK_DIRECT
+           : is_link_bad()        ? CIS_LINK_BAD
                                   : CIS_LINK_STAGED;
 }
 

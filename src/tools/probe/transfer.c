@@ -113,6 +113,19 @@ static void judge_unrecognised(cis_kind_t kind, const char *detail)
     }
 }
 
+/* The module explains each reason once, so a later kind may get no message. */
+static const char *fix_for_route(const char *message)
+{
+    static char latest[CIS_PROBE_TEXT_MAX] =
+        "unset UCX_SHM_DEVICES and UCX_RNDV_*; UCX_PROTO_INFO=y with --verbose "
+        "shows the route";
+
+    if (message != NULL) {
+        snprintf(latest, sizeof(latest), "%s", message);
+    }
+    return latest;
+}
+
 static void judge(cis_kind_t kind, const outcome_t *outcome)
 {
     const char *check = checks[kind];
@@ -159,10 +172,7 @@ static void judge(cis_kind_t kind, const outcome_t *outcome)
         judge_unrecognised(kind,
                            "UCX takes it for managed memory, and stages it");
     } else {
-        cis_probe_row(check, CIS_FAIL,
-                      fix ? fix
-                          : "unset UCX_SHM_DEVICES and UCX_RNDV_*; "
-                            "UCX_PROTO_INFO=y with --verbose shows the route",
+        cis_probe_row(check, CIS_FAIL, fix_for_route(fix),
                       "the bytes arrived, but not over cuda_safe");
     }
 }
