@@ -19,9 +19,25 @@ writes_by_lists() {
         [[ $output == *" put_ops=2 "* ]]
 }
 
+arena=(unshare --map-root-user --net --mount "$tool" run --
+    python -B "$CIS_SOURCE_DIR/test/clients/nixl_arena.py")
+
+# On a busy machine the owner could miss the default wait for the link's proof.
+avoids_a_bad_link() {
+    CUDASIM_NVLINKS=0 CUDASIM_DROP_READS=0-1 UCX_CUDA_IPC_SAFE_SHORT_TIMEOUT=60s \
+        exits 0 "bad_link.*all memory came back" isolated "${arena[@]}" gpu
+}
+
 test_case "a KV cache, with a restarted peer" carries $bytes "$tool" run -- "${client[@]}"
 if [[ $(python -c 'from importlib.metadata import version; print(version("nixl-cu12"))') == 1.5.* ]]; then
     NIXL_UCX_SGL_ENABLE=y test_case "writing by lists" writes_by_lists
+    if [[ $CIS_DRIVER == sim ]] && "${arena[@]:0:4}" ip link add type veth 2>/dev/null; then
+        CUDASIM_IMEX=1 CUDASIM_CLUSTER=1 test_case "an arena and a death on another node" \
+            carries $((200 * 4096)) "${arena[@]}" node
+        CUDASIM_IMEX=1 test_case "a link that drops reads" avoids_a_bad_link
+    else
+        echo "skip another node and a bad link: they need the simulator, namespaces and iproute2"
+    fi
 fi
 test_case "a cache in host memory" carries $bytes "$tool" run -- "${client[@]}" --host
 test_case "caches in exportable pools" carries $bytes "$tool" run -- "${client[@]}" --pool

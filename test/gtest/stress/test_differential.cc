@@ -289,6 +289,14 @@ void cast(Job &job, const Program &program,
     }
 }
 
+Job &on_stock(Job &job)
+{
+    job.env("CIS_TEST_TRANSPORT", "cuda_ipc")
+        .env("UCX_MODULES", "^cudaipcsafe");
+    job.env("UCX_TLS", "self,posix,sysv,cuda_copy,cuda_ipc");
+    return job;
+}
+
 class Differential : public testing::TestWithParam<int>
 {
 };
@@ -305,10 +313,7 @@ TEST_P(Differential, IsNeverWorseThanStock)
     const std::string path = stock.dir() + "/outcomes";
 
     SCOPED_TRACE("CIS_TEST_SEED=" + std::to_string(test_seed()));
-    stock.env("CIS_TEST_TRANSPORT", "cuda_ipc")
-        .env("UCX_MODULES", "^cudaipcsafe");
-    stock.env("UCX_TLS", "self,posix,sysv,cuda_copy,cuda_ipc")
-        .env("UCX_CUDA_IPC_ENABLE_GET_ZCOPY", "on");
+    on_stock(stock).env("UCX_CUDA_IPC_ENABLE_GET_ZCOPY", "on");
     cast(stock, program,
          [&](Director &director) { record_stock(director, program, path); });
     stock.run_for_failures();
@@ -335,4 +340,41 @@ TEST_P(Differential, IsNeverWorseThanStock)
     EXPECT_NE(0, by_ipc) << "stock was no measure:\n"
                          << stock.output(1) << stock.output(2)
                          << stock.output(3);
+}
+
+/* Without NVLink stock reads nothing over the link, so it delivers there. We
+ * wait for the owner at first contact, and then may not use the link at all. */
+TEST(DifferentialOverPcie, DeliversLikeStockOverALinkThatDropsReads)
+{
+    NEEDS_SIM();
+    Program program(test_seed() * PROGRAMS);
+    Job stock, ours;
+    const std::string path = stock.dir() + "/outcomes";
+
+    SCOPED_TRACE("CIS_TEST_SEED=" + std::to_string(test_seed()));
+    program.two_devices = true;
+    for (Job *job : {&stock, &ours}) {
+        job->sim("NVLINKS", "0").sim("DROP_READS", "0-1");
+    }
+
+    on_stock(stock);
+    cast(stock, program,
+         [&](Director &director) { record_stock(director, program, path); });
+    stock.run_for_failures();
+
+    std::vector<Outcome> outcomes = read_stock(program, path);
+    for (size_t i = 0; i < outcomes.size(); ++i) {
+        outcomes[i].by_ipc        = false;
+        program.calls[i].may_wait = true;
+    }
+
+    ours.setting("SHORT_TIMEOUT", "1000s");
+    cast(ours, program, [&](Director &director) {
+        compare_with_stock(director, program, outcomes);
+    });
+    ours.run();
+    printf("compared %zu of %zu calls\n", outcomes.size(),
+           program.calls.size());
+    EXPECT_TRUE(contains(ours.output(1) + ours.output(2) + ours.output(3),
+                         "(bad_link)"));
 }

@@ -654,6 +654,14 @@ void run_model(bool impatient)
     stage.add([&](Rank &r) { Director(r, test_seed(), impatient).run(steps); })
         .no_context();
     stage.add(ACTIVE + spares, [](Rank &r) { run_agent(r, 0); });
+
+    /* Each agent then proves a link amid all else. */
+    if (!impatient && on_sim()) {
+        stage.sim("NVLINKS", "0");
+        for (int id = 1; id <= ACTIVE + spares; id += 2) {
+            stage.rank(id).env("CUDA_VISIBLE_DEVICES", "1,0");
+        }
+    }
     stage.run();
 }
 
