@@ -245,6 +245,40 @@ TEST(OurThreads, ACloseBehindAKernelDoesNotHoldUpExit)
     });
 }
 
+/* The reaper makes no more closes by then. */
+TEST(OurThreads, LeaveTheirClosesToACleanupAtExit)
+{
+    NEEDS_SIM();
+    Stage stage;
+
+    stage.unset_env("UCX_CUDA_IPC_SAFE_SHORT_TIMEOUT");
+    stage.play([](Actor &me, const Remote &leaver) {
+        const Offer first = me.offer(), second = me.offer();
+
+        leaver.call([](Actor &it) {
+            static Actor *actor = &it;
+
+            ASSERT_EQ(0, atexit([] {
+                          sim().kernel_end();
+                          actor->close();
+                          if (sim().counter(CUDASIM_IPC_MAPPINGS) != 0) {
+                              abort();
+                          }
+                      }));
+        });
+        leaver.read(first);
+        leaver.read(second);
+        leaver.call([](Actor &) { sim().kernel_begin(); });
+        me.free(first);
+        me.free(second);
+        leaver.start([](Actor &it) {
+            EXPECT_TRUE(reaches("revocations", 2));
+            it.rank.exit();
+        });
+        me.rank.await_exit(leaver.id);
+    });
+}
+
 TEST(LastEndpoint, MappingsCloseOnceItAndTheKeysAreGone)
 {
     for (const char *closer : {"background", "progress", "lazy"}) {

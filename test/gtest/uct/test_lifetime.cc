@@ -280,6 +280,32 @@ TEST(Lifetime, AKeyFromAClosedDomainNeverReadsWrongData)
     });
 }
 
+TEST(Lifetime, AKeyPackedWhileAnotherDomainClosesWorks)
+{
+    Stage().play([](Actor &me, const Remote &importer) {
+        const Buffer buffer(SIZE);
+        Actor closing(me.rank);
+        Offer offer;
+
+        buffer.fill(1);
+        importer.read(closing.share(buffer, 1));
+        me.rank.stop(importer.id);
+        CUcontext context = current_context();
+        in_threads(2, [&](int thread) {
+            const PushContext scope(context);
+
+            if (thread == 0) {
+                closing.close();
+            } else {
+                EXPECT_TRUE(reaches("exports", 0));
+                offer = me.share(buffer, 1);
+                me.rank.resume(importer.id);
+            }
+        });
+        importer.read(offer);
+    });
+}
+
 TEST(Lifetime, ClosingOneDomainLeavesAnothersWorking)
 {
     Stage().run(2, [](Rank &r) {
