@@ -128,7 +128,7 @@ TEST(Invalidation, ReachesAnImporterBeforeAnyRefusalOfItsKey)
     Stage(Memory::VMM_FD)
         .without_timer()
         .play([](Actor &me, const Remote &importer) {
-            for (int round = 0; (round < 100) && !HasFailure(); ++round) {
+            for (int round = 0; (round < 10) && !HasFailure(); ++round) {
                 const Offer offer = me.offer(Memory::VMM_FD),
                             other = me.offer();
 

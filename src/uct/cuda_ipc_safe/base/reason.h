@@ -29,11 +29,12 @@ typedef enum {
     CIS_REASON_GPU_BUSY,
     CIS_REASON_EQUAL_PIDS,
     CIS_REASON_BAD_LINK,
-    CIS_REASON_LAST,
-    /* No refusal, and never counted or sent: the caller must try again after
-     * the next news (see news.h). */
-    CIS_NOT_YET = CIS_REASON_LAST
+    CIS_REASON_LAST
 } cis_reason_t;
+
+/* No refusal, and never counted or sent: the caller must try again after the
+ * next news (see news.h). */
+#define CIS_NOT_YET CIS_REASON_LAST
 
 /* A reason as a peer gave it. One that a later release added is still a
  * refusal. */

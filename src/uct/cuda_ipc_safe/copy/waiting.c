@@ -71,7 +71,7 @@ static void run(cis_iface_queue_t *iface, cis_op_t *entry, ucs_status_t status,
     cis_ep_queue_t *ep = entry->ep;
 
     hold_rkeys(entry, false);
-    if (entry->kind == CIS_FENCE) {
+    if ((ep == NULL) || (entry->kind == CIS_FENCE)) {
         cis_iface_queue_put_fence(iface, ep);
         cis_op_put(iface, entry);
     } else if ((entry->kind == CIS_FLUSH) && (ep->outstanding > 0)) {
@@ -133,7 +133,7 @@ void cis_waiting_cancel(cis_ep_queue_t *ep)
     }
 
     cis_attempt_end(&ep->attempt);
-    while (ep->waiting > 0) {
+    while ((ep->waiting > 0) && (*link != NULL)) {
         cis_op_t *entry = *link;
 
         if (entry->ep == ep) {

@@ -80,7 +80,7 @@ static bool collect(cis_chunk_table_t *copy)
 static bool write_if_changed(void)
 {
     cis_chunk_table_t *copy = NULL;
-    cis_ctx_t *ctx          = NULL;
+    cis_ctx_t *ctx;
     uint64_t changes;
     bool is_collected;
 
@@ -92,7 +92,8 @@ static bool write_if_changed(void)
     is_collected = (copy != NULL) && collect(copy);
     cis_unlock();
 
-    if (is_collected && ((ctx = cis_ctx_pick(table.device, NULL)) != NULL)) {
+    ctx = is_collected ? cis_ctx_pick(table.device, NULL) : NULL;
+    if (ctx != NULL) {
         if (cis_memory_copy(ctx, table.map.base, (uintptr_t)copy,
                             cis_chunk_table_length(copy->count)) ==
             CUDA_SUCCESS) {

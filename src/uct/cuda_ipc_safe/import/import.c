@@ -66,7 +66,7 @@ cis_import_t *cis_import_get(cis_peer_t *peer, const cis_region_t *region,
     }
 
     if (import == NULL) {
-        send_closed(peer, region->id, is_granted, false);
+        send_closed(peer, region->id, is_granted ? 1 : 0, false);
         return NULL;
     }
 

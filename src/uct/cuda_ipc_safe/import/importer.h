@@ -32,13 +32,13 @@ ucs_status_t cis_importer_unpack(const void *packed,
                                  uct_rkey_t *rkey_p);
 
 /* Safe at any time, also after the last domain has closed. */
-void cis_importer_release(uct_rkey_t rkey);
+void cis_importer_release(uct_rkey_t handle);
 
 /* Orders keys; two are equal if they grant the same access. */
 int cis_importer_compare(uct_rkey_t left, uct_rkey_t right);
 
 /* As cis_view_pointer, after checking its arguments. */
-ucs_status_t cis_importer_pointer(uct_rkey_t rkey, uint64_t remote,
+ucs_status_t cis_importer_pointer(uct_rkey_t handle, uint64_t remote,
                                   void **local_p);
 
 /* Count the endpoints to a process. Once those and its rkeys are gone, its

@@ -502,7 +502,10 @@ cis_reason_t cis_resolve_unpack(const cis_key_t *key, cis_ctx_t *ctx,
     attempt.patience = cis_process.settings.short_timeout;
     if (cis_id_equal(&key->owner.process, &cis_process.id)) {
         reason = CIS_REASON_OWN_PROCESS;
-    } else if ((search.rkey = cis_rkey_create(key, ctx->device)) != NULL) {
+    } else {
+        search.rkey = cis_rkey_create(key, ctx->device);
+    }
+    if (search.rkey != NULL) {
         reason = search_unlocking(&search, cis_key_start(key), cis_key_end(key),
                                   region_count(key));
         drop_question(&attempt);
