@@ -8,7 +8,7 @@ source "$(dirname "$0")/launch.sh"
 start_script
 need_mpi
 
-# Otherwise UCX calls pool memory managed, and never offers it to the plugin.
+# UCX before 1.20 needs this to offer pool memory to the plugin.
 export UCX_CUDA_COPY_ASYNC_MEM_TYPE=cuda
 
 kinds=(vmm pool)

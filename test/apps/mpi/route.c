@@ -52,7 +52,7 @@ static void sum_totals(uint64_t totals[TOTALS])
         totals[COPIED] = sim->counter(CUDASIM_BYTES_IMPORTED) +
                          sim->counter(CUDASIM_BYTES_HOST) +
                          sim->counter(CUDASIM_BYTES_LOCAL) -
-                         pattern_bytes_copied();
+                         pattern_bytes_copied() - plugin_counter("own_bytes");
     }
 
     MPI_Allreduce(MPI_IN_PLACE, totals, TOTALS, MPI_UINT64_T, MPI_SUM,
