@@ -68,13 +68,17 @@ Footprint::restored(const std::set<std::string> &ignored) const
     return testing::AssertionResult(changes.empty()) << "changed:" << changes;
 }
 
-testing::AssertionResult Footprint::not_exceeded() const
+testing::AssertionResult Footprint::not_exceeded(int64_t batches) const
 {
     const bool is_within = eventually([&] {
         const Footprint now(m_scope);
 
         return std::all_of(m_counts.begin(), m_counts.end(), [&](auto &then) {
-            return now.count(then.first) <= then.second;
+            const bool per_batch =
+                (then.first == "events") || (then.first == "heap_blocks");
+
+            return now.count(then.first) <=
+                   then.second + (per_batch ? batches : 0);
         });
     });
 

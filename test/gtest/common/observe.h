@@ -127,8 +127,9 @@ public:
     restored(const std::set<std::string> &ignored = {}) const;
 
     /* Whether it comes to hold no more than that. For a footprint taken while
-     * our threads may still have had a peer's message in hand. */
-    testing::AssertionResult not_exceeded() const;
+     * our threads may still have had a peer's message in hand. So many more
+     * batches may have been in flight at once since. */
+    testing::AssertionResult not_exceeded(int64_t batches = 0) const;
 
     int64_t count(const std::string &name) const
     {

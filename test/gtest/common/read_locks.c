@@ -10,6 +10,7 @@
 #include <errno.h>
 #include <pthread.h>
 #include <sched.h>
+#include <time.h>
 
 int pthread_rwlock_rdlock(pthread_rwlock_t *rwlock)
 {
@@ -19,4 +20,29 @@ int pthread_rwlock_rdlock(pthread_rwlock_t *rwlock)
         sched_yield();
     }
     return error;
+}
+
+/* The module's fork gate is taken under its lock, and a fork handler may take
+ * them the other way round. The deadline is what breaks that cycle. */
+int pthread_rwlock_timedrdlock(pthread_rwlock_t *rwlock,
+                               const struct timespec *abstime)
+{
+    struct timespec now;
+
+    while (pthread_rwlock_tryrdlock(rwlock) != 0) {
+        clock_gettime(CLOCK_REALTIME, &now);
+        if (now.tv_sec > abstime->tv_sec) {
+            return ETIMEDOUT;
+        }
+        sched_yield();
+    }
+    return 0;
+}
+
+/* UCX destroys a lock at exit under its own async thread. glibc does nothing
+ * here either. */
+int pthread_rwlock_destroy(pthread_rwlock_t *rwlock)
+{
+    (void)rwlock;
+    return 0;
 }

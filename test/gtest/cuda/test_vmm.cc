@@ -243,7 +243,7 @@ TEST(VmmRange, NoticesAReplacedChunkWithAndWithoutHooks)
         Stage stage;
 
         if (!hooks) {
-            stage.env("UCX_MEM_CUDA_HOOK_MODE", "none");
+            stage.env("UCX_MEM_CUDA_HOOK_MODE", "none").allow_log("hooks off");
         }
 
         stage.setting("CHECK_INTERVAL", "1000s");

@@ -47,7 +47,7 @@ void stay_flat(const char *name, uint64_t count, uint64_t per_step,
 
     const int64_t growth = int64_t(heap_in_use()) - heap;
     EXPECT_LE(growth, heap_slack);
-    EXPECT_TRUE(warm.not_exceeded());
+    EXPECT_TRUE(warm.not_exceeded(int64_t(per_step) - 1));
     printf("soak: %s: %zu transfers, heap %+zd bytes; %s\n", name,
            size_t(steps * per_step), ssize_t(growth),
            Footprint().text().c_str());
@@ -58,9 +58,7 @@ void run_soak(const char *cache,
 {
     Stage stage;
 
-    with_time(stage.without_timer())
-        .setting("CACHE", cache)
-        .allow_log("cuda_safe: ");
+    with_time(stage).setting("CACHE", cache).allow_log("cuda_safe: ");
     stage.play(script);
 }
 
@@ -69,9 +67,7 @@ void soak_messages(const char *name, const char *rcache, bool fall_back)
     Job job;
 
     with_time(job).env("UCX_RNDV_THRESH", "0").env("UCX_RCACHE_ENABLE", rcache);
-    /* A pause splits a batch, so the most events in use would depend on luck.
-     */
-    job.allow_log("open_refused").setting("GATHER_TIME", "1000s");
+    job.allow_log("open_refused");
     job.run(2, [&](Rank &r) {
         const Buffer buffer(SIZE);
         Ucp ucp;

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * How far the peer of a failed rendezvous is spared from hanging.
  *
- * UCP tells the peer nothing when a copy fails. These tests hold the table in
- * docs/guarantees.md: what must happen before the peer's request ends. */
+ * UCP tells the peer nothing when a copy fails. These tests hold
+ * what must happen before the peer's request ends. */
 
 #include "common/fixture.h"
 

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * The messages on the channel. They follow the rules of base/wire.h.
  *
- * No message decides whether memory may be used; the table in words.h does.
- * Messages carry descriptors, subscribe, prompt closes and acknowledge. The
- * functions keep no state.
+ * The table in words.h says whether memory may be used, so a message that is
+ * late does no harm. Messages carry descriptors, subscribe, prompt closes and
+ * acknowledge. The functions keep no state.
  */
 
 #ifndef CIS_MESSAGE_H

@@ -1,6 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Posting a put, a get or a list. These take the iface's mutex.
  *
+ * A post is checked here, pinned (start.h), put in a batch and handed to the
+ * driver (submit.h, or later timer.h), judged when its event has passed
+ * (finish.h), and completed (progress.h). One that lacks a mapping goes through
+ * waiting.h first. queue.h has the structs.
+ *
  * The caller's GPU work on both buffers must have finished: our stream is not
  * ordered against any other. Nothing is copied unless every piece is within its
  * key and its buffer, and its key is good.

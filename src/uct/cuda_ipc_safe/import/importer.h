@@ -6,7 +6,7 @@
  * Each arrow is a reference. A peer is a process, an import is one of its
  * allocations or chunks, and a mapping is an import on one device. The headers
  * build on each other in this order: peer.h, import.h, mapping.h, open.h,
- * question.h, rkey.h, resolve.h, view.h.
+ * question.h, rkey.h, resolve.h, view.h. "News" is defined in base/news.h.
  *
  * Any thread may call these, without the lock.
  */

@@ -358,7 +358,7 @@ void cis_mapping_opened(cis_mapping_t *mapping, const cis_local_map_t *map,
               CIS_REGION_ARG(&import->region), map->base, mapping->device);
 
     cis_wake_waiters();
-    if ((import->region.kind == CIS_KIND_LEGACY) && !cis_process.has_hooks) {
+    if (!cis_process.has_hooks) {
         warn_of_no_hooks();
     }
 

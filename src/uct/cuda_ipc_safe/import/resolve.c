@@ -23,8 +23,7 @@
 typedef enum {
     CIS_FOR_UNPACK,
     CIS_FOR_COPY,
-    CIS_FOR_POINTER,
-    CIS_FOR_GROWTH /* Of a view that has its pointer already. */
+    CIS_FOR_POINTER
 } cis_purpose_t;
 
 typedef struct {
@@ -447,7 +446,7 @@ static cis_reason_t fill_unlocking(cis_search_t *search, uint64_t at,
 
     if ((reason == CIS_USABLE) &&
         (is_stale(rkey) ||
-         ((search->found == 0) && (search->purpose < CIS_FOR_POINTER)))) {
+         ((search->found == 0) && (search->purpose != CIS_FOR_POINTER)))) {
         return CIS_REASON_STALE_KEY;
     }
 
@@ -522,20 +521,14 @@ cis_reason_t cis_resolve_unpack(const cis_key_t *key, cis_ctx_t *ctx,
     return reason;
 }
 
-cis_reason_t cis_resolve_all(cis_rkey_t *rkey, cis_ctx_t *ctx, bool insists)
+cis_reason_t cis_resolve_all(cis_rkey_t *rkey, cis_ctx_t *ctx)
 {
     cis_attempt_t attempt = {.question = NULL};
-    cis_search_t search   = {insists ? CIS_FOR_POINTER : CIS_FOR_GROWTH,
-                             rkey,
-                             ctx,
-                             &attempt,
-                             0,
-                             NULL};
+    cis_search_t search   = {CIS_FOR_POINTER, rkey, ctx, &attempt, 0, NULL};
     cis_reason_t reason;
 
     cis_lock();
-    attempt.patience = insists ? cis_process.settings.peer_timeout
-                               : cis_process.settings.short_timeout;
+    attempt.patience = cis_process.settings.peer_timeout;
     reason = search_unlocking(&search, rkey->base, rkey->base + rkey->size,
                               UINT64_MAX);
     drop_question(&attempt);

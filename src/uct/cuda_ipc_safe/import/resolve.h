@@ -1,7 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * Getting an rkey the mappings that it lacks: from the cache, else with the
- * owner's answer, else, if the owner is silent or has no channel, with the
- * handle in the key, which may be that of a table of chunks.
+ * Getting an rkey the mappings that it lacks.
+ *
+ * They come from the cache. Otherwise the link is proved if need be (proof.h),
+ * and the owner is asked, even if the key holds the handle: only the owner can
+ * notice a free that its hooks have missed. If it is silent or has no channel,
+ * the key's handle serves, which may be that of a table of chunks.
  *
  * A call waits for the owner only while its attempt has patience. After that an
  * unpack accepts the key, and a copy keeps its attempt and tries again after
@@ -42,8 +45,8 @@ ucs_status_t cis_resolve_pin(cis_rkey_t *rkey, uint64_t address, int device,
                              cis_attempt_t *attempt, cis_mapping_t **pin_p);
 
 /* Maps all that is in the rkey's range now. A pointer can neither fall back nor
- * be pending, so with insists this waits up to PEER_TIMEOUT for each answer. */
-cis_reason_t cis_resolve_all(cis_rkey_t *rkey, cis_ctx_t *ctx, bool insists);
+ * be pending, so this waits up to PEER_TIMEOUT for each answer. */
+cis_reason_t cis_resolve_all(cis_rkey_t *rkey, cis_ctx_t *ctx);
 
 /* The error for a copy that is not valid, or whose rkey has no mapping. */
 static inline ucs_status_t cis_status_of(const cis_words_t *words)

@@ -284,7 +284,7 @@ static cis_view_t *view_for(cis_rkey_t *rkey, cis_ctx_t *ctx, uint64_t start,
                             uint64_t end)
 {
     cis_view_t *view = find(rkey, ctx->device, start, end);
-    bool insists     = (view == NULL) || !covers(view, start, end);
+
     cis_reason_t reason;
     bool is_built;
 
@@ -293,7 +293,7 @@ static cis_view_t *view_for(cis_rkey_t *rkey, cis_ctx_t *ctx, uint64_t start,
     }
 
     pthread_mutex_unlock(&mutex);
-    reason = cis_resolve_all(rkey, ctx, insists);
+    reason = cis_resolve_all(rkey, ctx);
     pthread_mutex_lock(&mutex);
 
     view = find(rkey, ctx->device, start, end);
