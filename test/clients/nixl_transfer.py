@@ -42,11 +42,14 @@ def segment(cache: DeviceArray | HostArray) -> str:
     return "DRAM" if isinstance(cache, HostArray) else "VRAM"
 
 
-def start(name: str, on_host: bool = False) -> tuple[Any, Any]:
+def start(
+    name: str, on_host: bool = False, has_thread: bool = True
+) -> tuple[Any, Any]:
     from nixl_cu12 import nixl_agent, nixl_agent_config
 
     use_first_gpu()
-    agent = nixl_agent(name, nixl_agent_config(backends=[]))
+    config = nixl_agent_config(enable_prog_thread=has_thread, backends=[])
+    agent = nixl_agent(name, config)
     # Handling errors takes TCP, and UCX 1.20 cannot reach itself by loopback.
     has_tcp = not importlib.metadata.version("nixl-cu12").startswith("0.")
     mode = "peer" if has_tcp else "none"

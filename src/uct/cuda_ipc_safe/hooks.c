@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * Hooks on the driver's calls that end a context.
+ * Hooks on the driver's calls that end a context or free memory.
  */
 
 #include "hooks.h"
@@ -8,6 +8,9 @@
 #include "abi/series.h"
 #include "cuda/context.h"
 #include "runtime.h"
+
+#include <ucm/api/ucm.h>
+#include <ucs/debug/log_def.h>
 
 #include <dlfcn.h>
 #include <stdio.h>
@@ -108,12 +111,71 @@ static bool find_table(const void *address, void *unused)
     return table != NULL;
 }
 
+#define CIS_EVENTS (UCM_EVENT_MEM_TYPE_ALLOC | UCM_EVENT_MEM_TYPE_FREE)
+
+static void on_event(ucm_event_type_t type, ucm_event_t *event, void *arg)
+{
+    uintptr_t address = (uintptr_t)event->mem_type.address;
+
+    if (event->mem_type.mem_type == UCS_MEMORY_TYPE_HOST) {
+        return;
+    }
+
+    if (type == UCM_EVENT_MEM_TYPE_FREE) {
+        cis_runtime_before_free(address, event->mem_type.size);
+    } else {
+        cis_runtime_after_allocation(address);
+    }
+}
+
+/* Of the UCM that reports frees to us, if that is another UCX's. */
+static __typeof__(ucm_unset_event_handler) *unset_in_other;
+
+/* UCM holds its lock for reading from before it reports a free until the driver
+ * has returned. Removing a handler, even from no event, takes it for writing.
+ */
+static void await_frees(void)
+{
+    if (unset_in_other != NULL) {
+        unset_in_other(0, on_event, NULL);
+    } else {
+        ucm_unset_event_handler(0, on_event, NULL);
+    }
+}
+
+static bool subscribe_to_other(const void *address, void *unused)
+{
+    __typeof__(ucm_set_event_handler) *set =
+        cis_loaded_symbol(address, "ucm_set_event_handler");
+
+    if ((set == NULL) || (set(CIS_EVENTS, 0, on_event, NULL) != UCS_OK)) {
+        return false;
+    }
+
+    unset_in_other = cis_loaded_symbol(address, "ucm_unset_event_handler");
+    return true;
+}
+
+/* UCM cannot patch a function twice, so only one of a process's copies sees
+ * frees. It is for good: removing a handler waits for every free in progress.
+ */
+static void subscribe(void)
+{
+    if ((ucm_set_event_handler(CIS_EVENTS, 0, on_event, NULL) != UCS_OK) &&
+        !(cis_abi_series->may_patch() &&
+          cis_loaded_each(subscribe_to_other, NULL))) {
+        ucs_debug("cuda_safe: UCM reports no frees; the periodic check will "
+                  "find them");
+    }
+}
+
 static void set_once(void)
 {
     static const cis_listener_ops_t ours = {
         cis_ctx_is_releasing, cis_runtime_before_call, cis_runtime_after_call};
     const char *failure = "the process has too many copies of UCX";
 
+    subscribe();
     if (!cis_loaded_each(find_table, NULL)) {
         table = &CIS_HOOK_TABLE;
     }
@@ -130,7 +192,7 @@ static void set_once(void)
     }
 
     pthread_mutex_unlock(&table->mutex);
-    cis_runtime_note_hooks(failure);
+    cis_runtime_note_hooks(failure, await_frees);
 }
 
 void cis_hooks_set(void)

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Hooks on the driver's calls that end a context, and on the one free that UCM
  * misses. They are set with UCM's own patching, catch callers however they
- * found the function, and stay for the life of the process.
+ * found the function, and stay for the life of the process. The other frees
+ * are reported by UCM.
  */
 
 #ifndef CIS_HOOKS_H

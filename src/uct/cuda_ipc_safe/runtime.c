@@ -17,8 +17,6 @@
 #include "export/server.h"
 #include "import/view.h"
 
-#include <ucm/api/ucm.h>
-#include <ucs/debug/log_def.h>
 #include <ucs/sys/math.h>
 #include <ucs/sys/uid.h>
 
@@ -36,36 +34,32 @@
  * the process lock, and never in a forked child. */
 static pthread_mutex_t lifecycle_lock = PTHREAD_MUTEX_INITIALIZER;
 
-/* UCM calls this before the memory is freed, which is just when CUDA wants the
- * importers to have closed it. Our own unmaps arrive here too. */
-static void before_free(ucm_event_type_t type, ucm_event_t *event, void *arg)
+void cis_runtime_before_free(uint64_t address, size_t length)
 {
     int saved_errno = errno;
 
-    if ((event->mem_type.mem_type != UCS_MEMORY_TYPE_HOST) &&
-        !cis_is_forked()) {
-        cis_exports_before_free((uintptr_t)event->mem_type.address,
-                                event->mem_type.size);
-        cis_registrations_follow_free((uintptr_t)event->mem_type.address);
+    if (!cis_is_forked()) {
+        cis_exports_before_free(address, length);
+        cis_registrations_follow_free(address);
     }
 
     errno = saved_errno;
 }
 
-static void after_allocation(ucm_event_type_t type, ucm_event_t *event,
-                             void *arg)
+void cis_runtime_after_allocation(uint64_t address)
 {
     int saved_errno = errno;
 
-    if ((event->mem_type.mem_type != UCS_MEMORY_TYPE_HOST) &&
-        !cis_is_forked()) {
-        cis_registrations_follow((uintptr_t)event->mem_type.address);
+    if (!cis_is_forked()) {
+        cis_registrations_follow(address);
     }
+
     errno = saved_errno;
 }
 
-void cis_runtime_note_hooks(const char *failure)
+void cis_runtime_note_hooks(const char *failure, void (*await_frees)(void))
 {
+    cis_process.await_frees  = await_frees;
     cis_process.why_no_hooks = failure;
     cis_process.has_hooks    = failure == NULL;
 }
@@ -120,7 +114,7 @@ void cis_runtime_before_call(const cis_hooked_call_t *call,
 
     switch (call->kind) {
     case CIS_CALL_FREE:
-        cis_exports_before_free(call->argument, 1);
+        cis_runtime_before_free(call->argument, 1);
         break;
     case CIS_CALL_RELEASE:
         state->released = cis_ctx_known_primary((int)call->argument);
@@ -326,15 +320,6 @@ static bool init_once(uint64_t salt)
     cis_process.node = ucs_get_system_id();
     cis_process.salt = salt;
     cis_stats_publish();
-
-    /* For good: removing a handler waits for every free in progress. */
-    if ((ucm_set_event_handler(UCM_EVENT_MEM_TYPE_FREE, 0, before_free, NULL) !=
-         UCS_OK) ||
-        (ucm_set_event_handler(UCM_EVENT_MEM_TYPE_ALLOC, 0, after_allocation,
-                               NULL) != UCS_OK)) {
-        ucs_debug("cuda_safe: UCM reports no frees; the periodic check will "
-                  "find them");
-    }
 
     done = true;
     return true;

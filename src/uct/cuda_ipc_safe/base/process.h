@@ -44,10 +44,13 @@ typedef struct {
     uint64_t salt;
 
     /* Whether the end of every context is reported before it happens. Only then
-     * may our threads enter one. Set once, by the first domain, like the next.
+     * may our threads enter one. Set once, by the first domain, like the next
+     * two.
      */
     atomic_bool has_hooks;
     const char *why_no_hooks;
+    /* Returns when the frees that UCM has reported have. Without the lock. */
+    void (*await_frees)(void);
 
     /* Under the lock. False without a domain: nothing new may start. */
     bool running;

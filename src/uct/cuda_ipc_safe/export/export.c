@@ -9,7 +9,6 @@
 #include "base/thread.h"
 #include "channel/words.h"
 
-#include <ucm/api/ucm.h>
 #include <ucs/debug/log_def.h>
 
 #include <math.h>
@@ -321,19 +320,13 @@ cis_reason_t cis_export_share_unlocking(cis_export_t *export,
     return reason;
 }
 
-static void no_handler(ucm_event_type_t type, ucm_event_t *event, void *arg)
-{
-}
-
-/* UCM holds its lock for reading from before it reports a free until the driver
- * has returned. Removing a handler takes that lock for writing. */
 void cis_exports_await_frees_unlocking(void)
 {
     uint64_t wanted = frees.wanted;
 
     if (frees.returned < wanted) {
         cis_unlock();
-        ucm_unset_event_handler(0, no_handler, NULL);
+        cis_process.await_frees();
         cis_lock();
         frees.returned = wanted;
     }
