@@ -13,11 +13,11 @@ faults=("$tool" run -- python -B "$CIS_SOURCE_DIR/test/clients/nixl_faults.py")
 bytes=$((4 * 4096 * 4096))
 version=$(python -c 'from importlib.metadata import version; print(version("nixl-cu12"))')
 
-# fails_after BYTES ARGUMENT...: cuda_safe carries the reads before each fault.
-# The periodic check must not be what finds it.
+# fails_after BYTES ARGUMENT...: cuda_safe carries the reads before each fault,
+# and fails those after it. The periodic check must not be what finds it.
 fails_after() {
     UCX_CUDA_IPC_SAFE_CHECK_INTERVAL=1000s UCX_CUDA_IPC_SAFE_REPORT=y \
-        exits 0 " get_bytes=$1 " isolated "${faults[@]}" "${@:2}"
+        exits 0 " get_bytes=$1 failed_ops=[1-9] " isolated "${faults[@]}" "${@:2}"
 }
 
 # Each of its two writes is then one operation, not one for each block.
@@ -57,7 +57,7 @@ if [[ $CIS_DRIVER == sim ]]; then
 fi
 # NIXL 0.9 runs without error handling here.
 if [[ $version != 0.* ]]; then
-    test_case "a killed peer is a remote disconnect" fails_after $bytes killed
+    test_case "a killed peer is a remote disconnect" fails_after $((bytes / 2)) killed
     test_case "a reset, in the second of two UCXs" fails_after $((bytes / 4)) reset "$libdir/libucp.so.0"
     test_case "a free, in the second of two UCXs" fails_after $((bytes / 4)) freed "$libdir/libucp.so.0"
 fi

@@ -27,7 +27,7 @@ from cuda_array import DeviceArray, call, pattern, use_first_gpu
 from nixl_transfer import SIZE, open_other_ucx, start
 
 FAULT = sys.argv[1]
-ROUNDS = 4 if FAULT == "killed" else 1
+ROUNDS = 2 if FAULT == "killed" else 1
 
 
 def map_vmm(buffer: DeviceArray) -> None:
