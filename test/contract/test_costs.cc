@@ -62,6 +62,7 @@ static void time_context_calls(CUdeviceptr own)
     TIMED(cuDeviceGetCount, &number);
     CUuuid uuid;
     TIMED(cuDeviceGetUuid, &uuid, 0);
+    TIMED(cuDeviceCanAccessPeer, &number, 0, 0);
     TIMED(cuDeviceGetAttribute, &number, CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, 0);
     TIMED(cuDevicePrimaryCtxGetState, 0, &flags, &number);
     TIMED(cuDevicePrimaryCtxRetain, &ctx, 0);
@@ -92,7 +93,7 @@ static void time_stream_calls(CUdeviceptr own, CUdeviceptr mapped)
     TIMED(
         cuStreamAddCallback, stream, [](CUstream, CUresult, void *) {}, nullptr,
         0);
-    CU(cuStreamSynchronize(stream));
+    TIMED(cuStreamSynchronize, stream);
     TIMED(cuEventQuery, event);
     TIMED(cuStreamQuery, stream);
     TIMED(cuEventDestroy, event);
@@ -145,10 +146,17 @@ static void time_exports(const Peer &peer)
     const CUdeviceptr pooled       = pool_allocate(pool, CHUNK);
     CUmemPoolPtrExportData pointer = {};
     CUipcMemHandle handle          = {};
+    const CUmemAllocationProp properties = chunk_properties(BY_FD);
     int chunk_fd, pool_fd;
     Chunk chunk;
 
     for (int i = 0; i < CYCLES; i++) {
+        CUdeviceptr scratch;
+
+        TIMED(cuMemAlloc, &scratch, CHUNK);
+        CU(cuMemFree(scratch));
+        TIMED(cuMemCreate, &chunk, CHUNK, &properties, 0);
+        CU(cuMemRelease(chunk));
         TIMED(cuIpcGetMemHandle, &handle, plain);
         TIMED(cuMemRetainAllocationHandle, &chunk,
               reinterpret_cast<void *>(mapped));
