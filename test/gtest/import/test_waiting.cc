@@ -245,7 +245,7 @@ TEST(FirstChunk, BesideAKernelThatNeverEndsFallsBack)
     });
 }
 
-/* Each try of a waiting operation ends in a new call, and so in new patience. */
+/* Its tries are made in different calls, and must still be counted. */
 TEST_P(SlowOwner, AnOperationWhoseOpenIsRefusedForGoodEnds)
 {
     NEEDS_SIM();

@@ -161,11 +161,14 @@ ucs_status_t cis_iface_queue_fence(cis_iface_queue_t *iface, cis_ep_queue_t *ep)
 
     if ((ep != NULL) ? (ep->waiting == 0) : (iface->waiting == NULL)) {
         cis_iface_queue_put_fence(iface, ep);
-    } else if ((op = cis_op_get(iface)) != NULL) {
-        *op = (cis_op_t){.kind = CIS_FENCE, .ep = ep};
-        cis_waiting_add(iface, op);
     } else {
-        status = UCS_ERR_NO_MEMORY;
+        op = cis_op_get(iface);
+        if (op == NULL) {
+            status = UCS_ERR_NO_MEMORY;
+        } else {
+            *op = (cis_op_t){.kind = CIS_FENCE, .ep = ep};
+            cis_waiting_add(iface, op);
+        }
     }
 
     cis_iface_queue_leave(iface);
