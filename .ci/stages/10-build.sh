@@ -53,7 +53,7 @@ stage_dist() {
     fi
 }
 
-add_stage cuda13 "a build with the headers of CUDA 13"
+add_release_stage cuda13 "a build with the headers of CUDA 13"
 stage_cuda13() {
     local headers=$CIS_WORK_DIR/cuda13
 
@@ -107,7 +107,7 @@ stage_tsan() {
     TSAN_OPTIONS=halt_on_error=1:atexit_sleep_ms=0 run_tests ^gtest/
 }
 
-add_stage fuzz "a short run of each libFuzzer target"
+add_release_stage fuzz "a short run of each libFuzzer target"
 stage_fuzz() {
     local fuzzer corpus count=0
 

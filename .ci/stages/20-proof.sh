@@ -2,7 +2,7 @@
 # shellcheck shell=bash
 # What shows a user that the claims hold.
 
-add_stage demo "contrib/demo"
+add_release_stage demo "contrib/demo"
 stage_demo() {
     contrib/demo
 }

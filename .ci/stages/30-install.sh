@@ -112,7 +112,7 @@ check_series() {
     return "$status"
 }
 
-add_stage matrix "the oldest UCX series and the newest"
+add_release_stage matrix "the oldest UCX series and the newest"
 stage_matrix() {
     check_series 16 1.5.2:23
 }

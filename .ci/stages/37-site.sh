@@ -26,7 +26,7 @@ use_promtool() {
     PATH=$PATH:$folder/usr/bin
 }
 
-add_stage site "module files, Open MPI 4 and 5, MPICH, pip, uv and promtool"
+add_release_stage site "module files, Open MPI 4 and 5, MPICH, pip, uv and promtool"
 stage_site() {
     local mpi status=0
 
