@@ -5,9 +5,12 @@
 
 #include "board.h"
 
+#include <cerrno>
 #include <csignal>
 #include <cstring>
+#include <fcntl.h>
 #include <limits>
+#include <unistd.h>
 #include <utility>
 
 namespace cis_test
@@ -165,10 +168,28 @@ void Rank::kill(int rank)
     signal(rank, SIGKILL, [&] { return m_board.slot(rank).reaped.load(); });
 }
 
+/* A rank that was stopped with the simulator's world locked, as it is during
+ * cuInit, would block all the others. So the lock is held here meanwhile. */
 void Rank::stop(int rank)
 {
+    const char *world = getenv("CUDASIM_WORLD");
+    struct flock lock = {};
+    int fd            = -1;
+
+    lock.l_type = F_WRLCK;
+    lock.l_len  = 1;
+    if ((world != nullptr) && (rank != m_id)) {
+        fd = open((std::string(world) + "/locks").c_str(),
+                  O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+        while ((fcntl(fd, F_OFD_SETLKW, &lock) != 0) && (errno == EINTR)) {
+        }
+    }
+
     signal(rank, SIGSTOP,
            [&] { return (rank == m_id) || m_board.slot(rank).stopped; });
+    if (fd >= 0) {
+        close(fd);
+    }
 }
 
 void Rank::resume(int rank)
