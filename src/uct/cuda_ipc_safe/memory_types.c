@@ -3,6 +3,7 @@
  */
 #include "memory_types.h"
 #include "abi/setting.h"
+#include "import/importer.h"
 
 #include <ucs/sys/math.h>
 
@@ -53,9 +54,16 @@ void cis_memory_types_offer(bool with_managed, cis_abi_md_attr_t *attr)
     }
 }
 
-void cis_memory_types_estimate(const cis_abi_copy_t *copy, cis_abi_perf_t *perf)
+bool cis_memory_types_estimate(const cis_abi_copy_t *copy, cis_abi_perf_t *perf)
 {
     double *bandwidth = &perf->bandwidth.shared;
+
+    /* A program can also force a put by a call, which we do not see. A ucp_put
+     * to a pool is planned only after that pool's key has been unpacked. */
+    if (copy->is_put && (copy->remote == UCS_MEMORY_TYPE_CUDA_MANAGED) &&
+        !cis_importer_has_met_a_pool()) {
+        return false;
+    }
 
     /* A receiver chooses a put by type alone, before any key exists, so it
      * would also choose one for memory that cannot be shared. It chooses a get
@@ -67,4 +75,6 @@ void cis_memory_types_estimate(const cis_abi_copy_t *copy, cis_abi_perf_t *perf)
         *bandwidth = ucs_min(*bandwidth, copy->is_put ? CIS_PUT_FROM_HOST
                                                       : CIS_GET_TO_HOST);
     }
+
+    return true;
 }

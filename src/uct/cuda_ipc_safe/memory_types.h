@@ -18,8 +18,9 @@ bool cis_memory_types_include_managed(void);
 
 void cis_memory_types_offer(bool with_managed, cis_abi_md_attr_t *attr);
 
-/* Turns the cost of a copy between two GPUs into that of this one. */
-void cis_memory_types_estimate(const cis_abi_copy_t *copy,
+/* Turns the cost of a copy between two GPUs into that of this one. False if UCP
+ * must not plan such a copy at all. */
+bool cis_memory_types_estimate(const cis_abi_copy_t *copy,
                                cis_abi_perf_t *perf);
 
 #endif

@@ -36,14 +36,28 @@ std::string exchange(Rank &rank, int peer, Ucp &ucp)
 
 Ucp::Ucp(uint64_t features) : m_features(features), m_owns_context(true)
 {
-    ucp_params_t params = {};
+    const char *modified = getenv("CIS_TEST_MODIFY");
+    ucp_params_t params  = {};
+    ucp_config_t *config = nullptr;
+
+    /* NAME=VALUE, for a setting that the program makes itself. */
+    CHECK_UCS(ucp_config_read(nullptr, nullptr, &config));
+    if (modified != nullptr) {
+        const auto words = split(modified, '=');
+
+        CHECK_UCS(ucp_config_modify(config, words.at(0).c_str(),
+                                    words.at(1).c_str()));
+    }
 
     params.field_mask =
         UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED;
     params.features          = features;
     params.mt_workers_shared = 1;
     /* The oldest series that this program may be run on. */
-    CHECK_UCS(ucp_init_version(1, 16, &params, nullptr, &context));
+    const ucs_status_t init =
+        ucp_init_version(1, 16, &params, config, &context);
+    ucp_config_release(config);
+    CHECK_UCS(init);
     watch_module_streams();
     create_worker();
 }

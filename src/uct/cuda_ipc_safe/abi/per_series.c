@@ -149,7 +149,10 @@ static ucs_status_t estimate_perf(uct_iface_h iface, uct_perf_attr_t *attr)
 
     /* The copy is asynchronous, and the other side takes no part in it. */
     cis_iface_estimate_perf(iface, !copy.is_put, &perf);
-    cis_memory_types_estimate(&copy, &perf);
+    if (!cis_memory_types_estimate(&copy, &perf)) {
+        return UCS_ERR_UNSUPPORTED;
+    }
+
     if (attr->field_mask & UCT_PERF_ATTR_FIELD_SEND_PRE_OVERHEAD) {
         attr->send_pre_overhead = perf.send_pre_overhead;
     }

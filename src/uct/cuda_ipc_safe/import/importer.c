@@ -15,6 +15,8 @@
 
 #include <math.h>
 
+static atomic_bool has_met_a_pool;
+
 void cis_importer_close_due(void)
 {
     if (!cis_is_forked()) {
@@ -91,8 +93,17 @@ ucs_status_t cis_importer_unpack(const void *packed,
         return UCS_ERR_UNREACHABLE;
     }
 
+    if ((key.region.kind == CIS_KIND_POOL) && !has_met_a_pool) {
+        has_met_a_pool = true;
+    }
+
     *rkey_p = (uintptr_t)rkey;
     return UCS_OK;
+}
+
+bool cis_importer_has_met_a_pool(void)
+{
+    return has_met_a_pool;
 }
 
 void cis_importer_release(uct_rkey_t handle)

@@ -31,6 +31,9 @@ ucs_status_t cis_importer_unpack(const void *packed,
                                  ucs_sys_device_t local_device,
                                  uct_rkey_t *rkey_p);
 
+/* Whether that has ever accepted a key to a pool's memory. */
+bool cis_importer_has_met_a_pool(void);
+
 /* Safe at any time, also after the last domain has closed. */
 void cis_importer_release(uct_rkey_t handle);
 
