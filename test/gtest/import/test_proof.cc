@@ -156,9 +156,9 @@ TEST(Proofs, ABufferOnAnotherDeviceGetsNoWrongBytes)
         const Buffer local(UNIT);
 
         local.fill(1);
-        EXPECT_EQ(UCS_ERR_UNREACHABLE, me.ep(offer).get_sync(local, rkey));
-        EXPECT_TRUE(local.holds(1));
-        EXPECT_EQ(0U, counter("get_bytes"));
+        EXPECT_EQ(UCS_OK, me.ep(offer).put_sync(local, rkey));
+        EXPECT_TRUE(same_bytes(pattern(1, UNIT), owner.contents(offer)));
+        EXPECT_EQ(UNIT, counter("put_bytes"));
     });
 }
 

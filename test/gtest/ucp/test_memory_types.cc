@@ -9,6 +9,8 @@ using namespace cis_test;
 namespace
 {
 
+constexpr size_t SIZE = (5 * MiB) + 1;
+
 FOR_KINDS(HostCompat, Memory::HOST, Memory::PINNED);
 
 bool ucx_since(unsigned minor)
@@ -39,6 +41,57 @@ void run_between(Job &job, Memory first, Memory second,
                 << "staging on the GPU, between " << first << " and " << second;
         }
     });
+}
+
+/* Both get the host's transports that are named, and beside them only their
+ * own. Returns whether both passed. */
+bool run_beside_stock(Job &stock, Job &ours, const std::string &host_route,
+                      const Body &body)
+{
+    const std::string others = "self,cuda_copy," + host_route;
+
+    stock.env("CIS_TEST_TRANSPORT", "cuda_ipc")
+        .env("UCX_MODULES", "^cudaipcsafe");
+    stock.env("UCX_TLS", others + ",cuda_ipc").allow_log("");
+    ours.env("UCX_TLS", others + "," + transport_name());
+    return stock.run(2, body) && ours.run(2, body);
+}
+
+/* Rank 0 unpacks a key to rank 1's plain memory. Then `later` runs, and calls
+ * its argument with a local buffer, which is got into and put from. */
+using Access = std::function<void(const Buffer &)>;
+
+Body access_after_unpack(const std::function<void(const Access &)> &later)
+{
+    return [=](Rank &r) {
+        Ucp ucp;
+        const UcpEp ep(ucp, r, r.peer());
+
+        if (r.id() == 1) {
+            const Buffer buffer(SIZE);
+            const UcpMemory memory(ucp, buffer);
+
+            buffer.fill(1);
+            r.send_bytes(0, memory.pack());
+            r.barrier(&ucp);
+            EXPECT_TRUE(buffer.holds(2));
+            return;
+        }
+
+        const UcpRkey rkey(ep, r.recv_bytes(1, &ucp));
+        later([&](const Buffer &local) {
+            EXPECT_EQ(UCS_OK, ucp.wait(ep.get(local.ptr(), SIZE, rkey)));
+            EXPECT_TRUE(local.holds(1));
+            local.fill(2);
+            EXPECT_EQ(UCS_OK, ucp.wait(ep.put(local.ptr(), SIZE, rkey)));
+            EXPECT_EQ(UCS_OK, ep.flush());
+        });
+        if (!is_stock()) {
+            EXPECT_EQ(ucx_since(20) ? 2 * SIZE : 0,
+                      counter("get_bytes") + counter("put_bytes"));
+        }
+        r.barrier(&ucp);
+    };
 }
 
 } // namespace
@@ -216,6 +269,66 @@ TEST(PoolCompat, ThatCannotBeSharedIsPutAndGotByAnotherRoute)
                 [](Traffic &traffic) { traffic.all(Path::INDIRECT); });
 }
 
+/* UCP cannot turn back to stock's route once the key is unpacked. */
+TEST(LocalCompat, OnAGpuThatCannotReachThePeerIsServedAsOnStock)
+{
+    NEEDS_SIM();
+    for (const char *fault : {"NO_PEERS", "DROP_READS"}) {
+        Job stock, ours;
+
+        SCOPED_TRACE(fault);
+        stock.sim("NVLINKS", "0").sim(fault, "0-1");
+        ours.sim("NVLINKS", "0").sim(fault, "0-1").allow_log("bad_link");
+        run_beside_stock(stock, ours, "posix",
+                         access_after_unpack([](const Access &access) {
+                             const Context second(1);
+
+                             access(Buffer(SIZE, Memory::POOL_DEFAULT));
+                         }));
+    }
+}
+
+TEST(LocalCompat, OnTheHostIsServedAfterTheLastContextHasEnded)
+{
+    NEEDS_SIM();
+    Job stock, ours;
+
+    stock.rank(0).no_context();
+    ours.rank(0).no_context();
+    run_beside_stock(stock, ours, "posix", [](Rank &r) {
+        std::optional<Context> context;
+
+        if (r.id() == 0) {
+            context.emplace();
+        }
+
+        access_after_unpack([&](const Access &access) {
+            context.reset();
+            access(Buffer(SIZE, Memory::HOST));
+        })(r);
+        EXPECT_EQ(uint64_t(r.id()), sim().counter(CUDASIM_CONTEXTS));
+    });
+}
+
+/* The module cannot read a setting that the program makes by a call. */
+TEST(PoolCompat, ThatCannotBeSharedKeepsItsPipelineUnderAForcedPut)
+{
+    NEEDS_SIM();
+    Job stock, ours;
+
+    for (Job *job : {&stock, &ours}) {
+        job->env("CIS_TEST_MODIFY", "RNDV_SCHEME=put_zcopy");
+    }
+
+    ASSERT_TRUE(run_beside_stock(stock, ours, "posix", [](Rank &r) {
+        Traffic(r, {(r.id() == 0) ? Memory::PLAIN : Memory::POOL_DEFAULT})
+            .transfer(Api::TAG, Traffic::MOST, Path::ANY);
+        r.publish("by IPC", sim().counter(CUDASIM_BYTES_IMPORTED));
+    }));
+    EXPECT_TRUE(!ucx_since(20) || (stock.result(1, "by IPC") > 0));
+    EXPECT_EQ(stock.result(1, "by IPC"), ours.result(1, "by IPC"));
+}
+
 /* Where the host's route is slow, stock too stages these on the GPU. */
 TEST(StagingCompat, TakesNoMoreOfAGpuThanOnStock)
 {
@@ -225,24 +338,17 @@ TEST(StagingCompat, TakesNoMoreOfAGpuThanOnStock)
           {Memory::HOST, Memory::POOL_DEFAULT, "posix,cma"},
           {Memory::POOL_DEFAULT, Memory::PLAIN, "posix"},
           {Memory::POOL_DEFAULT, Memory::HOST, "posix,cma"}}) {
-        const std::string others = std::string("self,cuda_copy,") + host_route;
-        const Memory kinds[]     = {from, to};
-        const Body body          = [=](Rank &r) {
+        const Memory kinds[] = {from, to};
+        Job stock, ours;
+
+        ASSERT_TRUE(run_beside_stock(stock, ours, host_route, [=](Rank &r) {
             Traffic traffic(r, {kinds[r.id()], 8});
 
             for (const size_t length : {20 * KiB, MiB, Traffic::MOST}) {
                 traffic.transfer(Api::TAG, length, Path::ANY);
             }
             r.publish("allocated", sim().counter(CUDASIM_BYTES_ALLOCATED));
-        };
-        Job stock, ours;
-
-        stock.env("CIS_TEST_TRANSPORT", "cuda_ipc")
-            .env("UCX_MODULES", "^cudaipcsafe");
-        stock.env("UCX_TLS", others + ",cuda_ipc").allow_log("");
-        ASSERT_TRUE(stock.run(2, body));
-        ours.env("UCX_TLS", others + "," + transport_name());
-        ASSERT_TRUE(ours.run(2, body));
+        }));
         for (const int rank : {0, 1}) {
             EXPECT_LE(ours.result(rank, "allocated"),
                       stock.result(rank, "allocated"))

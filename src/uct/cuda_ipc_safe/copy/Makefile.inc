@@ -2,6 +2,7 @@
 
 libcis_la_SOURCES += \
 	device_api.c device_api.h \
+	copy/bounce.c copy/bounce.h \
 	copy/drain.c copy/drain.h \
 	copy/finish.c copy/finish.h \
 	copy/flush.c copy/flush.h \

@@ -5,6 +5,7 @@
 
 #include "base/process.h"
 #include "base/thread.h"
+#include "bounce.h"
 #include "cuda/device.h"
 
 #include <ucs/debug/log_def.h>
@@ -162,17 +163,13 @@ static bool gather_ops(cis_gather_t *gather, cis_batch_t *batch)
 static CUresult start_one_by_one(cis_batch_t *batch, unsigned run)
 {
     for (cis_op_t *op = batch->ops; op != NULL; op = op->next) {
-        uint64_t mapped;
         CUresult result;
 
         if ((op->pin == NULL) || (op->run < run)) {
             continue;
         }
 
-        mapped = op->remote + op->pin->shift;
-        result = CIS_CU(MemcpyAsync, (op->kind == CIS_PUT) ? mapped : op->local,
-                        (op->kind == CIS_PUT) ? op->local : mapped, op->length,
-                        batch->stream->handle);
+        result = cis_bounce_start(op, batch->stream);
         if (cis_driver_is_final(result)) {
             return result;
         }
@@ -193,7 +190,7 @@ static CUresult start_batch(cis_peer_queue_t *queue, cis_batch_t *batch,
     CUresult result          = cis_scope_enter(scope, stream->ctx);
     uint64_t launches        = iface->traffic.value[CIS_STAT_KERNEL_LAUNCHES];
     cis_venue_t venue = {stream->handle, kernel_for(iface, batch), false};
-    unsigned run;
+    unsigned run      = 0;
 
     if (result == CUDA_SUCCESS) {
         result = obey_fences(queue, stream);
@@ -208,7 +205,9 @@ static CUresult start_batch(cis_peer_queue_t *queue, cis_batch_t *batch,
         return result;
     }
 
-    result = cis_gather_issue(&iface->gather, &iface->movers, &venue, &run);
+    result = batch->has_bounce ? start_one_by_one(batch, 0)
+                               : cis_gather_issue(&iface->gather,
+                                                  &iface->movers, &venue, &run);
     if (ucs_unlikely(result != CUDA_SUCCESS) && !cis_driver_is_final(result)) {
         result = start_one_by_one(batch, run);
     }
@@ -357,6 +356,7 @@ bool cis_peer_queue_add(cis_peer_queue_t *queue, cis_op_t *op,
         return false;
     }
 
+    queue->open->has_bounce |= op->needs_bounce;
     cis_peer_queue_append(queue, op);
     return true;
 }

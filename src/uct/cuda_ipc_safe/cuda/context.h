@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Records of the application's CUDA contexts.
  *
- * We never create a context or keep one alive, and a dead one's handle must not
- * reach the driver. The hooks report a context's end, and hold it back while a
- * guest is inside: a thread that is there only because we took it there.
- * Without hooks, a record proves life before each use. Ending a context that is
- * current in another thread which is at work remains the application's error.
+ * Only revive.h starts a context or keeps one alive. A dead one's handle must
+ * not reach the driver. The hooks report a context's end, and hold it back
+ * while a guest is inside: a thread that is there only because we took it
+ * there. Without hooks, a record proves life before each use. Ending a context
+ * that is current in another thread which is at work remains the application's
+ * error.
  *
  * Any thread may call these, without the lock.
  */

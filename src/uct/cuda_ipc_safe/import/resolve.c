@@ -10,6 +10,7 @@
 #include "chunks.h"
 #include "cuda/ctx_list.h"
 #include "cuda/device.h"
+#include "cuda/revive.h"
 #include "link.h"
 #include "proof.h"
 #include "refusal.h"
@@ -575,7 +576,7 @@ ucs_status_t cis_resolve_pin(cis_rkey_t *rkey, uint64_t address, int device,
                                attempt,      0,    NULL};
 
         if ((search.ctx == NULL) && (device == CIS_ANY_DEVICE)) {
-            search.ctx = cis_ctx_pick(device, NULL);
+            search.ctx = cis_revive_unless_any(chosen);
         }
 
         if (search.ctx == NULL) {
@@ -592,10 +593,9 @@ ucs_status_t cis_resolve_pin(cis_rkey_t *rkey, uint64_t address, int device,
         status = pin_existing(rkey, address, chosen, scope, pin_p);
     }
 
-    /* It is too late to fall back. The driver can reach cuMemAlloc memory from
-     * any device's context, if only slowly, but may take the bad link. */
-    if ((status == UCS_ERR_NO_ELEM) && (owner != NULL) &&
-        (reason != CIS_NOT_YET) && (reason != CIS_REASON_BAD_LINK)) {
+    /* It is too late to fall back. The copy goes through the key's device, and
+     * from there by way of the host. */
+    if ((status == UCS_ERR_NO_ELEM) && (reason != CIS_NOT_YET)) {
         status = pin_existing(rkey, address, rkey->device, scope, pin_p);
     }
 

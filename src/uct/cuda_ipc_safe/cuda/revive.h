@@ -1,0 +1,22 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * A context for a process that has ended all of its own.
+ *
+ * Stock moves a host buffer by a route that needs none. We have accepted the
+ * key by then, so the copy must find a context or fail. Any thread may call
+ * these, without the lock.
+ */
+#ifndef CIS_REVIVE_H
+#define CIS_REVIVE_H
+
+#include "context.h"
+
+/* Returns a reference to any live context, or else starts the device's primary
+ * one. NULL on failure. */
+cis_ctx_t *cis_revive_unless_any(int device);
+
+/* A domain calls the first as it opens, and the second once it has closed.
+ * After the last, what was started is released. */
+void cis_revive_enter(void);
+void cis_revive_leave(void);
+
+#endif
