@@ -279,12 +279,15 @@ TEST(LocalCompat, OnAGpuThatCannotReachThePeerIsServedAsOnStock)
         SCOPED_TRACE(fault);
         stock.sim("NVLINKS", "0").sim(fault, "0-1");
         ours.sim("NVLINKS", "0").sim(fault, "0-1").allow_log("bad_link");
-        run_beside_stock(stock, ours, "posix",
-                         access_after_unpack([](const Access &access) {
-                             const Context second(1);
+        run_beside_stock(stock, ours, "posix", [](Rank &r) {
+            const Context second(1), first(0);
 
-                             access(Buffer(SIZE, Memory::POOL_DEFAULT));
-                         }));
+            access_after_unpack([&](const Access &access) {
+                const PushContext scope(second.handle);
+
+                access(Buffer(SIZE, Memory::POOL_DEFAULT));
+            })(r);
+        });
     }
 }
 
@@ -353,6 +356,40 @@ TEST(StagingCompat, TakesNoMoreOfAGpuThanOnStock)
             EXPECT_LE(ours.result(rank, "allocated"),
                       stock.result(rank, "allocated"))
                 << from << " to " << to << ", rank " << rank;
+        }
+    }
+}
+
+/* UCP names no types of memory there when it asks for an estimate, so a host or
+ * managed type would draw messages to staging on the GPU. */
+TEST(StagingCompat, BeforeUcx120HostBuffersAndPoolsKeepStocksRoute)
+{
+    NEEDS_SIM();
+    if (ucx_since(20)) {
+        GTEST_SKIP() << "this UCX copies them directly";
+    }
+
+    for (const auto &[from, to] : {std::pair(Memory::HOST, Memory::HOST),
+                                   {Memory::HOST, Memory::PLAIN},
+                                   {Memory::PLAIN, Memory::HOST},
+                                   {Memory::POOL_FD, Memory::POOL_FD},
+                                   {Memory::PLAIN, Memory::POOL_DEFAULT}}) {
+        const Memory kinds[] = {from, to};
+        Job stock, ours;
+
+        ASSERT_TRUE(run_beside_stock(stock, ours, "posix,cma", [=](Rank &r) {
+            Traffic(r, {kinds[r.id()], 8})
+                .transfer(Api::TAG, Traffic::MOST, Path::ANY);
+            r.publish("allocated", sim().counter(CUDASIM_BYTES_ALLOCATED));
+            r.publish("by IPC", sim().counter(CUDASIM_BYTES_IMPORTED));
+        }));
+        for (const int rank : {0, 1}) {
+            SCOPED_TRACE(testing::Message()
+                         << from << " to " << to << ", rank " << rank);
+            EXPECT_LE(ours.result(rank, "allocated"),
+                      stock.result(rank, "allocated"));
+            EXPECT_EQ(stock.result(rank, "by IPC"),
+                      ours.result(rank, "by IPC"));
         }
     }
 }
