@@ -35,6 +35,7 @@ private_LTLIBRARIES = libucx_cuda_safe_probe.la libucx_cuda_safe_preload.la
 
 libucx_cuda_safe_probe_la_SOURCES = \
 	probe/link.c probe/link.h probe/pattern.c probe/pattern.h \
+	probe/nodes.c probe/nodes.h \
 	probe/main.c probe/probe.c probe/probe.h probe/system.c probe/system.h \
 	probe/transfer.c probe/transfer.h util.c $(measure_sources)
 libucx_cuda_safe_probe_la_CFLAGS  = $(AM_CFLAGS)

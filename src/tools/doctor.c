@@ -211,6 +211,7 @@ void cis_doctor_examine(char **command, unsigned seconds, bool verbose)
 {
     static const char *const system[]    = {CIS_SYSTEM_CHECKS, NULL};
     static const char *const transfers[] = {CIS_TRANSFER_CHECKS, NULL};
+    static const char *const nodes[]     = {"nodes", NULL};
 
     if (*command != NULL && !check_command(command, seconds, verbose)) {
         return;
@@ -224,9 +225,14 @@ void cis_doctor_examine(char **command, unsigned seconds, bool verbose)
 
     if (cis_table_failed()) {
         skip_missing(transfers);
+        skip_missing(nodes);
         cis_table_add("links", CIS_SKIP, "not tried", "");
     } else {
         run_probe("transfer", transfers, seconds, verbose);
+        if (!cis_table_failed() && !cis_table_has(*nodes)) {
+            run_probe("nodes", nodes, seconds, verbose);
+        }
+        skip_missing(nodes);
         cis_links_examine(seconds, verbose);
     }
 }

@@ -6,7 +6,9 @@
  *
  *   UCX_<NAME>  that setting, from the environment or any ucx.conf
  *   system      rows for CIS_SYSTEM_CHECKS, in order
- *   transfer    rows for CIS_TRANSFER_CHECKS, in order
+ *   transfer    rows for CIS_TRANSFER_CHECKS, in order; then the row "nodes",
+ *               if there is no fabric to try
+ *   nodes       that row
  *   link A B    a CIS_LINK letter for each of GPU A's put to and get from GPU
  *               B, and B's put and get; a space; and the number of GPUs
  *   measure ... see measure/measure.h

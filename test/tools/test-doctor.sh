@@ -26,6 +26,7 @@ healthy() {
     done
     grep -q '^managed  *ok .* staged' <<<"$output" || return
     grep -q '^hooks  *ok' <<<"$output" || return
+    [[ $CIS_DRIVER != sim ]] || grep -q '^nodes  *skip .*no NVLink fabric' <<<"$output" || return
     [[ $CIS_DRIVER != sim ]] ||
         (($(report_total cudasim bytes_imported "$output") == (3 * 2 + 4 + 2 * (minor >= 20)) * 4 << 20))
 }
@@ -123,6 +124,17 @@ if [[ $CIS_DRIVER == sim ]]; then
     test_case "a full GPU" finds 1 vmm FAIL OUT_OF_MEMORY nvidia-smi CUDASIM_FAIL=cuMemCreate:2:1:2
 fi
 
+if [[ $CIS_DRIVER == sim ]] && ((minor >= 18)); then
+    rack=(CUDASIM_CLUSTER=1 CUDASIM_IMEX=1)
+    test_case "a node of a fabric" exits 0 "nodes +ok +fabric [0-9a-f]{16}; .*over cuda_safe" \
+        env "${rack[@]}" "$tool" doctor
+    test_case "no IMEX channel" finds 0 nodes warn NOT_PERMITTED imex-channels CUDASIM_CLUSTER=1
+    test_case "no table of chunks" finds 0 nodes warn "not over cuda_safe" hooks \
+        "${rack[@]}" UCX_MEM_CUDA_HOOK_MODE=none
+    test_case "no keepalive" finds 0 nodes warn "stays occupied" UCX_KEEPALIVE_INTERVAL \
+        "${rack[@]}" UCX_KEEPALIVE_INTERVAL=inf
+fi
+
 if unshare --map-root-user --pid --fork --mount-proc true 2>/dev/null; then
     test_case "a container" finds 1 namespaces warn "a container's" "other containers" \
         UCX_TLS=^cuda unshare --map-root-user --pid --fork --mount-proc
@@ -136,7 +148,7 @@ json_is_right() {
 import json
 found = json.load(open("found.json"))
 checks = {check["name"]: check for check in found["checks"]}
-assert found["ok"] is False and len(checks) == 17
+assert found["ok"] is False and len(checks) == 18
 assert checks["UCX_TLS"]["detail"] == '^cuda,"\\\t\xff' and checks["UCX_TLS"]["fix"]
 assert [checks[name]["status"] for name in ("module", "UCX_TLS", "pool")] == ["ok", "fail", "skip"]
 EOF

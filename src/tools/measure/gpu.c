@@ -120,19 +120,19 @@ static CUresult map_chunk(cis_buffer_t *buffer, const CUmemAllocationProp *prop)
     return result;
 }
 
-static CUresult alloc_vmm(cis_buffer_t *buffer)
+static CUresult alloc_vmm(cis_buffer_t *buffer, CUmemAllocationHandleType type,
+                          CUdevice_attribute is_supported)
 {
     const CUmemAllocationProp prop = {
         .type                 = CU_MEM_ALLOCATION_TYPE_PINNED,
-        .requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+        .requestedHandleTypes = type,
         .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device}};
     const CUmemAccessDesc access = {prop.location,
                                     CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     size_t unit, total;
     CUresult result;
 
-    if (!attribute(
-            CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED)) {
+    if (!attribute(is_supported)) {
         return CUDA_ERROR_NOT_SUPPORTED;
     }
 
@@ -182,7 +182,12 @@ CUresult cis_buffer_alloc(cis_kind_t kind, cis_buffer_t *buffer)
 
     switch (kind) {
     case CIS_KIND_VMM:
-        return alloc_vmm(buffer);
+        return alloc_vmm(
+            buffer, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+            CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED);
+    case CIS_KIND_FABRIC:
+        return alloc_vmm(buffer, CU_MEM_HANDLE_TYPE_FABRIC,
+                         CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED);
     case CIS_KIND_POOL:
         return alloc_pool(buffer);
     case CIS_KIND_MANAGED:
@@ -200,7 +205,7 @@ void cis_buffer_free(cis_buffer_t *buffer)
                          buffer->chunk_size);
     }
 
-    if (buffer->address != 0 && buffer->kind == CIS_KIND_VMM) {
+    if (buffer->address != 0 && buffer->chunk_size != 0) {
         cis_gpu.MemAddressFree(buffer->address,
                                VMM_CHUNKS * buffer->chunk_size);
     } else if (buffer->address != 0) {

@@ -62,13 +62,13 @@ typedef struct {
 /* Filled by cis_gpu_load(). */
 extern cis_gpu_t cis_gpu;
 
-/* In the order of CIS_TRANSFER_CHECKS. */
+/* Up to managed memory, in the order of CIS_TRANSFER_CHECKS. */
 typedef enum {
     CIS_KIND_PLAIN,
     CIS_KIND_VMM,
     CIS_KIND_POOL,
     CIS_KIND_MANAGED,
-    CIS_KIND_LAST
+    CIS_KIND_FABRIC /* VMM, with fabric handles */
 } cis_kind_t;
 
 /* A VMM buffer has two chunks, since the second is where transports fail. */

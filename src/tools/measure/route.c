@@ -3,6 +3,8 @@
  */
 #include "route.h"
 
+#include "base/wire.h"
+
 #include <dlfcn.h>
 #include <stdbool.h>
 #include <string.h>
@@ -12,6 +14,7 @@ static const char *watched;
 static uct_ep_put_zcopy_func_t real_put;
 static uct_ep_get_zcopy_func_t real_get;
 static _Thread_local size_t accepted;
+static cis_device_address_t our_address;
 
 static ucs_status_t count(ucs_status_t status, const uct_iov_t *iov,
                           size_t iovcnt)
@@ -70,6 +73,10 @@ ucs_status_t uct_iface_open(uct_md_h md, uct_worker_h worker,
         real_get          = ops->ep_get_zcopy;
         ops->ep_put_zcopy = counting_put;
         ops->ep_get_zcopy = counting_get;
+        if (strcmp(watched, "cuda_safe") == 0) {
+            ops->iface_get_device_address(*iface_p,
+                                          (uct_device_addr_t *)&our_address);
+        }
     }
     return status;
 }
@@ -82,6 +89,11 @@ void cis_route_watch(const char *transport)
 const char *cis_route_watched(void)
 {
     return watched;
+}
+
+uint64_t cis_route_fabric(void)
+{
+    return our_address.fabric;
 }
 
 size_t cis_route_take_bytes(void)

@@ -10,6 +10,7 @@
 #define CIS_MEASURE_ROUTE_H
 
 #include <stddef.h>
+#include <stdint.h>
 
 /* Counts for cuda_safe or cuda_ipc in all workers that are created from now on.
  * The name must outlive them. */
@@ -19,5 +20,9 @@ const char *cis_route_watched(void);
 /* The bytes that it has accepted from the calling thread since the last call.
  */
 size_t cis_route_take_bytes(void);
+
+/* The NVLink fabric in which cuda_safe, once it has been counted for, reaches
+ * other nodes. 0 if there is none. */
+uint64_t cis_route_fabric(void);
 
 #endif

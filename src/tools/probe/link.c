@@ -153,19 +153,19 @@ static void take_part(char **words)
     cis_gpu_leave();
 }
 
-void cis_probe_host_link(const cis_lane_t *lane, char verdicts[2])
+void cis_probe_put_and_get(const cis_lane_t *lane, const cis_buffer_t *buffer,
+                           bool from_host, char verdicts[2])
 {
     static char host[CIS_BUFFER_SIZE];
-    end_t end = {.lane = *lane, .host = host};
+    end_t end = {
+        .lane = *lane, .buffer = *buffer, .host = from_host ? host : NULL};
 
-    cis_check_cuda(cis_buffer_alloc(CIS_KIND_PLAIN, &end.buffer), "cuMemAlloc");
     share(&end);
     verdicts[0] = (char)try_copy(&end, 0, true);
     verdicts[1] = (char)try_copy(&end, 0, false);
     ucp_rkey_destroy(end.key);
     cis_lane_barrier(&end.lane);
     CIS_UCX(ucp_mem_unmap(lane->context, end.memory));
-    cis_buffer_free(&end.buffer);
 }
 
 int cis_probe_link(const char *request)

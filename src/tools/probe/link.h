@@ -7,8 +7,11 @@
 /* Answers "link A B" of protocol.h, given "A B". Returns an exit status. */
 int cis_probe_link(const char *request);
 
-/* Both ranks: rank 0 puts from, and gets into, pageable host memory. Each gets
- * the two CIS_LINK letters. */
-void cis_probe_host_link(const cis_lane_t *lane, char verdicts[2]);
+/* Both ranks, each with a buffer: rank 0 puts to the other's and gets from it,
+ * with its own or with pageable host memory. Each gets the two CIS_LINK
+ * letters.
+ */
+void cis_probe_put_and_get(const cis_lane_t *lane, const cis_buffer_t *buffer,
+                           bool from_host, char verdicts[2]);
 
 #endif

@@ -2,6 +2,7 @@
  * The entry point of the probe's body. */
 #include "../measure/measure.h"
 #include "link.h"
+#include "nodes.h"
 #include "probe.h"
 #include "system.h"
 #include "transfer.h"
@@ -29,6 +30,8 @@ int cis_probe_main(int argc, char **argv)
         cis_probe_system();
     } else if (strcmp(request, "transfer") == 0) {
         return cis_probe_transfer();
+    } else if (strcmp(request, "nodes") == 0) {
+        return cis_probe_nodes();
     } else if (strncmp(request, "link ", strlen("link ")) == 0) {
         return cis_probe_link(request + strlen("link "));
     } else if (strncmp(request, "measure ", strlen("measure ")) == 0) {

@@ -212,7 +212,11 @@ static void try_host(const cis_lane_t *lane, bool plain_is_direct)
 
     if (plain_is_direct && cis_ucx_since(20) &&
         (*protocols == '\0' || strchr("yY1", *protocols) != NULL)) {
-        cis_probe_host_link(lane, verdicts);
+        cis_buffer_t buffer;
+
+        cis_check_cuda(cis_buffer_alloc(CIS_KIND_PLAIN, &buffer), "cuMemAlloc");
+        cis_probe_put_and_get(lane, &buffer, true, verdicts);
+        cis_buffer_free(&buffer);
     }
     free(protocols);
 
@@ -252,7 +256,7 @@ static void take_part(char **words)
     mine.ucx    = (mine.ucx != UCS_OK) ? mine.ucx : status;
     ready       = agree(&lane, &mine);
 
-    for (cis_kind_t kind = 0; kind < CIS_KIND_LAST; ++kind) {
+    for (cis_kind_t kind = 0; kind <= CIS_KIND_MANAGED; ++kind) {
         if (ready.driver == CUDA_SUCCESS && ready.ucx == UCS_OK) {
             outcome_t outcome = try_kind(&lane, kind, mine.gpu);
 
@@ -269,6 +273,11 @@ static void take_part(char **words)
     }
 
     try_host(&lane, plain_is_direct);
+    if (first && plain_is_direct && cis_route_fabric() == 0) {
+        cis_probe_row("nodes", CIS_SKIP, "",
+                      "cuda_safe knows of no NVLink fabric to other nodes");
+    }
+
     cis_lane_close(&lane);
     if (context != NULL) {
         ucp_cleanup(context);
