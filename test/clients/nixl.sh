@@ -37,6 +37,13 @@ avoids_a_bad_link() {
         exits 0 "bad_link.*all memory came back" isolated "${arena[@]}" gpu
 }
 
+container=(unshare --map-root-user --pid --fork --mount-proc)
+
+explains_equal_pids() {
+    UCX_CUDA_IPC_SAFE_REPORT=y exits 0 "equal_pids.*--pid=host.*correctly.* get_bytes=0 " \
+        isolated "${container[@]}" "$tool" run -- "${client[@]}" --container
+}
+
 test_case "a KV cache, with a restarted peer" carries $bytes "$tool" run -- "${client[@]}"
 if [[ $version == 1.5.* ]]; then
     NIXL_UCX_SGL_ENABLE=y test_case "writing by lists" writes_by_lists
@@ -46,6 +53,14 @@ if [[ $version == 1.5.* ]]; then
         CUDASIM_IMEX=1 test_case "a link that drops reads" avoids_a_bad_link
     else
         echo "skip another node and a bad link: they need the simulator, namespaces and iproute2"
+    fi
+    if "${container[@]}" true 2>/dev/null; then
+        # The shell stays as PID 1, so the reader has another number than the owner.
+        test_case "plain memory between containers" carries $((bytes / 2)) "${container[@]}" \
+            sh -c '"$@"; exit' sh "$tool" run -- "${client[@]}" --container
+        test_case "containers with equal PID numbers" explains_equal_pids
+    else
+        echo "skip containers: no PID namespace is permitted"
     fi
 fi
 test_case "a cache in host memory" carries $bytes "$tool" run -- "${client[@]}" --host

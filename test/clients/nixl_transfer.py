@@ -1,14 +1,15 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """Moves a KV cache between NIXL agents, block by block, and compares each byte.
 
-Usage: python nixl_transfer.py [--host | --pool | LIBUCP]
+Usage: python nixl_transfer.py [--host | --pool | --container | LIBUCP]
 
 The first process reads the second's cache and writes another back. It then
 kills the second, starts it again under the same name, and does the same with
 new data. With UCX_CUDA_IPC_SAFE_REPORT=y it must report 2 * SIZE as put_bytes
 and as get_bytes. Given a LIBUCP, it first opens a context of that other UCX,
 as MPI would. --host puts its own cache in host memory, and --pool takes both
-from exportable pools.
+from exportable pools. --container, for root, starts the second in a container,
+and only once.
 """
 
 import ctypes
@@ -19,6 +20,7 @@ import random
 import sys
 import types
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 from cuda_array import DeviceArray, HostArray, pattern, use_first_gpu
@@ -72,6 +74,10 @@ def exchange(
     agent: Any, cache: DeviceArray | HostArray, seed: int, is_restart: bool
 ) -> None:
     context = multiprocessing.get_context("spawn")
+    if "--container" in sys.argv:
+        context.set_executable(
+            str(Path(__file__).with_name("python-in-container"))
+        )
     pipe, far = context.Pipe()
     other = context.Process(target=target, args=(far, seed), daemon=True)
     other.start()
@@ -126,8 +132,9 @@ def main() -> None:
             open_other_ucx(libucp)
     agent, cache = start("initiator", on_host="--host" in sys.argv)
     exchange(agent, cache, seed=1, is_restart=False)
-    exchange(agent, cache, seed=2, is_restart=True)
-    print(f"read and wrote {BLOCKS} blocks correctly, twice")
+    if "--container" not in sys.argv:
+        exchange(agent, cache, seed=2, is_restart=True)
+    print(f"read and wrote {BLOCKS} blocks correctly")
 
 
 if __name__ == "__main__":
