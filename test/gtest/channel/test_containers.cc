@@ -97,8 +97,8 @@ TEST(Container, WhosePlainHandlesAreRefusedHarmsNoOtherPeer)
 {
     Stage stage;
 
-    stage.rank(0).sim("PID", "1").namespaces(CLONE_NEWPID);
-    stage.rank(2).sim("PID", "1").namespaces(CLONE_NEWPID);
+    stage.rank(0).namespaces(CLONE_NEWPID);
+    stage.rank(2).namespaces(CLONE_NEWPID);
     stage.play([](Actor &me, const Remote &outside, const Remote &inside) {
         LogCapture log;
 

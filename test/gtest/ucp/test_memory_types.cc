@@ -293,13 +293,14 @@ TEST(LocalCompat, OnAGpuThatCannotReachThePeerIsServedAsOnStock)
 
 TEST(LocalCompat, OnTheHostIsServedAfterTheLastContextHasEnded)
 {
-    NEEDS_SIM();
     Job stock, ours;
 
     stock.rank(0).no_context();
     ours.rank(0).no_context();
     run_beside_stock(stock, ours, "posix", [](Rank &r) {
         std::optional<Context> context;
+        unsigned flags = 0;
+        int active     = 0;
 
         if (r.id() == 0) {
             context.emplace();
@@ -309,7 +310,8 @@ TEST(LocalCompat, OnTheHostIsServedAfterTheLastContextHasEnded)
             context.reset();
             access(Buffer(SIZE, Memory::HOST));
         })(r);
-        EXPECT_EQ(uint64_t(r.id()), sim().counter(CUDASIM_CONTEXTS));
+        CHECK_CU(cuDevicePrimaryCtxGetState(0, &flags, &active));
+        EXPECT_EQ(r.id() != 0, active != 0) << "after ucp_cleanup";
     });
 }
 
@@ -373,7 +375,7 @@ TEST(StagingCompat, BeforeUcx120HostBuffersAndPoolsKeepStocksRoute)
                                    {Memory::HOST, Memory::PLAIN},
                                    {Memory::PLAIN, Memory::HOST},
                                    {Memory::POOL_FD, Memory::POOL_FD},
-                                   {Memory::PLAIN, Memory::POOL_DEFAULT}}) {
+                                   {Memory::POOL_DEFAULT, Memory::HOST}}) {
         const Memory kinds[] = {from, to};
         Job stock, ours;
 
