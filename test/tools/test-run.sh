@@ -59,7 +59,7 @@ away="keeps Open MPI away from UCX, and so from cuda_safe"
 mpi_variables() {
     env "${@:2}" "$tool" run ${1:+"$1"} env | grep -E '^(OMPI|PMIX|MPI)' | cut -d= -f1 | sort | xargs
 }
-unset OMPI_MCA_mpi_yield_when_idle
+unset "${!OMPI@}" "${!PMIX@}" "${!MPI@}"
 forwarding=PMIX_MCA_pmdl_ompi_include_envars
 test_case "UCX is preferred, and nothing is forced" prints \
     "OMPI_MCA_opal_common_ucx_devices OMPI_MCA_opal_common_ucx_tls $forwarding" mpi_variables ""

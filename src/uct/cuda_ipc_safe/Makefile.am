@@ -47,7 +47,7 @@ libcis_la_SOURCES  = \
 	export/scratch.c export/scratch.h \
 	export/server.c export/server.h \
 	import/chunks.c import/chunks.h \
-	import/import.c import/import.h \
+	import/fetch.c import/fetch.h \
 	import/importer.c import/importer.h \
 	import/link.c import/link.h \
 	import/mapping.c import/mapping.h \

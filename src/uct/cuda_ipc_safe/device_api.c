@@ -152,14 +152,14 @@ ucs_status_t cis_device_element_pack(uct_rkey_t rkey, void *element,
     if (!on_device) {
         memcpy(element, &shift, sizeof(shift));
     } else if (!write_to_device(element, shift)) {
-        cis_view_put(view);
+        cis_view_put(view, false);
         return UCS_ERR_IO_ERROR;
     }
 
     if (handle_p != NULL) {
         *handle_p = view;
     } else {
-        cis_view_abandon(view);
+        cis_view_put(view, true);
     }
 
     return UCS_OK;
@@ -168,7 +168,7 @@ ucs_status_t cis_device_element_pack(uct_rkey_t rkey, void *element,
 void cis_device_element_release(void *handle)
 {
     if (!cis_is_forked()) {
-        cis_view_put(handle);
+        cis_view_put(handle, false);
         cis_importer_progress(); /* The list may have been the last holder. */
     }
 }

@@ -40,7 +40,7 @@ void cis_runtime_before_free(uint64_t address, size_t length)
 
     if (!cis_is_forked()) {
         cis_exports_before_free(address, length);
-        cis_registrations_follow_free(address);
+        cis_registrations_follow(address, false);
     }
 
     errno = saved_errno;
@@ -51,7 +51,7 @@ void cis_runtime_after_allocation(uint64_t address)
     int saved_errno = errno;
 
     if (!cis_is_forked()) {
-        cis_registrations_follow(address);
+        cis_registrations_follow(address, true);
     }
 
     errno = saved_errno;

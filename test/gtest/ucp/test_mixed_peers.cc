@@ -257,6 +257,7 @@ TEST(MixedPeersCompat, StockIsOpenToAnotherRelease)
 /* Only UCX 1.21 copies on the device here, so stock alone is the measure. */
 TEST(MixedPeersCompat, TwoContextsOfOneProcessKeepStocksRoute)
 {
+    NEEDS_SIM();
     SKIP_ON_STOCK();
     Job job;
 

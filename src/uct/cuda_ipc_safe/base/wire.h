@@ -97,6 +97,13 @@ static inline uint64_t cis_key_end(const cis_key_t *key)
                                               : cis_region_end(&key->region);
 }
 
+/* When it was packed. */
+static inline uint64_t cis_key_region_count(const cis_key_t *key)
+{
+    return (key->region.kind == CIS_KIND_VMM) ? key->ticket.span.chunk_count
+                                              : 1;
+}
+
 static inline cis_region_t cis_key_table(const cis_key_t *key)
 {
     cis_region_t table = key->region;

@@ -190,7 +190,7 @@ static bool join_open_batch(cis_ep_queue_t *ep, cis_op_kind_t kind,
         return false;
     }
 
-    if ((remote + length) > (pin->base + pin->size)) {
+    if ((remote + length) > cis_region_end(&pin->region)) {
         cis_mapping_unpin(pin);
         return false;
     }

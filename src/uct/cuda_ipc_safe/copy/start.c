@@ -77,7 +77,7 @@ static ucs_status_t pin_op(cis_op_t *op, cis_local_t *local,
  * new one after it. */
 static bool split(cis_op_t *op, const cis_local_t *local)
 {
-    size_t inside = op->pin->base + op->pin->size - op->remote;
+    size_t inside = cis_region_end(&op->pin->region) - op->remote;
     cis_op_t *rest;
 
     if (local->ends_early) {

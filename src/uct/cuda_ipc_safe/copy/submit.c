@@ -144,7 +144,7 @@ static bool gather_ops(cis_gather_t *gather, cis_batch_t *batch)
 
         mapped = op->remote + op->pin->shift;
         last   = op;
-        crosses_gpus |= op->pin->gpu != gpu;
+        crosses_gpus |= op->pin->region.gpu != gpu;
         if (op->kind == CIS_PUT) {
             cis_gather_add(gather, mapped, op->local, op->length, op->remote);
         } else {

@@ -8,6 +8,8 @@
 #include "base/ticket.h"
 #include "context.h"
 
+#include <string.h>
+
 typedef struct {
     CUdeviceptr base;
     size_t size;
@@ -46,6 +48,16 @@ typedef struct {
     int fd;
     uint8_t fabric[CIS_OPAQUE_SIZE];
 } cis_handle_t;
+
+#define CIS_NO_HANDLE ((cis_handle_t){.type = CIS_HANDLE_NONE, .fd = -1})
+
+static inline cis_handle_t cis_fabric_handle(const uint8_t *fabric)
+{
+    cis_handle_t handle = {.type = CIS_HANDLE_FABRIC, .fd = -1};
+
+    memcpy(handle.fabric, fabric, sizeof(handle.fabric));
+    return handle;
+}
 
 /* A peer's memory, as it is mapped here. */
 typedef struct {

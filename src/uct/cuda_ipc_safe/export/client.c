@@ -39,10 +39,9 @@ typedef struct {
 
     /* About its revocation. */
     double revoked_at;
-    cis_pace_t *pace;
-    bool was_awaited;     /* Its client was not behind then. */
+    cis_record_t *record;
+    cis_pace_t pace;      /* Then; CIS_PACE_STUCK if it was never awaited. */
     cis_waiter_t *waiter; /* NULL once nobody waits. */
-    unsigned *count;      /* The waiter's that includes it, or NULL. */
 } cis_subscription_t;
 
 static UCS_LIST_HEAD(clients); /* Oldest first. */
@@ -81,26 +80,20 @@ cis_client_t *cis_client_admit(const cis_conn_ops_t *ops)
     return client;
 }
 
-void cis_client_verify(cis_client_t *client)
-{
-    client->conn.deadline = 0;
-}
-
 /* Takes it out of its region's list, or its waiter's. */
 static void detach(cis_subscription_t *subscription)
 {
     if (subscription->of != NULL) {
         --unrevoked;
         ++subscription->client->unanswered;
-    } else if (subscription->count != NULL) {
-        --*subscription->count;
+    } else if (subscription->waiter != NULL) {
+        --subscription->waiter->owed[subscription->pace];
     }
 
     ucs_list_del(&subscription->link);
     ucs_list_head_init(&subscription->link);
     subscription->of     = NULL;
     subscription->waiter = NULL;
-    subscription->count  = NULL;
 }
 
 static void subscription_free(cis_subscription_t *subscription)
@@ -180,20 +173,20 @@ bool cis_clients_have_subscriptions(void)
 static void note_pace(const cis_subscription_t *subscription, bool took_close)
 {
     double now = cis_now(), patience = cis_process.settings.short_timeout;
-    double took      = now - subscription->revoked_at;
-    cis_pace_t *pace = subscription->pace;
+    double took          = now - subscription->revoked_at;
+    cis_record_t *record = subscription->record;
 
     /* An answer that took no close says nothing of a blocked one, unless it is
      * the one that we gave up on. */
-    if (took_close ||
-        (subscription->was_awaited && (subscription->waiter == NULL))) {
-        pace->state = CIS_PACE_AWAITED;
+    if (took_close || ((subscription->pace <= CIS_PACE_SLOW) &&
+                       (subscription->waiter == NULL))) {
+        record->pace = CIS_PACE_PROMPT;
     }
 
     if (took_close && (took > patience)) {
-        pace->slow_until = now + CIS_SLOW_TIME;
+        record->slow_until = now + CIS_SLOW_TIME;
     } else if (took_close && (took < (patience * CIS_SLOW_SHARE))) {
-        pace->slow_until = 0;
+        record->slow_until = 0;
     }
 }
 
@@ -206,7 +199,7 @@ void cis_client_handle_closed(cis_client_t *client, const cis_closed_t *closed)
         return;
     }
 
-    if (subscription->pace != NULL) {
+    if (subscription->record != NULL) {
         note_pace(subscription, closed->took_close);
     }
 
@@ -216,28 +209,6 @@ void cis_client_handle_closed(cis_client_t *client, const cis_closed_t *closed)
         cis_table_remove(&client->subscriptions, closed->region);
         subscription_free(subscription);
     }
-}
-
-static void start_waiting(cis_subscription_t *subscription,
-                          cis_waiter_t *waiter)
-{
-    const cis_pace_t *pace = subscription->pace;
-
-    if (pace->state == CIS_PACE_AWAITED) {
-        subscription->count = (subscription->revoked_at < pace->slow_until)
-                                  ? &waiter->from_slow
-                                  : &waiter->from_prompt;
-    } else if (pace->state == CIS_PACE_BEHIND) {
-        subscription->count = &waiter->from_behind;
-    }
-
-    if (subscription->count != NULL) {
-        ++*subscription->count;
-    }
-
-    subscription->waiter      = waiter;
-    subscription->was_awaited = pace->state == CIS_PACE_AWAITED;
-    ucs_list_add_tail(&waiter->subscriptions, &subscription->link);
 }
 
 void cis_clients_revoke(cis_subscribers_t *of, int device, cis_waiter_t *waiter)
@@ -253,71 +224,77 @@ void cis_clients_revoke(cis_subscribers_t *of, int device, cis_waiter_t *waiter)
     }
 
     ucs_list_for_each_safe (subscription, next, &of->list, link) {
+        cis_record_t *record = &subscription->client->records[is_pool];
+
         detach(subscription);
-        subscription->revoked_at  = cis_now();
-        subscription->pace        = &subscription->client->pace[is_pool];
-        subscription->was_awaited = false;
+        subscription->revoked_at = cis_now();
+        subscription->record     = record;
+        subscription->waiter     = waiter;
+        subscription->pace       = CIS_PACE_STUCK;
         if (waiter != NULL) {
-            start_waiting(subscription, waiter);
+            subscription->pace = (subscription->revoked_at < record->slow_until)
+                                     ? ucs_max(record->pace, CIS_PACE_SLOW)
+                                     : record->pace;
+            ++waiter->owed[subscription->pace];
+            ucs_list_add_tail(&waiter->subscriptions, &subscription->link);
         }
 
         send_revoke(subscription->client, region->id, region->base);
     }
 }
 
-static unsigned awaited(const cis_waiter_t *waiter)
+static bool is_owed(const cis_waiter_t *waiter, cis_pace_t slowest)
 {
-    return waiter->from_prompt + waiter->from_slow + waiter->from_behind;
-}
+    unsigned count = 0;
 
-static void give_up(cis_waiter_t *waiter, bool timed_out)
-{
-    cis_subscription_t *subscription, *next;
-
-    ucs_list_for_each_safe (subscription, next, &waiter->subscriptions, link) {
-        subscription->pace->state =
-            ucs_max(subscription->pace->state,
-                    timed_out ? CIS_PACE_STUCK : CIS_PACE_BEHIND);
-        detach(subscription);
+    for (unsigned pace = 0; pace <= slowest; ++pace) {
+        count += waiter->owed[pace];
     }
 
-    cis_stats[CIS_STAT_REVOKE_TIMEOUTS] += timed_out;
+    return count > 0;
 }
 
 void cis_clients_await_closes_unlocking(cis_waiter_t *waiter, double deadline)
 {
-    double start, patience;
-    bool is_short = false;
+    double start = waiter->last_answer = cis_now();
+    double limit = start + cis_process.settings.revoke_timeout, patience;
+    cis_subscription_t *subscription, *next;
+    bool is_short = false, timed_out;
 
     if (ucs_list_is_empty(&waiter->subscriptions)) {
         return;
     }
 
-    start = waiter->last_answer = cis_now();
-    deadline = ucs_min(deadline, start + cis_process.settings.revoke_timeout);
+    deadline = ucs_min(deadline, limit);
     do {
         patience = cis_process.settings.short_timeout *
-                   ((waiter->from_prompt > 0) ? 1 : CIS_SLOW_SHARE);
-    } while (((waiter->from_prompt + waiter->from_slow) > 0) &&
+                   (is_owed(waiter, CIS_PACE_PROMPT) ? 1 : CIS_SLOW_SHARE);
+    } while (is_owed(waiter, CIS_PACE_SLOW) &&
              cis_wait(ucs_min(waiter->last_answer + patience, deadline)));
 
-    if ((awaited(waiter) > 0) && (waiter->bytes > 0)) {
+    if (is_owed(waiter, CIS_PACE_BEHIND) && (waiter->bytes > 0)) {
         cis_unlock();
         is_short = cis_device_lacks(waiter->device, waiter->bytes);
         cis_lock();
     }
 
-    while (is_short && (awaited(waiter) > 0) && cis_wait(deadline)) {
+    while (is_short && is_owed(waiter, CIS_PACE_BEHIND) && cis_wait(deadline)) {
     }
 
+    timed_out = is_owed(waiter, CIS_PACE_BEHIND) && (cis_now() >= limit);
+    cis_stats[CIS_STAT_REVOKE_TIMEOUTS] += timed_out;
     cis_stats[CIS_STAT_FREE_WAIT_US] += (uint64_t)((cis_now() - start) * 1e6);
     if (!ucs_list_is_empty(&waiter->subscriptions)) {
         ucs_log(is_short ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_DEBUG,
                 "cuda_safe: a peer has not let go of our memory; it stays "
                 "occupied until then");
-        give_up(waiter, (awaited(waiter) > 0) &&
-                            (cis_now() >=
-                             (start + cis_process.settings.revoke_timeout)));
+    }
+
+    ucs_list_for_each_safe (subscription, next, &waiter->subscriptions, link) {
+        subscription->record->pace =
+            ucs_max(subscription->record->pace,
+                    timed_out ? CIS_PACE_STUCK : CIS_PACE_BEHIND);
+        detach(subscription);
     }
 }
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * The importers of our memory: what each may have mapped, telling them to close
  * it or to drain, and how long to wait for them. Only client.c writes these
- * structs. Call everything with the lock held.
+ * structs, apart from the connection. Call everything with the lock held.
  */
 
 #ifndef CIS_CLIENT_H
@@ -11,20 +11,23 @@
 #include "channel/channel.h"
 
 /* What a client's earlier closes let us expect of the next. */
-typedef struct {
-    enum {
-        CIS_PACE_AWAITED,
-        CIS_PACE_BEHIND, /* It has yet to answer what we gave up on. */
-        CIS_PACE_STUCK   /* Even after REVOKE_TIMEOUT. */
-    } state;
-
-    double slow_until; /* It was lately behind a kernel, or stopped. */
+typedef enum {
+    CIS_PACE_PROMPT,
+    CIS_PACE_SLOW,   /* It was lately behind a kernel, or stopped. */
+    CIS_PACE_BEHIND, /* It has yet to answer what we gave up on. */
+    CIS_PACE_STUCK,  /* Even after REVOKE_TIMEOUT. */
+    CIS_PACE_LAST
 } cis_pace_t;
+
+typedef struct {
+    cis_pace_t pace; /* Never CIS_PACE_SLOW, which goes by the time. */
+    double slow_until;
+} cis_record_t;
 
 /* It lives as long as its connection. */
 typedef struct {
     cis_conn_t conn;           /* Its deadline is set until it says HELLO. */
-    cis_pace_t pace[2];        /* [1] is for pools, which wait for no kernel. */
+    cis_record_t records[2];   /* [1] is for pools, which wait for no kernel. */
     cis_table_t subscriptions; /* By region. */
     size_t unanswered;         /* Those that are revoked. */
     uint64_t drain_asked;
@@ -42,9 +45,7 @@ typedef struct {
 /* A caller that is going to wait for closes. It lives on that one's stack. */
 typedef struct {
     ucs_list_link_t subscriptions;
-    unsigned from_prompt; /* How many closes clients of each pace owe. */
-    unsigned from_slow;
-    unsigned from_behind;
+    unsigned owed[CIS_PACE_LAST]; /* By the pace of their clients. */
     double last_answer;
     size_t bytes; /* That would come back, on this device. */
     int device;
@@ -56,9 +57,6 @@ typedef struct {
 
 /* A client for a new connection, or NULL to turn it away. */
 cis_client_t *cis_client_admit(const cis_conn_ops_t *ops);
-
-/* It has shown that it has a key. */
-void cis_client_verify(cis_client_t *client);
 
 /* Frees it, once its connection has closed. */
 void cis_client_destroy(cis_client_t *client);

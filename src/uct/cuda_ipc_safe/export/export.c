@@ -21,6 +21,9 @@
 /* The most live regions that one periodic check asks the driver about. */
 #define CIS_CHECK_BUDGET 1024
 
+/* The step across a hole: the driver's least granularity. */
+#define CIS_GRANULE ((uint64_t)2 << 20)
+
 /* Static, since UCM reports frees at any time. */
 static cis_ranges_t by_range;  /* None overlap. */
 static UCS_LIST_HEAD(unfreed); /* Those that are live, or long FREED. */
@@ -246,32 +249,53 @@ static cis_reason_t create_unlocking(uint64_t address, bool only_chunk,
     return reason;
 }
 
-cis_reason_t cis_export_get_unlocking(uint64_t address, uint64_t buffer_id,
-                                      bool only_chunk, uint64_t md_bit,
-                                      cis_export_t **export_p)
+static cis_reason_t get_unlocking(uint64_t address, uint64_t buffer_id,
+                                  bool only_chunk, uint64_t md_bit,
+                                  cis_export_t **export_p)
 {
-    cis_export_t *export = cis_export_first(address, address + 1);
-    cis_reason_t reason  = CIS_USABLE;
+    cis_reason_t reason = CIS_USABLE;
 
-    if (only_chunk && (buffer_id == 0)) {
-        if (export != NULL) {
-            ask_driver_unlocking(export, NULL); /* It has most likely gone. */
-        }
-
-        return CIS_REASON_VMM_HOLE;
-    }
-
-    if ((export == NULL) || (export->memory.buffer_id != buffer_id)) {
-        reason = create_unlocking(address, only_chunk, &export);
-    } else if (only_chunk && (export->region.kind != CIS_KIND_VMM)) {
+    *export_p = find_buffer(address, buffer_id);
+    if (*export_p == NULL) {
+        reason = create_unlocking(address, only_chunk, export_p);
+    } else if (only_chunk && ((*export_p)->region.kind != CIS_KIND_VMM)) {
         reason = CIS_REASON_VMM_HOLE;
     }
 
     if (reason == CIS_USABLE) {
-        export->md_mask |= md_bit;
-        *export_p = export;
+        (*export_p)->md_mask |= md_bit;
     }
 
+    return reason;
+}
+
+cis_reason_t cis_export_get_unlocking(uint64_t address, uint64_t buffer_id,
+                                      uint64_t md_bit, cis_export_t **export_p)
+{
+    return get_unlocking(address, buffer_id, false, md_bit, export_p);
+}
+
+/* UCM's hooks can be off without a sign, so the driver is always asked. */
+cis_reason_t cis_export_next_chunk_unlocking(uint64_t *at, uint64_t md_bit,
+                                             cis_export_t **export_p)
+{
+    cis_reason_t reason = CIS_REASON_VMM_HOLE;
+    unsigned long long buffer_id;
+    CUresult result;
+
+    cis_unlock();
+    result = cis_driver_buffer_id(*at, &buffer_id);
+    cis_lock();
+    if (result != CUDA_SUCCESS) {
+        reason = CIS_REASON_EXPORT_FAILED;
+    } else if (buffer_id != 0) {
+        reason = get_unlocking(*at, buffer_id, true, md_bit, export_p);
+    } else if ((*export_p = cis_export_first(*at, *at + 1)) != NULL) {
+        ask_driver_unlocking(*export_p, NULL); /* It has most likely gone. */
+    }
+
+    *at = (reason == CIS_USABLE) ? (*export_p)->range.end
+                                 : ((*at | (CIS_GRANULE - 1)) + 1);
     return reason;
 }
 

@@ -54,12 +54,15 @@ typedef struct {
 } cis_export_t;
 
 /* Finds or makes the export at address, for the domain with md_bit. buffer_id
- * is what the driver has just said of that address. CIS_REASON_VMM_HOLE means
- * that nothing is there, or with only_chunk that no chunk is. The export is
- * valid until the caller releases the lock. */
+ * is what the driver has just said of that address. The export is valid until
+ * the caller releases the lock. */
 cis_reason_t cis_export_get_unlocking(uint64_t address, uint64_t buffer_id,
-                                      bool only_chunk, uint64_t md_bit,
-                                      cis_export_t **export_p);
+                                      uint64_t md_bit, cis_export_t **export_p);
+
+/* The same for the chunk at *at, which then moves past it, or one step across a
+ * hole. CIS_REASON_VMM_HOLE means that no chunk is there. */
+cis_reason_t cis_export_next_chunk_unlocking(uint64_t *at, uint64_t md_bit,
+                                             cis_export_t **export_p);
 
 /* The first one between start and end, or NULL. */
 cis_export_t *cis_export_first(uint64_t start, uint64_t end);

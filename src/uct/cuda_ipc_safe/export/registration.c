@@ -110,65 +110,46 @@ void cis_registration_destroy(cis_registration_t *registration, bool invalidate)
     cis_unlock();
 }
 
-static void put_first(cis_key_t *key, const cis_export_t *export)
-{
-    key->region = export->region;
-    key->ticket = export->ticket;
-}
-
-/* Exports every chunk under the range. buffer_id is that of its first byte. */
+/* Exports every chunk under the range. first is the one at its start, or NULL
+ * for a hole. */
 static cis_reason_t pack_chunks_unlocking(cis_extent_t range,
                                           cis_extent_t reservation,
-                                          unsigned long long buffer_id,
-                                          uint64_t md_bit, cis_key_t *key)
+                                          cis_export_t *first, uint64_t md_bit,
+                                          cis_key_t *key)
 {
-    cis_span_t span = {.start = range.base, .end = range.base + range.size};
-    uint64_t at     = range.base;
+    cis_span_t span     = {.start = range.base, .end = range.base + range.size};
+    uint64_t at         = (first != NULL) ? first->range.end : range.base;
+    cis_reason_t reason = (first != NULL) ? CIS_USABLE : CIS_REASON_VMM_HOLE;
+    cis_export_t *export = first;
 
     if (cis_range_holds(reservation.base, reservation.size, range.base,
                         range.size)) {
         span.reservation = cis_reservation_name(reservation);
     }
 
-    for (;;) {
-        cis_export_t *export;
-        cis_reason_t reason =
-            cis_export_get_unlocking(at, buffer_id, true, md_bit, &export);
-        CUresult result;
-
+    for (;; reason = cis_export_next_chunk_unlocking(&at, md_bit, &export)) {
         if (reason == CIS_USABLE) {
             cis_export_note_packed(export);
-            at         = export->range.end;
             span.start = ucs_min(span.start, export->range.start);
             span.end   = ucs_max(span.end, at);
             if (!(export->region.handle_types & CIS_HANDLE_FABRIC)) {
                 key->flags &= ~CIS_KEY_CHUNK_TABLE;
             }
+
             if (span.chunk_count++ == 0) {
-                put_first(key, export);
+                key->region = export->region;
+                key->ticket = export->ticket;
             }
-        } else if ((reason == CIS_REASON_VMM_HOLE) && (span.reservation != 0)) {
-            at = (at | (CIS_GRANULE - 1)) + 1;
-        } else {
+        } else if ((reason != CIS_REASON_VMM_HOLE) || (span.reservation == 0)) {
             return reason;
         }
 
         if (at >= span.end) {
-            break;
-        }
-
-        /* UCM's hooks can be off without a sign, so each chunk is asked for. */
-        cis_unlock();
-        result = cis_driver_buffer_id(at, &buffer_id);
-        cis_lock();
-        if (result != CUDA_SUCCESS) {
-            return CIS_REASON_EXPORT_FAILED;
+            span.latest      = cis_words_latest();
+            key->ticket.span = span;
+            return (span.chunk_count > 0) ? CIS_USABLE : CIS_REASON_VMM_HOLE;
         }
     }
-
-    span.latest      = cis_words_latest();
-    key->ticket.span = span;
-    return (span.chunk_count > 0) ? CIS_USABLE : CIS_REASON_VMM_HOLE;
 }
 
 /* hole is the reservation around the first byte, if no memory is there. */
@@ -184,22 +165,22 @@ static cis_reason_t pack_range_unlocking(cis_extent_t range, uint64_t buffer_id,
     }
 
     if (hole.size != 0) {
-        return pack_chunks_unlocking(range, hole, 0, md_bit, key);
+        return pack_chunks_unlocking(range, hole, NULL, md_bit, key);
     }
 
-    reason =
-        cis_export_get_unlocking(range.base, buffer_id, false, md_bit, &export);
+    reason = cis_export_get_unlocking(range.base, buffer_id, md_bit, &export);
     if (reason != CIS_USABLE) {
         return reason;
     }
 
     if (export->region.kind == CIS_KIND_VMM) {
-        return pack_chunks_unlocking(range, export->memory.reservation,
-                                     export->memory.buffer_id, md_bit, key);
+        return pack_chunks_unlocking(range, export->memory.reservation, export,
+                                     md_bit, key);
     }
 
     cis_export_note_packed(export);
-    put_first(key, export);
+    key->region = export->region;
+    key->ticket = export->ticket;
     return ((range.base + range.size) <=
             (((export->range.end - 1) | (CIS_RANGE_ROUNDING - 1)) + 1))
                ? CIS_USABLE
@@ -269,10 +250,10 @@ static void list_chunks(cis_registration_t *registration, cis_key_t *key)
     }
 }
 
-/* The domains with a key that names the table and covers the address. */
-static uint64_t listing_domains(uint64_t address)
+void cis_registrations_follow(uint64_t address, bool is_mapped)
 {
     const cis_registration_t *registration;
+    cis_export_t *export;
     uint64_t md_bits = 0;
 
     cis_lock();
@@ -280,28 +261,13 @@ static uint64_t listing_domains(uint64_t address)
         md_bits |=
             cis_registration_covers(registration->id, address, address + 1);
     }
-    cis_unlock();
-    return md_bits;
-}
 
-void cis_registrations_follow(uint64_t address)
-{
-    uint64_t md_bits = listing_domains(address);
-    unsigned long long buffer_id;
-    cis_export_t *export;
-
-    if ((md_bits != 0) &&
-        (cis_driver_buffer_id(address, &buffer_id) == CUDA_SUCCESS)) {
-        cis_lock();
-        cis_export_get_unlocking(address, buffer_id, true, md_bits, &export);
-        cis_unlock();
-        cis_chunks_list_again();
+    if ((md_bits != 0) && is_mapped) {
+        cis_export_next_chunk_unlocking(&address, md_bits, &export);
     }
-}
 
-void cis_registrations_follow_free(uint64_t address)
-{
-    if (listing_domains(address) != 0) {
+    cis_unlock();
+    if (md_bits != 0) {
         cis_chunks_list_again();
     }
 }

@@ -36,20 +36,14 @@ void cis_registration_destroy(cis_registration_t *registration,
 void cis_registration_pack(cis_registration_t *registration, uint64_t address,
                            size_t length, uint16_t flags, void *packed);
 
-/* The application has just mapped memory there. Lists it in the table of chunks
- * if a key that names the table covers it. */
-void cis_registrations_follow(uint64_t address);
-
-/* The exports from there on are being freed. Takes them out of the table. */
-void cis_registrations_follow_free(uint64_t address);
+/* The application has just mapped memory there, or is freeing it. Brings the
+ * table of chunks up to date if a key that names it covers the address. */
+void cis_registrations_follow(uint64_t address, bool is_mapped);
 
 /* With the lock held: */
 
 /* The bit of its domain if it lives and has packed that range, else 0. */
 uint64_t cis_registration_covers(uint64_t id, uint64_t start, uint64_t end);
-
-/* The step across a hole: the driver's least granularity. */
-#define CIS_GRANULE ((uint64_t)2 << 20)
 
 void cis_domain_init(cis_domain_t *domain);
 

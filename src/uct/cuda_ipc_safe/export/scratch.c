@@ -73,9 +73,9 @@ cis_reason_t cis_scratch_get_unlocking(uint32_t gpu, uint64_t md_mask,
 
     offset   = (offset + CIS_SCRATCH_PLACE) % CIS_SCRATCH_SIZE;
     *place_p = base + offset;
-    return (base == 0) ? CIS_REASON_EXPORT_FAILED
-                       : cis_export_get_unlocking(base, buffer_id, false,
-                                                  md_mask, export_p);
+    return (base == 0)
+               ? CIS_REASON_EXPORT_FAILED
+               : cis_export_get_unlocking(base, buffer_id, md_mask, export_p);
 }
 
 void cis_scratch_destroy(void)

@@ -62,15 +62,6 @@ static cis_reason_t add_grant_unlocking(cis_export_t *export, uint64_t flags,
     return reason;
 }
 
-static bool key_reaches(const cis_question_msg_t *question,
-                        const cis_export_t *export, uint64_t md_bit)
-{
-    return (export->region.kind == CIS_KIND_VMM) &&
-           ((export->region.id <= question->latest) ||
-            ((md_bit != 0) &&
-             (cis_export_reservation(export) == question->reservation)));
-}
-
 /* Yields the chunk at *at if the question's key reaches it, and moves *at on.
  * While its registration lives, a key reaches whatever is there now. */
 static cis_reason_t next_chunk_unlocking(const cis_question_msg_t *question,
@@ -80,38 +71,29 @@ static cis_reason_t next_chunk_unlocking(const cis_question_msg_t *question,
                           ? 0
                           : cis_registration_covers(question->registration, *at,
                                                     question->end);
-    cis_reason_t reason = CIS_USABLE;
-    unsigned long long buffer_id;
+    cis_export_t *export = cis_export_first(*at, question->end);
+    cis_reason_t reason;
 
     if (md_bit != 0) {
-        cis_unlock();
-        if (cis_driver_buffer_id(*at, &buffer_id) != CUDA_SUCCESS) {
-            reason = CIS_REASON_EXPORT_FAILED;
+        reason = cis_export_next_chunk_unlocking(at, md_bit, &export);
+        if (reason != CIS_USABLE) {
+            return (reason == CIS_REASON_VMM_NOT_EXPORTABLE)
+                       ? CIS_REASON_VMM_HOLE
+                       : reason;
         }
-
-        cis_lock();
-        if (reason == CIS_USABLE) {
-            reason = cis_export_get_unlocking(*at, buffer_id, true, md_bit,
-                                              export_p);
-        }
-    } else {
-        *export_p = cis_export_first(*at, question->end);
-        if ((*export_p == NULL) || ((*export_p)->range.start > *at)) {
-            *at =
-                (*export_p == NULL) ? question->end : (*export_p)->range.start;
-            return CIS_REASON_VMM_HOLE;
-        }
+    } else if ((export == NULL) || (export->range.start > *at)) {
+        *at = (export == NULL) ? question->end : export->range.start;
+        return CIS_REASON_VMM_HOLE;
     }
 
-    if (reason != CIS_USABLE) {
-        *at = (*at | (CIS_GRANULE - 1)) + 1;
-        return (reason == CIS_REASON_VMM_NOT_EXPORTABLE) ? CIS_REASON_VMM_HOLE
-                                                         : reason;
-    }
-
-    *at = (*export_p)->range.end;
-    return key_reaches(question, *export_p, md_bit) ? CIS_USABLE
-                                                    : CIS_REASON_VMM_HOLE;
+    *at       = export->range.end;
+    *export_p = export;
+    return ((export->region.kind == CIS_KIND_VMM) &&
+            ((export->region.id <= question->latest) ||
+             ((md_bit != 0) &&
+              (cis_export_reservation(export) == question->reservation))))
+               ? CIS_USABLE
+               : CIS_REASON_VMM_HOLE;
 }
 
 static cis_reason_t list_chunks_unlocking(const cis_question_msg_t *question,
@@ -293,7 +275,7 @@ static bool handle_hello(cis_client_t *client, const cis_hello_t *hello)
         return false;
     }
 
-    cis_client_verify(client);
+    client->conn.deadline     = 0;
     words.packet.message.head = cis_head(CIS_MESSAGE_WORDS);
     words.fds[0]              = cis_words_fd();
     words.fd_count            = 1;

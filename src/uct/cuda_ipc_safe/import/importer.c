@@ -9,8 +9,8 @@
 #include "base/status.h"
 #include "cuda/ctx_list.h"
 #include "cuda/device.h"
+#include "fetch.h"
 #include "resolve.h"
-#include "room.h"
 #include "view.h"
 
 #include <math.h>
@@ -187,15 +187,16 @@ void cis_importer_remove_ep(cis_peer_t *peer)
 {
     cis_lock();
     peer->abandoned = --peer->ep_count == 0;
-    if (peer->abandoned && (peer->imports.root != NULL)) {
-        cis_room_close_idle(peer);
-        /* UCP destroys the endpoints of a dead peer, and without a channel that
-         * is all we learn of it. Keys that are still held can open again. */
-        cis_ranges_for_each (range, &peer->imports, 0, UINT64_MAX) {
-            if (!cis_import_at(range)->is_watched) {
-                cis_mappings_revoke(cis_import_at(range), false);
+    if (peer->abandoned && (peer->mappings.root != NULL)) {
+        cis_ranges_for_each (range, &peer->mappings, 0, UINT64_MAX) {
+            if (cis_mapping_at(range)->state == CIS_MAPPING_IDLE) {
+                cis_mapping_close_now(cis_mapping_at(range));
             }
         }
+
+        /* UCP destroys the endpoints of a dead peer, and without a channel that
+         * is all we learn of it. Keys that are still held can open again. */
+        cis_mappings_revoke(peer, false, false);
         cis_mappings_hurry_all();
         cis_mappings_await_closes_unlocking(cis_process.settings.short_timeout);
     }
@@ -209,15 +210,15 @@ void cis_importer_stop(void)
     cis_peer_t *peer;
 
     cis_lock();
-    cis_resolve_await_callers_unlocking();
+    cis_fetch_await_callers_unlocking();
+    cis_rkeys_free_spares();
     cis_unlock();
     cis_views_end(NULL);
 
     cis_lock();
     ucs_list_for_each (peer, &cis_peers, link_in_all) {
-        cis_ranges_for_each (range, &peer->imports, 0, UINT64_MAX) {
-            cis_mappings_revoke(cis_import_at(range), true);
-        }
+        cis_mappings_revoke(peer, true, true);
+        cis_mappings_revoke(peer, false, true);
     }
 
     cis_mappings_hurry_all();

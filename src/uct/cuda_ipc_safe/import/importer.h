@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * The importer, as UCT's calls on keys and endpoints see it.
  *
- *   endpoint -> peer <- import <- mapping <- rkey, copy, view
+ *   endpoint -> peer <- mapping <- rkey, copy, view
  *
- * Each arrow is a reference. A peer is a process, an import is one of its
- * allocations or chunks, and a mapping is an import on one device. The headers
- * build on each other in this order: peer.h, import.h, mapping.h, open.h,
- * question.h, rkey.h, resolve.h, view.h. "News" is defined in base/news.h.
+ * Each arrow is a reference. A peer is a process, and a mapping is one of its
+ * allocations or chunks on one device. The headers build on each other in this
+ * order: peer.h, mapping.h, open.h, question.h, rkey.h, fetch.h, resolve.h,
+ * view.h. "News" is defined in base/news.h.
  *
  * Any thread may call these, without the lock.
  */

@@ -16,17 +16,7 @@ static void lose_link(cis_peer_t *peer, cis_reason_t reason)
 {
     cis_peer_hold(peer);
     cis_peer_set_link(peer, NULL);
-    cis_ranges_for_each (range, &peer->imports, 0, UINT64_MAX) {
-        cis_import_t *import = cis_import_at(range);
-
-        if (import->is_watched) {
-            cis_mappings_revoke(import, true);
-        }
-
-        cis_import_give_back(import, false); /* No new link must get them. */
-    }
-
-    cis_questions_drop_revoked(peer);
+    cis_mappings_revoke(peer, true, true);
     cis_questions_fail(peer, reason);
     cis_peer_put(peer);
 }
@@ -34,7 +24,6 @@ static void lose_link(cis_peer_t *peer, cis_reason_t reason)
 static bool handle(cis_peer_t *peer, cis_msg_with_fds_t *msg)
 {
     const cis_message_t *message = &msg->packet.message;
-    cis_import_t *import;
 
     switch (message->head.type) {
     case CIS_MESSAGE_WORDS:
@@ -50,12 +39,12 @@ static bool handle(cis_peer_t *peer, cis_msg_with_fds_t *msg)
     case CIS_MESSAGE_ANSWER:
         return (peer->words != NULL) && cis_questions_handle_answer(peer, msg);
     case CIS_MESSAGE_REVOKE:
-        import =
-            cis_import_find(peer, message->revoke.region, message->revoke.base);
-        if (import != NULL) {
-            cis_mappings_revoke(import, false);
+        cis_ranges_for_each (range, &peer->mappings, message->revoke.base,
+                             message->revoke.base + 1) {
+            if (cis_mapping_at(range)->region.id == message->revoke.region) {
+                cis_mapping_revoke(cis_mapping_at(range), false);
+            }
         }
-        cis_questions_drop_revoked(peer);
 
         return true;
     case CIS_MESSAGE_DRAIN:

@@ -13,14 +13,15 @@
 #include "cuda/memory.h"
 
 #include <ucs/debug/log_def.h>
+#include <ucs/sys/math.h>
 
+#include <math.h>
 #include <stdlib.h>
 
 #define CIS_EMPTY(list) UCS_LIST_INITIALIZER(&(list), &(list))
 
 /* Static, so that a key may be released at any time after the last close. */
-static cis_cache_t cache           = {.open = CIS_EMPTY(cache.open),
-                                      .idle = CIS_EMPTY(cache.idle)};
+static cis_cache_t cache           = {.idle = CIS_EMPTY(cache.idle)};
 const cis_cache_t *const cis_cache = &cache;
 
 static ucs_list_link_t to_close[CIS_CLOSER_LAST] = {
@@ -29,12 +30,6 @@ static ucs_list_link_t to_close[CIS_CLOSER_LAST] = {
 static size_t usable_count, usable_bytes; /* Of the open and the idle. */
 static unsigned closing;                  /* With the driver. */
 static double last_close;                 /* When one began, or a wait. */
-
-static bool is_usable(const cis_mapping_t *mapping)
-{
-    return (mapping->state == CIS_MAPPING_OPEN) ||
-           (mapping->state == CIS_MAPPING_IDLE);
-}
 
 static bool is_pinned(const cis_mapping_t *mapping)
 {
@@ -45,14 +40,14 @@ static bool is_pinned(const cis_mapping_t *mapping)
 static void set_state(cis_mapping_t *mapping, cis_mapping_state_t state,
                       ucs_list_link_t *list)
 {
-    size_t change = -(size_t)is_usable(mapping);
+    size_t change = -(size_t)cis_mapping_is_open(mapping);
 
     mapping->state = state;
-    change += is_usable(mapping);
+    change += cis_mapping_is_open(mapping);
     if (change != 0) {
         usable_count += change;
-        usable_bytes += change * mapping->size;
-        cache.unwatched += change * !mapping->import->is_watched;
+        usable_bytes += change * mapping->region.size;
+        cache.unwatched += change * !mapping->is_watched;
     }
 
     ucs_list_del(&mapping->link);
@@ -66,7 +61,7 @@ static cis_closer_t closer_for(const cis_mapping_t *mapping, bool is_urgent)
 {
     const cis_ctx_t *ctx  = mapping->ctx;
     cis_close_mode_t mode = cis_process.settings.close;
-    bool is_pool          = mapping->import->region.kind == CIS_KIND_POOL;
+    bool is_pool          = mapping->region.kind == CIS_KIND_POOL;
     /* A chunk needs no context, and a dead one took its IPC mappings along. */
     bool needs_ctx = (ctx != NULL) && (is_pool || !cis_ctx_is_dead(ctx));
 
@@ -92,21 +87,11 @@ static cis_closer_t closer_for(const cis_mapping_t *mapping, bool is_urgent)
                                                        : CIS_BY_NOBODY;
 }
 
-/* With lazy closing, waiting for the close would not help the owner. */
-static void answer_if_nobody_closes(cis_import_t *import)
+static void give_back(cis_mapping_t *mapping, bool took_close)
 {
-    const cis_mapping_t *mapping;
-
-    ucs_list_for_each (mapping, &import->mappings, import_link) {
-        if ((mapping->state != CIS_MAPPING_CLOSING) ||
-            (mapping->closer != CIS_BY_NOBODY)) {
-            return;
-        }
-    }
-
-    if (import->is_revoked) {
-        cis_import_give_back(import, false);
-    }
+    cis_peer_give_back(mapping->peer, mapping->region.id, mapping->grants,
+                       took_close);
+    mapping->grants = 0;
 }
 
 static void queue_close(cis_mapping_t *mapping, cis_closer_t closer)
@@ -118,7 +103,7 @@ static void queue_close(cis_mapping_t *mapping, cis_closer_t closer)
     if (closer == CIS_BY_APPLICATION) {
         cache.application_has_closes = true;
     } else if (closer == CIS_BY_NOBODY) {
-        answer_if_nobody_closes(mapping->import);
+        give_back(mapping, false); /* Waiting would not help the owner. */
     } else {
         cis_thread_wake((closer == CIS_BY_REAPER) ? &cis_reaper : &cis_worker);
     }
@@ -126,7 +111,12 @@ static void queue_close(cis_mapping_t *mapping, cis_closer_t closer)
 
 void cis_mapping_close_now(cis_mapping_t *mapping)
 {
-    if ((mapping->state == CIS_MAPPING_IDLE) ||
+    if (cis_mapping_is_open(mapping)) {
+        mapping->uses |= CIS_USE_RETIRED;
+        set_state(mapping, CIS_MAPPING_RETIRED, NULL);
+    }
+
+    if (((mapping->state == CIS_MAPPING_RETIRED) && !is_pinned(mapping)) ||
         ((mapping->state == CIS_MAPPING_CLOSING) &&
          (mapping->closer == CIS_BY_NOBODY) &&
          (closer_for(mapping, true) != CIS_BY_NOBODY))) {
@@ -164,14 +154,34 @@ void cis_mappings_trim(size_t more_count, size_t more_bytes)
     }
 }
 
+static void set_closed(cis_mapping_t *mapping)
+{
+    /* A failed open is no news, or a post that waits would wake itself. */
+    if ((mapping->state == CIS_MAPPING_CLOSING) || mapping->is_revoked) {
+        cis_news_announce();
+    }
+
+    mapping->uses |= CIS_USE_RETIRED;
+    cis_fd_close(&mapping->handle.fd);
+    give_back(mapping, mapping->state == CIS_MAPPING_CLOSING);
+    set_state(mapping, CIS_MAPPING_CLOSED, NULL);
+    cis_ranges_remove(&mapping->peer->mappings, &mapping->range);
+    cis_peer_put(mapping->peer);
+}
+
 /* Moves it on if its holders allow. That may free it. */
 static void settle(cis_mapping_t *mapping)
 {
     cis_assert_lock(true);
+    if ((mapping->state == CIS_MAPPING_NEW) &&
+        (mapping->is_revoked || (mapping->uses == 0))) {
+        set_closed(mapping);
+    }
+
     if ((mapping->state == CIS_MAPPING_OPEN) && (mapping->uses == 0)) {
-        mapping->idle_since = 0;
+        mapping->idle_since = INFINITY;
         set_state(mapping, CIS_MAPPING_IDLE, &cache.idle);
-        if (mapping->import->peer->abandoned) {
+        if (mapping->peer->abandoned) {
             cis_mapping_close_now(mapping);
         }
 
@@ -187,7 +197,7 @@ static void settle(cis_mapping_t *mapping)
 void cis_mapping_get(cis_mapping_t *mapping)
 {
     if (mapping->state == CIS_MAPPING_IDLE) {
-        set_state(mapping, CIS_MAPPING_OPEN, &cache.open);
+        set_state(mapping, CIS_MAPPING_OPEN, NULL);
     }
 
     mapping->uses += CIS_USE_KEY;
@@ -238,7 +248,7 @@ void cis_mappings_want_pins(bool wanted)
 
 static void retire(cis_mapping_t *mapping)
 {
-    if (is_usable(mapping)) {
+    if (cis_mapping_is_open(mapping)) {
         mapping->uses |= CIS_USE_RETIRED;
         set_state(mapping, CIS_MAPPING_RETIRED, NULL);
         settle(mapping);
@@ -250,13 +260,25 @@ static bool is_in_dead_ctx(const cis_mapping_t *mapping)
     return (mapping->ctx != NULL) && cis_ctx_is_dead(mapping->ctx);
 }
 
-cis_mapping_t *cis_mapping_find(const cis_import_t *import, int device)
+bool cis_mapping_is_valid(const cis_mapping_t *mapping)
 {
-    cis_mapping_t *mapping;
+    return !mapping->is_revoked &&
+           ((mapping->words == NULL) ||
+            ((cis_region_state(mapping->words, mapping->region.id) ==
+              CIS_WORD_VALID) &&
+             !cis_words_owner_is_gone(mapping->words)));
+}
 
-    ucs_list_for_each (mapping, &import->mappings, import_link) {
-        if ((mapping->state < CIS_MAPPING_RETIRED) &&
-            (mapping->device == device) && !is_in_dead_ctx(mapping)) {
+static cis_mapping_t *find(const cis_peer_t *peer, const cis_region_t *region,
+                           int device)
+{
+    cis_ranges_for_each (range, &peer->mappings, region->base,
+                         region->base + 1) {
+        cis_mapping_t *mapping = cis_mapping_at(range);
+
+        if ((mapping->region.id == region->id) && (mapping->device == device) &&
+            (mapping->state < CIS_MAPPING_RETIRED) && !mapping->is_revoked &&
+            !is_in_dead_ctx(mapping)) {
             return mapping;
         }
     }
@@ -264,63 +286,83 @@ cis_mapping_t *cis_mapping_find(const cis_import_t *import, int device)
     return NULL;
 }
 
-cis_mapping_t *cis_mapping_create(cis_import_t *import, int device)
+static cis_mapping_t *create(cis_peer_t *peer, const cis_region_t *region,
+                             int device, bool subscribes)
 {
-    cis_mapping_t *mapping = malloc(sizeof(*mapping));
+    const cis_subscribe_t subscribe = {cis_head(CIS_MESSAGE_SUBSCRIBE),
+                                       region->id, region->base};
+    cis_mapping_t *mapping          = malloc(sizeof(*mapping));
 
     if (mapping != NULL) {
-        *mapping = (cis_mapping_t){.base   = import->region.base,
-                                   .size   = import->region.size,
-                                   .region = import->region.id,
-                                   .words  = import->words,
-                                   .device = device,
-                                   .gpu    = import->region.gpu,
-                                   .uses   = CIS_USE_KEY,
-                                   .import = cis_import_hold(import)};
+        *mapping = (cis_mapping_t){.region     = *region,
+                                   .words      = peer->words,
+                                   .device     = device,
+                                   .is_watched = peer->link != NULL,
+                                   .handle     = CIS_NO_HANDLE,
+                                   .peer       = cis_peer_hold(peer)};
         ucs_list_head_init(&mapping->link);
-        ucs_list_add_head(&import->mappings, &mapping->import_link);
+        cis_ranges_add(&peer->mappings, &mapping->range, region->base,
+                       cis_region_end(region));
+        if (subscribes && mapping->is_watched) {
+            cis_peer_send(peer, &subscribe.head);
+            mapping->grants = 1;
+        }
     }
 
     return mapping;
 }
 
-static void set_map(cis_mapping_t *mapping, const cis_local_map_t *map)
+bool cis_mapping_set_add(cis_mapping_set_t *set, cis_peer_t *peer,
+                         const cis_region_t *region, int device,
+                         cis_handle_t handle, bool is_granted)
 {
-    mapping->map   = *map;
-    mapping->shift = map->base - mapping->base;
+    cis_mapping_t *mapping = find(peer, region, device);
+
+    if (mapping == NULL) {
+        mapping = create(peer, region, device, !is_granted);
+    }
+
+    if (mapping == NULL) {
+        cis_fd_close(&handle.fd);
+        cis_peer_give_back(peer, region->id, is_granted, false);
+        return false;
+    }
+
+    if ((mapping->state == CIS_MAPPING_NEW) &&
+        (mapping->handle.type == CIS_HANDLE_NONE)) {
+        mapping->handle = handle;
+    } else {
+        cis_fd_close(&handle.fd);
+    }
+
+    mapping->grants += is_granted;
+    cis_mapping_get(set->at[set->count++] = mapping);
+    return true;
+}
+
+void cis_mapping_set_clear(cis_mapping_set_t *set)
+{
+    while (set->count > 0) {
+        cis_mapping_put(set->at[--set->count]);
+    }
 }
 
 cis_mapping_t *cis_mapping_create_alias(const cis_mapping_t *source,
                                         const cis_local_map_t *map)
 {
-    cis_mapping_t *alias = cis_mapping_create(source->import, source->device);
+    cis_mapping_t *alias =
+        create(source->peer, &source->region, source->device, true);
 
     if (alias != NULL) {
-        set_map(alias, map);
-        alias->is_alias = true;
-        alias->is_lost  = source->is_lost;
-        alias->uses     = CIS_USE_RETIRED | CIS_USE_PIN;
-        alias->state    = CIS_MAPPING_RETIRED;
+        alias->map        = *map;
+        alias->is_alias   = true;
+        alias->is_lost    = source->is_lost;
+        alias->is_revoked = source->is_revoked;
+        alias->uses       = CIS_USE_RETIRED | CIS_USE_PIN;
+        alias->state      = CIS_MAPPING_RETIRED;
     }
 
     return alias;
-}
-
-static void end_closed(cis_mapping_t *mapping)
-{
-    /* A failed open is no news, or a post that waits would wake itself. */
-    if ((mapping->state != CIS_MAPPING_OPENING) ||
-        mapping->import->is_revoked) {
-        cis_news_announce();
-    }
-    cis_wake_waiters();
-
-    mapping->uses |= CIS_USE_RETIRED;
-    set_state(mapping, CIS_MAPPING_CLOSED, NULL);
-    ucs_list_del(&mapping->import_link);
-    cis_import_put(mapping->import);
-    mapping->import = NULL;
-    settle(mapping);
 }
 
 static void warn_of_no_hooks(void)
@@ -336,74 +378,102 @@ static void warn_of_no_hooks(void)
     }
 }
 
+/* change is 1 or -1. */
+static void count(const cis_mapping_t *mapping, int change)
+{
+    int64_t bytes = change * (int64_t)mapping->region.size;
+
+    ++cis_stats[(change > 0) ? CIS_STAT_OPENS : CIS_STAT_CLOSES];
+    cis_stats[CIS_STAT_MAPPINGS] += change;
+    cis_stats[CIS_STAT_MAPPED_BYTES] += bytes;
+    cis_status_note_mapped(&mapping->peer->process, bytes);
+}
+
+void cis_mapping_opening(cis_mapping_t *mapping)
+{
+    mapping->state = CIS_MAPPING_OPENING;
+}
+
 void cis_mapping_opened(cis_mapping_t *mapping, const cis_local_map_t *map,
                         cis_ctx_t *ctx)
 {
-    cis_import_t *import = mapping->import;
-
+    cis_wake_waiters();
     if (map == NULL) {
-        end_closed(mapping);
+        mapping->state = CIS_MAPPING_NEW;
+        settle(mapping);
         return;
     }
 
-    set_map(mapping, map);
-    mapping->ctx = (ctx == NULL) ? NULL : cis_ctx_get(ctx);
-    set_state(mapping, CIS_MAPPING_OPEN, &cache.open);
-    import->was_mapped = true;
-    ++cis_stats[CIS_STAT_OPENS];
-    ++cis_stats[CIS_STAT_MAPPINGS];
-    cis_stats[CIS_STAT_MAPPED_BYTES] += mapping->size;
-    cis_status_note_mapped(&import->peer->process, (int64_t)mapping->size);
+    cis_fd_close(&mapping->handle.fd);
+    mapping->map   = *map;
+    mapping->shift = map->base - mapping->region.base;
+    mapping->ctx   = (ctx == NULL) ? NULL : cis_ctx_get(ctx);
+    set_state(mapping, CIS_MAPPING_OPEN, NULL);
+    count(mapping, 1);
     ucs_debug("cuda_safe: opened " CIS_REGION_FMT " at 0x%llx on device %d",
-              CIS_REGION_ARG(&import->region), map->base, mapping->device);
-
-    cis_wake_waiters();
+              CIS_REGION_ARG(&mapping->region), map->base, mapping->device);
     if (!cis_process.has_hooks) {
         warn_of_no_hooks();
     }
 
-    if (import->is_revoked || ((ctx != NULL) && (ctx->ends > 0))) {
+    if (mapping->is_revoked || ((ctx != NULL) && (ctx->ends > 0))) {
         retire(mapping);
-    } else if (!import->is_watched) {
+    } else if (!mapping->is_watched) {
         cis_thread_wake(&cis_worker); /* It has something to expire now. */
     }
 }
 
-void cis_mappings_revoke(cis_import_t *import, bool lost)
+void cis_mapping_revoke(cis_mapping_t *mapping, bool lost)
 {
-    cis_mapping_t *mapping;
-
     ucs_debug("cuda_safe: revoking " CIS_REGION_FMT,
-              CIS_REGION_ARG(&import->region));
-    import->is_revoked = true;
-    ucs_list_for_each (mapping, &import->mappings, import_link) {
-        cis_stats[CIS_STAT_REVOCATIONS] +=
-            cis_process.running && is_usable(mapping);
-        mapping->is_lost = mapping->is_lost || lost;
-        retire(mapping);
-
-        /* The application may not call progress for a long time. */
-        if (is_pinned(mapping)) {
-            cis_mappings_want_pins(true);
-        }
+              CIS_REGION_ARG(&mapping->region));
+    cis_stats[CIS_STAT_REVOCATIONS] +=
+        cis_process.running && cis_mapping_is_open(mapping);
+    mapping->is_revoked = true;
+    mapping->is_lost    = mapping->is_lost || lost;
+    retire(mapping);
+    /* The application may not call progress for a long time. */
+    if (is_pinned(mapping)) {
+        cis_mappings_want_pins(true);
     }
 
-    answer_if_nobody_closes(import);
+    if (mapping->state == CIS_MAPPING_NEW) {
+        settle(mapping);
+    }
 }
 
-/* ctx is NULL for every dead one. */
-static void retire_in(const cis_ctx_t *ctx)
+void cis_mappings_revoke(cis_peer_t *peer, bool watched, bool lost)
 {
-    ucs_list_link_t *lists[] = {&cache.open, &cache.idle};
-    cis_mapping_t *mapping, *next;
+    cis_ranges_for_each (range, &peer->mappings, 0, UINT64_MAX) {
+        cis_mapping_t *mapping = cis_mapping_at(range);
 
-    for (size_t i = 0; i < ucs_static_array_size(lists); ++i) {
-        ucs_list_for_each_safe (mapping, next, lists[i], link) {
-            if ((ctx != NULL) ? (mapping->ctx == ctx)
-                              : is_in_dead_ctx(mapping)) {
-                retire(mapping);
-            }
+        if (peer->link == NULL) {
+            mapping->grants = 0; /* No new link must get them. */
         }
+
+        if (mapping->is_watched == watched) {
+            cis_mapping_revoke(mapping, lost);
+        }
+    }
+}
+
+/* No peer goes meanwhile, since a close is only queued. */
+static void for_all(void (*visit)(cis_mapping_t *, const void *),
+                    const void *argument)
+{
+    const cis_peer_t *peer;
+
+    ucs_list_for_each (peer, &cis_peers, link_in_all) {
+        cis_ranges_for_each (range, &peer->mappings, 0, UINT64_MAX) {
+            visit(cis_mapping_at(range), argument);
+        }
+    }
+}
+
+static void retire_if_dead(cis_mapping_t *mapping, const void *unused)
+{
+    if (cis_mapping_is_open(mapping) && is_in_dead_ctx(mapping)) {
+        retire(mapping);
     }
 }
 
@@ -414,65 +484,57 @@ void cis_mappings_retire_dead(void)
 
     if (deaths != deaths_seen) {
         deaths_seen = deaths;
-        retire_in(NULL);
+        for_all(retire_if_dead, NULL);
     }
 }
 
-void cis_mappings_leave_ctx(const cis_ctx_t *ctx)
+static void leave_ctx(cis_mapping_t *mapping, const void *ctx)
 {
-    cis_mapping_t *mapping, *next;
-    UCS_LIST_HEAD(moving);
-
-    retire_in(ctx);
-    for (int closer = 0; closer < CIS_CLOSER_LAST; ++closer) {
-        ucs_list_for_each_safe (mapping, next, &to_close[closer], link) {
-            if (mapping->ctx == ctx) {
-                set_state(mapping, CIS_MAPPING_CLOSING, &moving);
-            }
-        }
+    if (mapping->ctx != ctx) {
+        return;
     }
 
-    ucs_list_for_each_safe (mapping, next, &moving, link) {
+    retire(mapping);
+    if ((mapping->state == CIS_MAPPING_CLOSING) &&
+        (mapping->closer != CIS_CLOSER_LAST)) {
         queue_close(mapping, (cis_ctx_is_dead(ctx) && !cis_thread_is_ours())
                                  ? CIS_BY_APPLICATION
                                  : closer_for(mapping, true));
     }
 }
 
-/* Reading the clock here spares every release from it. */
-void cis_mappings_expire(void)
+void cis_mappings_leave_ctx(const cis_ctx_t *ctx)
 {
-    double now = cis_now();
-    cis_mapping_t *mapping, *next;
-    cis_peer_t *peer;
+    for_all(leave_ctx, ctx);
+}
 
-    if (cache.unwatched == 0) {
+/* Reading the clock here spares every release from it. */
+static void expire(cis_mapping_t *mapping, const void *now_p)
+{
+    double now = *(const double *)now_p;
+
+    if (mapping->is_watched || mapping->is_revoked) {
         return;
     }
 
-    /* No import or peer goes meanwhile, since a close is only queued. */
-    ucs_list_for_each (peer, &cis_peers, link_in_all) {
-        cis_ranges_for_each (range, &peer->imports, 0, UINT64_MAX) {
-            cis_import_t *import = cis_import_at(range);
-
-            if (!import->is_watched && !import->is_revoked &&
-                !cis_import_is_valid(import)) {
-                cis_mappings_revoke(import, false);
-            }
-        }
-    }
-
-    ucs_list_for_each_safe (mapping, next, &cache.idle, link) {
-        if (mapping->idle_since == 0) {
-            mapping->idle_since = now;
-        }
-
-        if (!mapping->import->is_watched &&
-            ((now - mapping->idle_since) >=
-             cis_process.settings.cache_idle_time)) {
+    if (!cis_mapping_is_valid(mapping)) {
+        cis_mapping_revoke(mapping, false);
+    } else if (mapping->state == CIS_MAPPING_IDLE) {
+        mapping->idle_since = ucs_min(mapping->idle_since, now);
+        if ((now - mapping->idle_since) >=
+            cis_process.settings.cache_idle_time) {
             retire(mapping);
             ++cis_stats[CIS_STAT_EXPIRIES];
         }
+    }
+}
+
+void cis_mappings_expire(void)
+{
+    double now = cis_now();
+
+    if (cache.unwatched > 0) {
+        for_all(expire, &now);
     }
 }
 
@@ -498,10 +560,9 @@ bool cis_mappings_close_next_unlocking(cis_closer_t closer)
     ++closing;
 
     cis_unlock();
-    cis_local_map_close(mapping->import->region.kind, &mapping->map,
-                        mapping->ctx);
+    cis_local_map_close(mapping->region.kind, &mapping->map, mapping->ctx);
     ucs_debug("cuda_safe: closed " CIS_REGION_FMT,
-              CIS_REGION_ARG(&mapping->import->region));
+              CIS_REGION_ARG(&mapping->region));
     if (mapping->ctx != NULL) {
         cis_ctx_put(mapping->ctx);
     }
@@ -510,14 +571,11 @@ bool cis_mappings_close_next_unlocking(cis_closer_t closer)
     --closing;
     ++cache.closed;
     if (!mapping->is_alias) {
-        ++cis_stats[CIS_STAT_CLOSES];
-        --cis_stats[CIS_STAT_MAPPINGS];
-        cis_stats[CIS_STAT_MAPPED_BYTES] -= mapping->size;
-        cis_status_note_mapped(&mapping->import->peer->process,
-                               -(int64_t)mapping->size);
+        count(mapping, -1);
     }
 
-    end_closed(mapping);
+    set_closed(mapping);
+    settle(mapping);
     return true;
 }
 

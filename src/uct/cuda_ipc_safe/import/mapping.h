@@ -1,15 +1,17 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * An import as it is mapped on one device, and its life until it is closed.
+ * One region of a peer on one device, from its handle until it is closed.
  *
- *   OPENING -> OPEN <-> IDLE -> CLOSING -> CLOSED
- *               '-> RETIRED <-'    ^
- *                      '-----------'
- *
- * One that fails to open is CLOSED at once.
+ *   NEW <-> OPENING -> OPEN <-> IDLE -> CLOSING -> CLOSED
+ *    |                   '-> RETIRED <-'    ^        ^
+ *    |                          '-----------'        |
+ *    '-----------------------------------------------'
  *
  * Two things hold a mapping. A key reference, which an rkey has, keeps it from
  * being evicted, and keeps the struct; a revocation still closes it. A pin,
  * which a copy or a view has, keeps the memory mapped whatever happens.
+ *
+ * A grant is the owner's promise to send a REVOKE when the region ends, and to
+ * wait briefly for us. A mapping gives its grants back when it has closed.
  *
  * Only mapping.c writes a mapping. Call everything with the lock held, unless a
  * comment says otherwise.
@@ -19,10 +21,11 @@
 #define CIS_MAPPING_H
 
 #include "cuda/kind.h"
-#include "import.h"
+#include "peer.h"
 
 typedef enum {
-    CIS_MAPPING_OPENING, /* Its creator is calling the driver. */
+    CIS_MAPPING_NEW,     /* It has its handle, and any holder may open it. */
+    CIS_MAPPING_OPENING, /* One of them is calling the driver. */
     CIS_MAPPING_OPEN,
     CIS_MAPPING_IDLE,    /* Nothing holds it, so it may be evicted. */
     CIS_MAPPING_RETIRED, /* It takes no new pin, and closes after the last. */
@@ -47,16 +50,14 @@ typedef enum {
 
 typedef struct {
     /* Constant once it is open; a holder may read them without the lock. */
-    uint64_t base; /* The region, in its owner's addresses. */
-    uint64_t size;
-    uint64_t shift; /* Added to such an address, gives ours. */
-    uint64_t region;
-    const cis_words_t *words;
+    cis_region_t region;      /* In its owner's addresses. */
+    uint64_t shift;           /* Added to such an address, gives ours. */
+    const cis_words_t *words; /* NULL if they were out of reach. */
     cis_ctx_t *ctx; /* Valid while pinned. NULL for a chunk, which has none. */
     cis_local_map_t map;
     int device;
-    uint32_t gpu;  /* The one that holds the memory. */
-    bool is_alias; /* A second mapping of a chunk, for a view. */
+    bool is_watched; /* Its owner will revoke it; else it expires. */
+    bool is_alias;   /* A second mapping of a chunk, for a view. */
 
     _Atomic uint64_t uses;
     /* Its owner has hung up, or has put other memory at its addresses. */
@@ -65,16 +66,25 @@ typedef struct {
     cis_mapping_state_t state;
     cis_closer_t closer; /* While CLOSING; CIS_CLOSER_LAST once it has begun. */
     unsigned lasting;    /* Pins that will not end by themselves. */
-    double idle_since;   /* 0 until the worker has seen it idle. */
-    cis_import_t *import; /* NULL once it is closed. */
-    ucs_list_link_t import_link;
-    ucs_list_link_t link; /* Among the open, the idle or those to be closed. */
+    double idle_since;   /* Infinite until the worker has seen it idle. */
+    bool is_revoked;     /* It is never opened or found again. */
+    unsigned grants;
+    cis_handle_t handle;  /* Until it is open. */
+    cis_peer_t *peer;     /* A reference, until it is closed. */
+    cis_range_t range;    /* Among the peer's, until then. */
+    ucs_list_link_t link; /* Among the idle, or those to be closed. */
 } cis_mapping_t;
 
+/* Mappings in the order of their addresses, each with a key reference. */
 typedef struct {
-    ucs_list_link_t open;
+    unsigned count;
+    uint64_t next; /* The set's maker has looked at the addresses before it. */
+    cis_mapping_t *at[CIS_MAX_GRANTS];
+} cis_mapping_set_t;
+
+typedef struct {
     ucs_list_link_t idle; /* Least recently used first. */
-    size_t unwatched;     /* How many of both have no channel. */
+    size_t unwatched;     /* Open or idle mappings with no channel. */
     uint64_t closed;      /* Counts the closes. */
     /* A copy or a view holds up a close, or an owner wants a drain. The worker
      * is then to look at the queues. */
@@ -93,7 +103,7 @@ static inline cis_validity_t cis_mapping_validity(const cis_mapping_t *mapping,
     cis_validity_t of_key = CIS_VALID, of_region = CIS_VALID;
 
     if (mapping->words != NULL) {
-        uint64_t state = cis_region_state(mapping->words, mapping->region);
+        uint64_t state = cis_region_state(mapping->words, mapping->region.id);
 
         of_key = cis_registration_validity(mapping->words, registration);
         if (ucs_unlikely(state != CIS_WORD_VALID)) {
@@ -125,14 +135,32 @@ static inline bool cis_mapping_pin(cis_mapping_t *mapping)
 
 void cis_mapping_unpin(cis_mapping_t *mapping);
 
-/* The import's mapping on the device that is opening or usable, or NULL. */
-cis_mapping_t *cis_mapping_find(const cis_import_t *import, int device);
+static inline cis_mapping_t *cis_mapping_at(cis_range_t *range)
+{
+    return ucs_container_of(range, cis_mapping_t, range);
+}
 
-/* With a key reference. The caller must call cis_mapping_opened. NULL if out of
- * memory. */
-cis_mapping_t *cis_mapping_create(cis_import_t *import, int device);
+static inline bool cis_mapping_is_open(const cis_mapping_t *mapping)
+{
+    return (mapping->state == CIS_MAPPING_OPEN) ||
+           (mapping->state == CIS_MAPPING_IDLE);
+}
 
-/* map is NULL if the open failed. ctx is NULL for a chunk. */
+/* Whether its region lives, as far as we can tell. */
+bool cis_mapping_is_valid(const cis_mapping_t *mapping);
+
+/* Adds the region's mapping on the device to a set that has room, and makes a
+ * NEW one if need be. It always takes the handle. With is_granted the owner has
+ * just granted the region; otherwise this subscribes. False if out of memory.
+ */
+bool cis_mapping_set_add(cis_mapping_set_t *set, cis_peer_t *peer,
+                         const cis_region_t *region, int device,
+                         cis_handle_t handle, bool is_granted);
+void cis_mapping_set_clear(cis_mapping_set_t *set);
+
+/* A holder calls these around the driver. map is NULL if the open failed. ctx
+ * is NULL for a chunk. */
+void cis_mapping_opening(cis_mapping_t *mapping);
 void cis_mapping_opened(cis_mapping_t *mapping, const cis_local_map_t *map,
                         cis_ctx_t *ctx);
 
@@ -149,8 +177,11 @@ cis_mapping_t *cis_mapping_create_alias(const cis_mapping_t *source,
  * end cannot be seen (1), or no longer is (-1). */
 void cis_mapping_count_lasting(cis_mapping_t *mapping, int change);
 
-/* Retires the import's mappings, and sets their is_lost if lost. */
-void cis_mappings_revoke(cis_import_t *import, bool lost);
+/* Ends it for good, and sets its is_lost if lost. */
+void cis_mapping_revoke(cis_mapping_t *mapping, bool lost);
+
+/* Revokes all of the peer's that are watched, or all that are not. */
+void cis_mappings_revoke(cis_peer_t *peer, bool watched, bool lost);
 
 /* Retires the mappings of contexts that were found dead since the last call. */
 void cis_mappings_retire_dead(void);
@@ -159,7 +190,8 @@ void cis_mappings_retire_dead(void);
  * the application those closes that can be made now. */
 void cis_mappings_leave_ctx(const cis_ctx_t *ctx);
 
-/* Has one closed that is idle, or hurries a close, whatever CLOSE says. */
+/* Has one closed after its last pin, or hurries its close whatever CLOSE says.
+ */
 void cis_mapping_close_now(cis_mapping_t *mapping);
 void cis_mappings_hurry_all(void);
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * From imports and their handles to mappings.
+ * Opening mappings.
  */
 
 #include "open.h"
@@ -21,80 +21,14 @@
 
 /* One allocation, or chunks that adjoin, while their mappings are OPENING. */
 typedef struct {
-    const cis_key_t *key;
-    cis_source_t *sources;
+    const cis_search_t *search;
+    cis_mapping_t *const *mappings;
     unsigned count;
     size_t size;
-    cis_ctx_t *ctx; /* A reference. */
-    double *patience;
-    bool may_fall_back;
+    cis_ctx_t *ctx; /* A reference, unless it is the search's. */
     bool has_evicted;
     cis_local_map_t maps[CIS_MAX_GRANTS];
 } cis_opening_t;
-
-void cis_source_end(cis_source_t *source)
-{
-    cis_fd_close(&source->handle.fd);
-    if (source->mapping != NULL) {
-        cis_mapping_put(source->mapping);
-    }
-
-    if (source->import != NULL) {
-        cis_import_put(source->import);
-    }
-
-    source->mapping = NULL;
-    source->import  = NULL;
-}
-
-static bool is_wanted(const cis_source_t *source)
-{
-    return (source->import != NULL) && cis_import_is_valid(source->import);
-}
-
-static bool follows(const cis_source_t *source, const cis_source_t *before)
-{
-    const cis_region_t *a = &before->import->region;
-    const cis_region_t *b = &source->import->region;
-
-    return (cis_region_end(a) == b->base) && (a->gpu == b->gpu);
-}
-
-/* Gives the first source the mapping that there is, or else new ones to as many
- * sources as can be opened together. False if out of memory. */
-static bool claim_unlocking(cis_opening_t *opening, unsigned most)
-{
-    cis_source_t *source = opening->sources;
-    int device           = opening->ctx->device;
-    cis_mapping_t *found = NULL;
-
-    /* That takes no longer than opening it ourselves would. */
-    while (is_wanted(source) &&
-           ((found = cis_mapping_find(source->import, device)) != NULL) &&
-           (found->state == CIS_MAPPING_OPENING)) {
-        cis_wait(INFINITY);
-    }
-
-    if (is_wanted(source) && (found != NULL)) {
-        cis_mapping_get(source->mapping = found);
-        return true;
-    }
-
-    for (; (opening->count < most) && is_wanted(source) &&
-           (cis_mapping_find(source->import, device) == NULL) &&
-           ((opening->count == 0) || follows(source, source - 1));
-         ++source) {
-        source->mapping = cis_mapping_create(source->import, device);
-        if (source->mapping == NULL) {
-            return opening->count > 0;
-        }
-
-        opening->size += source->mapping->size;
-        ++opening->count;
-    }
-
-    return true;
-}
 
 static CUresult give_access(const cis_opening_t *opening)
 {
@@ -102,7 +36,7 @@ static CUresult give_access(const cis_opening_t *opening)
     int device       = opening->ctx->device;
     CUresult result;
 
-    if (!opening->may_fall_back) {
+    if (opening->search->purpose != CIS_FOR_UNPACK) {
         return cis_mirror_give_access(base, opening->size, device);
     }
 
@@ -125,11 +59,11 @@ static CUresult map_chunks(cis_opening_t *opening)
     }
 
     while ((mapped < opening->count) && (result == CUDA_SUCCESS)) {
-        const cis_source_t *source = &opening->sources[mapped];
+        const cis_mapping_t *chunk = opening->mappings[mapped];
         cis_local_map_t *map       = &opening->maps[mapped];
 
-        *map   = cis_mirror_place(mirror, offset, source->mapping->size);
-        result = cis_local_map_open(CIS_KIND_VMM, NULL, &source->handle,
+        *map   = cis_mirror_place(mirror, offset, chunk->region.size);
+        result = cis_local_map_open(CIS_KIND_VMM, NULL, &chunk->handle,
                                     opening->ctx, map);
         offset += map->size;
         mapped += result == CUDA_SUCCESS;
@@ -150,7 +84,7 @@ static CUresult map_chunks(cis_opening_t *opening)
 
 static CUresult call_driver_unlocking(cis_opening_t *opening)
 {
-    const cis_key_t *key = opening->key;
+    const cis_key_t *key = opening->search->key;
     CUresult result;
 
     cis_unlock();
@@ -158,8 +92,8 @@ static CUresult call_driver_unlocking(cis_opening_t *opening)
     result = (key->region.kind == CIS_KIND_VMM)
                  ? map_chunks(opening)
                  : cis_local_map_open(key->region.kind, &key->ticket,
-                                      &opening->sources->handle, opening->ctx,
-                                      opening->maps);
+                                      &opening->mappings[0]->handle,
+                                      opening->ctx, opening->maps);
     cis_lock();
     return result;
 }
@@ -180,12 +114,11 @@ static bool make_room_unlocking(cis_opening_t *opening, CUresult result,
     cis_mappings_hurry_all();
     cis_mappings_await_closes_unlocking(patience);
     if ((cis_cache->closed == closes) && !opening->has_evicted &&
-        cis_refusal_may_evict(opening->key, device) &&
-        cis_room_evict(opening->sources->import, opening->size, device, own_gpu,
-                       result)) {
+        cis_refusal_may_evict(opening->search->key, device) &&
+        cis_room_evict(opening->mappings[0], opening->size, own_gpu, result)) {
         opening->has_evicted = true;
         if (result == CUDA_ERROR_TOO_MANY_PEERS) {
-            cis_refusal_stop_evicting(opening->key, device);
+            cis_refusal_stop_evicting(opening->search->key, device);
         }
 
         cis_mappings_await_closes_unlocking(patience);
@@ -196,21 +129,17 @@ static bool make_room_unlocking(cis_opening_t *opening, CUresult result,
 
 /* On each device, only one context may open the IPC handles of an owner. Moves
  * the opening to the context that does, if that is another. */
-static bool change_ctx_unlocking(cis_opening_t *opening)
+static bool change_ctx(cis_opening_t *opening)
 {
-    cis_ctx_t *old = opening->ctx;
-
-    cis_ranges_for_each (range, &opening->sources->import->peer->imports, 0,
+    cis_ranges_for_each (range, &opening->search->peer->mappings, 0,
                          UINT64_MAX) {
-        const cis_import_t *import   = cis_import_at(range);
-        const cis_mapping_t *mapping = cis_mapping_find(import, old->device);
+        const cis_mapping_t *other = cis_mapping_at(range);
 
-        if ((import->region.kind == CIS_KIND_LEGACY) && (mapping != NULL) &&
-            (mapping->ctx != NULL) && (mapping->ctx != old)) {
-            opening->ctx = cis_ctx_get(mapping->ctx);
-            cis_unlock();
-            cis_ctx_put(old);
-            cis_lock();
+        if ((other->region.kind == CIS_KIND_LEGACY) &&
+            (other->state < CIS_MAPPING_RETIRED) && (other->ctx != NULL) &&
+            (other->ctx != opening->ctx) && !cis_ctx_is_dead(other->ctx) &&
+            (other->device == opening->ctx->device)) {
+            opening->ctx = cis_ctx_get(other->ctx);
             return true;
         }
     }
@@ -220,7 +149,7 @@ static bool change_ctx_unlocking(cis_opening_t *opening)
 
 static CUresult try_unlocking(cis_opening_t *opening)
 {
-    bool is_legacy = opening->key->region.kind == CIS_KIND_LEGACY;
+    bool is_legacy = opening->search->key->region.kind == CIS_KIND_LEGACY;
     bool try_again = true;
     CUresult result;
 
@@ -233,19 +162,21 @@ static CUresult try_unlocking(cis_opening_t *opening)
 
         result = call_driver_unlocking(opening);
         if ((result == CUDA_SUCCESS) || (tries == CIS_OPEN_TRIES) ||
-            !is_wanted(opening->sources)) {
+            !cis_mapping_is_valid(opening->mappings[0])) {
             break;
         }
 
-        try_again = ((result == CUDA_ERROR_OUT_OF_MEMORY) ||
-                     (result == CUDA_ERROR_TOO_MANY_PEERS) ||
-                     (result == CUDA_ERROR_ALREADY_MAPPED))
-                        ? make_room_unlocking(opening, result, closes)
-                        : (is_legacy && change_ctx_unlocking(opening));
+        try_again =
+            ((result == CUDA_ERROR_OUT_OF_MEMORY) ||
+             (result == CUDA_ERROR_TOO_MANY_PEERS) ||
+             (result == CUDA_ERROR_ALREADY_MAPPED))
+                ? make_room_unlocking(opening, result, closes)
+                : (is_legacy && (opening->ctx == opening->search->ctx) &&
+                   change_ctx(opening));
     }
 
     if ((result != CUDA_SUCCESS) && opening->has_evicted) {
-        cis_refusal_stop_evicting(opening->key, opening->ctx->device);
+        cis_refusal_stop_evicting(opening->search->key, opening->ctx->device);
     }
 
     return result;
@@ -253,92 +184,116 @@ static CUresult try_unlocking(cis_opening_t *opening)
 
 static cis_reason_t reason_of(const cis_opening_t *opening, CUresult result)
 {
+    if (result == CUDA_SUCCESS) {
+        return CIS_USABLE;
+    }
+
     if (result == CUDA_ERROR_TIMEOUT) {
         return CIS_REASON_GPU_BUSY;
     }
 
-    if ((result != CUDA_SUCCESS) && !is_wanted(opening->sources)) {
+    if (!cis_mapping_is_valid(opening->mappings[0])) {
         return CIS_REASON_STALE_KEY;
     }
 
-    /* The context that is ending may be the one that has the owner's handles.
-     */
-    if ((result != CUDA_SUCCESS) &&
-        (cis_ctx_any_is_ending() || cis_ctx_is_dead(opening->ctx))) {
+    /* A context that is ending may be the one that has the owner's handles. */
+    if (cis_ctx_any_is_ending() || cis_ctx_is_dead(opening->ctx)) {
         return CIS_NOT_YET;
     }
 
     /* The driver takes such a handle for one of this process. */
     if ((result == CUDA_ERROR_INVALID_CONTEXT) &&
-        (opening->key->region.kind == CIS_KIND_LEGACY) &&
-        cis_door_has_our_pid(&opening->key->owner.process)) {
+        (opening->search->key->region.kind == CIS_KIND_LEGACY) &&
+        cis_door_has_our_pid(&opening->search->key->owner.process)) {
         return CIS_REASON_EQUAL_PIDS;
     }
 
     return ((result == CUDA_ERROR_NOT_PERMITTED) &&
-            (opening->sources->handle.type == CIS_HANDLE_FABRIC))
+            (opening->mappings[0]->handle.type == CIS_HANDLE_FABRIC))
                ? CIS_REASON_NO_FABRIC
                : cis_driver_import_reason(result);
 }
 
-static cis_reason_t open_unlocking(cis_opening_t *opening)
+static bool is_wanted(const cis_mapping_t *mapping)
 {
-    bool is_vmm         = opening->key->region.kind == CIS_KIND_VMM;
-    cis_reason_t reason = CIS_USABLE;
+    return (mapping->state == CIS_MAPPING_NEW) && cis_mapping_is_valid(mapping);
+}
 
-    for (unsigned i = 0; (i < opening->count) && (reason == CIS_USABLE); ++i) {
-        reason = cis_room_clear_way_unlocking(opening->sources[i].import,
-                                              opening->patience);
+static bool follows(const cis_region_t *region, const cis_region_t *before)
+{
+    return (cis_region_end(before) == region->base) &&
+           (before->gpu == region->gpu);
+}
+
+/* Opens the first of up to most mappings, and those that can go with it. */
+static cis_reason_t open_run_unlocking(const cis_search_t *search,
+                                       cis_mapping_t *const *run, unsigned most)
+{
+    cis_opening_t opening = {search, run, .ctx = search->ctx};
+    bool is_vmm           = search->key->region.kind == CIS_KIND_VMM;
+    cis_reason_t reason   = CIS_USABLE;
+    unsigned count        = 0;
+
+    do {
+        cis_mapping_opening(run[count]);
+        opening.size += run[count]->region.size;
+    } while ((++count < most) && is_wanted(run[count]) &&
+             follows(&run[count]->region, &run[count - 1]->region));
+
+    opening.count = count;
+    for (unsigned i = 0; (i < count) && (reason == CIS_USABLE); ++i) {
+        reason =
+            cis_room_clear_way_unlocking(run[i], &search->attempt->patience);
     }
 
     if (reason == CIS_USABLE) {
-        reason = reason_of(opening, try_unlocking(opening));
+        reason = reason_of(&opening, try_unlocking(&opening));
     }
 
-    for (unsigned i = 0; i < opening->count; ++i) {
-        cis_source_t *source = &opening->sources[i];
-        bool is_mapped       = (reason == CIS_USABLE) ||
-                               (is_vmm && (reason == CIS_REASON_GPU_BUSY));
+    for (unsigned i = 0; i < count; ++i) {
+        bool is_late = is_vmm && (reason == CIS_REASON_GPU_BUSY);
 
-        cis_mapping_opened(source->mapping,
-                           is_mapped ? &opening->maps[i] : NULL,
-                           is_vmm ? NULL : opening->ctx);
-        if (reason != CIS_USABLE) {
-            if (is_mapped) {
-                cis_mapping_close_on_reaper(source->mapping);
-            }
-
-            cis_mapping_put(source->mapping);
-            source->mapping = NULL;
+        cis_mapping_opened(
+            run[i],
+            ((reason == CIS_USABLE) || is_late) ? &opening.maps[i] : NULL,
+            is_vmm ? NULL : opening.ctx);
+        if (is_late) {
+            cis_mapping_close_on_reaper(run[i]);
         }
+    }
+
+    if (opening.ctx != search->ctx) {
+        cis_unlock();
+        cis_ctx_put(opening.ctx);
+        cis_lock();
     }
 
     return reason;
 }
 
-cis_reason_t cis_open(const cis_key_t *key, cis_source_t *sources,
-                      unsigned count, cis_ctx_t *ctx, double *patience,
-                      bool may_fall_back)
+cis_reason_t cis_open_unlocking(const cis_search_t *search,
+                                const cis_mapping_set_t *set)
 {
     cis_reason_t reason = CIS_USABLE;
 
-    for (unsigned done = 0; (done < count) && (reason == CIS_USABLE);) {
-        cis_opening_t opening = {.key           = key,
-                                 .sources       = &sources[done],
-                                 .ctx           = cis_ctx_get(ctx),
-                                 .patience      = patience,
-                                 .may_fall_back = may_fall_back};
+    for (unsigned i = 0; (i < set->count) && (reason == CIS_USABLE); ++i) {
+        const cis_mapping_t *mapping = set->at[i];
 
-        cis_lock();
-        if (!claim_unlocking(&opening, count - done)) {
-            reason = CIS_REASON_OUT_OF_MEMORY;
-        } else if (opening.count > 0) {
-            reason = open_unlocking(&opening);
+        /* That takes no longer than opening it ourselves would. */
+        while (mapping->state == CIS_MAPPING_OPENING) {
+            cis_wait(INFINITY);
         }
 
-        cis_unlock();
-        cis_ctx_put(opening.ctx);
-        done += (opening.count > 0) ? opening.count : 1;
+        if (is_wanted(mapping)) {
+            reason = open_run_unlocking(search, &set->at[i], set->count - i);
+        }
+
+        /* It has been closed for a cause of our own, so a new try may work. */
+        if ((reason == CIS_USABLE) && (mapping->state != CIS_MAPPING_OPEN) &&
+            cis_mapping_is_valid(mapping)) {
+            reason =
+                cis_ctx_any_is_ending() ? CIS_NOT_YET : CIS_REASON_OPEN_REFUSED;
+        }
     }
 
     return reason;

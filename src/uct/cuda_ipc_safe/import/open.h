@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * From imports and their handles to mappings, by calling the driver. It never
- * waits for a peer. Any application thread may call it, without the lock.
+ * Opening NEW mappings, by calling the driver. It never waits for a peer. Any
+ * application thread may call it, with the lock held.
  */
 
 #ifndef CIS_OPEN_H
@@ -8,22 +8,34 @@
 
 #include "mapping.h"
 
-/* What it takes to map one region. Its holder ends it with cis_source_end. */
+/* One copy's search for its mappings, over as many calls as that takes. A
+ * zeroed one is ready, and has no patience. */
 typedef struct {
-    cis_import_t *import; /* A reference, or NULL. */
-    cis_handle_t handle;
-    cis_mapping_t *mapping; /* A key reference, or NULL. */
-} cis_source_t;
+    double patience;      /* Seconds left for waits, of SHORT_TIMEOUT. */
+    cis_reason_t failure; /* Of its first try, if it is on its second. */
+    bool trusts_link;     /* It has had its proof, or done without. */
+    struct cis_question *question; /* The one that it waits for, or NULL. */
+} cis_attempt_t;
 
-/* Gives each source a mapping on ctx's device, in order, unless its import is
- * no longer valid. After a failure the earlier ones keep theirs. CIS_NOT_YET
- * means that an old mapping has yet to close, after waiting within *patience.
- */
-cis_reason_t cis_open(const cis_key_t *key, cis_source_t *sources,
-                      unsigned count, cis_ctx_t *ctx, double *patience,
-                      bool may_fall_back);
+typedef enum {
+    CIS_FOR_UNPACK, /* It can still fall back. */
+    CIS_FOR_COPY,   /* It can stay pending. */
+    CIS_FOR_POINTER /* It can do neither. */
+} cis_purpose_t;
 
-/* With the lock held. */
-void cis_source_end(cis_source_t *source);
+/* What one call is looking for: mappings for a key, on the device of ctx. */
+typedef struct {
+    cis_purpose_t purpose;
+    const cis_key_t *key;
+    cis_peer_t *peer;
+    cis_ctx_t *ctx;
+    cis_attempt_t *attempt;
+} cis_search_t;
+
+/* Opens the set's mappings in order, but for those that are no longer valid.
+ * After a failure the earlier ones stay open. CIS_NOT_YET means that an old
+ * mapping has yet to close, or a context to end. */
+cis_reason_t cis_open_unlocking(const cis_search_t *search,
+                                const cis_mapping_set_t *set);
 
 #endif

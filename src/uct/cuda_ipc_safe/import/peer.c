@@ -95,6 +95,17 @@ void cis_peer_send(cis_peer_t *peer, const cis_head_t *message)
     }
 }
 
+void cis_peer_give_back(cis_peer_t *peer, uint64_t region, unsigned grants,
+                        bool took_close)
+{
+    const cis_closed_t closed = {cis_head(CIS_MESSAGE_CLOSED), region, grants,
+                                 took_close};
+
+    if (grants > 0) {
+        cis_peer_send(peer, &closed.head);
+    }
+}
+
 void cis_peers_see_drains(void)
 {
     cis_peer_t *peer;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Another process, as the owner of memory that we import.
  *
- * Endpoints, rkeys, imports and questions each hold a reference. With the last
+ * Endpoints, rkeys, mappings and questions each hold a reference. With the last
  * one go the connection and the view of its validity words. Each paragraph of
  * the struct names its writer. Call everything with the lock held.
  */
@@ -35,11 +35,11 @@ typedef struct cis_peer {
     uint64_t drain_asked; /* Its latest DRAIN, or 0 once that is answered. */
     uint64_t drain_seen;  /* The one that the worker is acting on. */
 
-    /* resolve.c, when SHORT_TIMEOUT has passed; its next message clears it. */
+    /* question.c, when SHORT_TIMEOUT has passed; its next message clears it. */
     bool silent;
+    ucs_list_link_t questions;
 
-    cis_ranges_t imports;      /* import.c, by the peer's addresses. */
-    ucs_list_link_t questions; /* question.c */
+    cis_ranges_t mappings; /* mapping.c, by the peer's addresses. */
 } cis_peer_t;
 
 extern ucs_list_link_t cis_peers;
@@ -54,6 +54,10 @@ void cis_peer_set_link(cis_peer_t *peer, cis_link_t *link);
 
 /* Does nothing without a link. */
 void cis_peer_send(cis_peer_t *peer, const cis_head_t *message);
+
+/* Tells the owner that it need not wait for so many grants, which may be 0. */
+void cis_peer_give_back(cis_peer_t *peer, uint64_t region, unsigned grants,
+                        bool took_close);
 
 /* A DRAIN is noted, then seen by the worker before it looks at the queues, and
  * answered when it has found nothing running. */

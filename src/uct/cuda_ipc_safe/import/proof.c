@@ -5,6 +5,8 @@
 
 #include "cuda/device.h"
 #include "cuda/memory.h"
+#include "link.h"
+#include "question.h"
 
 #include <ucs/debug/log_def.h>
 
@@ -15,7 +17,8 @@ static struct {
 } pairs[1024]; /* Enough for 32 GPUs. */
 static size_t pair_count;
 
-cis_reason_t cis_proof_recall_unlocking(int device, uint32_t gpu)
+/* CIS_NOT_YET if the link has yet to be tried. */
+static cis_reason_t recall_unlocking(int device, uint32_t gpu)
 {
     bool is_sure;
 
@@ -61,55 +64,67 @@ static cis_reason_t send_pattern(cis_mapping_t *pin, uint64_t place)
                                                    : CIS_REASON_BAD_LINK;
 }
 
-cis_reason_t cis_proof_make_unlocking(const cis_key_t *key,
-                                      cis_question_t *answer, cis_ctx_t *ctx,
-                                      double *patience)
+static void try_unlocking(const cis_search_t *search,
+                          const cis_mapping_set_t *answer)
 {
-    cis_source_t *source = answer->sources;
-    cis_reason_t verdict = CIS_NOT_YET;
-    cis_key_t scratch    = *key;
-    cis_mapping_t *mapping;
+    cis_mapping_t *scratch = answer->at[0];
+    cis_key_t key          = *search->key;
+    cis_search_t opener    = *search;
+    cis_reason_t verdict;
 
-    if ((answer->count != 1) || (source->import == NULL) ||
-        !cis_range_holds(source->import->region.base,
-                         source->import->region.size, answer->next,
-                         CIS_SCRATCH_PLACE)) {
-        return CIS_USABLE;
+    key.region = scratch->region;
+    memcpy(key.ticket.handle, scratch->handle.fabric, CIS_OPAQUE_SIZE);
+    opener.key = &key;
+    if (!cis_range_holds(key.region.base, key.region.size, answer->next,
+                         CIS_SCRATCH_PLACE) ||
+        (cis_open_unlocking(&opener, answer) != CIS_USABLE) ||
+        !cis_mapping_pin(scratch)) {
+        return;
     }
 
-    scratch.region = source->import->region;
-    memcpy(scratch.ticket.handle, source->handle.fabric, CIS_OPAQUE_SIZE);
     cis_unlock();
-    cis_open(&scratch, source, 1, ctx, patience, false);
-    mapping = source->mapping;
-    if ((mapping != NULL) && cis_mapping_pin(mapping)) {
-        verdict = send_pattern(mapping, answer->next);
-    }
+    verdict = send_pattern(scratch, answer->next);
     cis_lock();
-
-    /* Kept idle, it would hold the owner's cleanup up for nothing. Its import
-     * stays valid, since another device's proof may be using that. */
-    if (mapping != NULL) {
-        source->mapping = NULL;
-        cis_mapping_put(mapping);
-        mapping = cis_mapping_find(source->import, ctx->device);
-        if (mapping != NULL) {
-            cis_mapping_close_now(mapping);
-        }
-    }
-
     /* Memory that went meanwhile loses bytes on any link. */
-    if ((verdict == CIS_NOT_YET) || !cis_import_is_valid(source->import)) {
-        return CIS_USABLE;
-    }
-
-    ucs_debug("cuda_safe: tried the link from device %d to GPU %x: %s",
-              ctx->device, key->region.gpu, cis_reason_name(verdict));
-    if (pair_count < ucs_static_array_size(pairs)) {
-        pairs[pair_count].device    = ctx->device;
-        pairs[pair_count].gpu       = key->region.gpu;
+    if ((verdict != CIS_NOT_YET) && cis_mapping_is_valid(scratch) &&
+        (pair_count < ucs_static_array_size(pairs))) {
+        ucs_debug("cuda_safe: tried the link from device %d to GPU %x: %s",
+                  scratch->device, search->key->region.gpu,
+                  cis_reason_name(verdict));
+        pairs[pair_count].device    = scratch->device;
+        pairs[pair_count].gpu       = search->key->region.gpu;
         pairs[pair_count++].verdict = verdict;
     }
 
-    return verdict;
+    /* Kept idle, it would hold the owner's cleanup up for nothing. */
+    cis_mapping_close_now(scratch);
+}
+
+cis_reason_t cis_proof_get_unlocking(const cis_search_t *search)
+{
+    uint32_t gpu                     = search->key->region.gpu;
+    const cis_question_msg_t message = {
+        .region = gpu, .end = UINT64_MAX, .flags = CIS_ASK_SCRATCH};
+    cis_attempt_t *attempt = search->attempt;
+    cis_reason_t reason    = recall_unlocking(search->ctx->device, gpu);
+    cis_mapping_set_t answer;
+
+    if ((reason == CIS_NOT_YET) && !attempt->trusts_link &&
+        (cis_link_reach(search->peer, &search->key->owner) == CIS_USABLE)) {
+        answer.count = 0;
+        if (cis_question_ask_unlocking(search, &message, &attempt->patience,
+                                       &answer) == CIS_NOT_YET) {
+            return CIS_NOT_YET;
+        }
+
+        if (answer.count == 1) {
+            try_unlocking(search, &answer);
+        }
+
+        cis_mapping_set_clear(&answer);
+        attempt->trusts_link = true;
+        reason               = recall_unlocking(search->ctx->device, gpu);
+    }
+
+    return (reason == CIS_NOT_YET) ? CIS_USABLE : reason;
 }

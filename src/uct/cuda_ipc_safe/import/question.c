@@ -5,56 +5,87 @@
 #include "question.h"
 
 #include "base/news.h"
+#include "base/process.h"
 
 #include <stdlib.h>
 
-cis_question_t *cis_question_ask(cis_peer_t *peer,
-                                 const cis_question_msg_t *message)
+typedef struct cis_question {
+    cis_peer_t *peer; /* A reference. */
+    int device;
+    cis_question_msg_t message;
+    ucs_list_link_t link;
+    cis_reason_t reason; /* CIS_NOT_YET until it is answered. */
+    cis_mapping_set_t answer;
+} cis_question_t;
+
+void cis_question_drop(cis_attempt_t *attempt)
 {
-    static uint64_t last_sequence;
-    cis_question_t *question = malloc(sizeof(*question));
+    cis_question_t *question = attempt->question;
 
     if (question != NULL) {
-        question->state            = CIS_QUESTION_ASKED;
-        question->peer             = cis_peer_hold(peer);
-        question->count            = 0;
-        question->message          = *message;
-        question->message.head     = cis_head(CIS_MESSAGE_QUESTION);
-        question->message.sequence = ++last_sequence;
-        ucs_list_add_tail(&peer->questions, &question->link);
-        cis_peer_send(peer, &question->message.head);
+        cis_mapping_set_clear(&question->answer);
+        ucs_list_del(&question->link);
+        cis_peer_put(question->peer);
+        free(question);
+        attempt->question = NULL;
     }
-
-    return question;
 }
 
-bool cis_question_is(const cis_question_t *question, const cis_peer_t *peer,
-                     const cis_question_msg_t *message)
+/* Where its range ends does not matter. */
+static bool is_same(const cis_question_t *question, const cis_search_t *search,
+                    const cis_question_msg_t *message)
 {
     const cis_question_msg_t *asked = &question->message;
 
-    return (question->peer == peer) && (asked->region == message->region) &&
+    return (question->peer == search->peer) &&
+           (question->device == search->ctx->device) &&
+           (asked->region == message->region) &&
            (asked->start == message->start) &&
            (asked->flags == message->flags) &&
            (asked->registration == message->registration) &&
            (asked->latest == message->latest);
 }
 
-void cis_question_take(cis_question_t *question)
+cis_reason_t cis_question_ask_unlocking(const cis_search_t *search,
+                                        const cis_question_msg_t *message,
+                                        double *patience,
+                                        cis_mapping_set_t *set)
 {
-    ucs_list_del(&question->link);
-    ucs_list_head_init(&question->link);
-}
+    static uint64_t last_sequence;
+    cis_question_t *question = search->attempt->question;
+    cis_peer_t *peer         = search->peer;
+    cis_reason_t reason;
 
-void cis_question_end(cis_question_t *question)
-{
-    while (question->count > 0) {
-        cis_source_end(&question->sources[--question->count]);
+    if ((question == NULL) || !is_same(question, search, message)) {
+        cis_question_drop(search->attempt);
+        search->attempt->question = question = malloc(sizeof(*question));
+        if (question == NULL) {
+            return CIS_REASON_OUT_OF_MEMORY;
+        }
+
+        *question = (cis_question_t){cis_peer_hold(peer), search->ctx->device,
+                                     *message, .reason = CIS_NOT_YET};
+        question->message.head     = cis_head(CIS_MESSAGE_QUESTION);
+        question->message.sequence = ++last_sequence;
+        ucs_list_add_tail(&peer->questions, &question->link);
+        cis_peer_send(peer, &question->message.head);
     }
 
-    ucs_list_del(&question->link);
-    cis_peer_put(question->peer);
-    free(question);
+    while ((reason = question->reason) == CIS_NOT_YET) {
+        if (!cis_process.running) {
+            return CIS_REASON_NO_CONTEXT;
+        }
+
+        if (peer->silent || !cis_wait_within(patience)) {
+            peer->silent = true;
+            return CIS_NOT_YET;
+        }
+    }
+
+    *set                   = question->answer;
+    question->answer.count = 0;
+    cis_question_drop(search->attempt);
+    return reason;
 }
 
 static cis_question_t *find_asked(const cis_peer_t *peer, uint64_t sequence)
@@ -63,7 +94,7 @@ static cis_question_t *find_asked(const cis_peer_t *peer, uint64_t sequence)
 
     ucs_list_for_each (question, &peer->questions, link) {
         if ((question->message.sequence == sequence) &&
-            (question->state == CIS_QUESTION_ASKED)) {
+            (question->reason == CIS_NOT_YET)) {
             return question;
         }
     }
@@ -91,58 +122,39 @@ static bool fits(const cis_packet_t *packet, const cis_question_msg_t *asked)
     return all_fit;
 }
 
-/* Cuts the answer short before the grant for a region that we cannot take. */
-static void stop_at(cis_question_t *question, const cis_region_t *region,
-                    cis_reason_t reason)
+/* Either way the grant is dealt with. *fds counts the descriptors taken. */
+static cis_reason_t take_grant(cis_question_t *question,
+                               const cis_grant_t *grant,
+                               cis_msg_with_fds_t *msg, unsigned *fds)
 {
-    question->next = region->base;
-    if (region->base <= question->message.start) {
-        question->reason = reason;
+    cis_handle_t handle = cis_fabric_handle(grant->fabric);
+    bool lacks_handle   = (question->message.flags & CIS_ASK_HANDLES) &&
+                          (grant->handle_type == CIS_HANDLE_NONE);
+
+    handle.type = grant->handle_type;
+    if (lacks_handle ||
+        ((handle.type == CIS_HANDLE_FD) && (*fds == msg->fd_count))) {
+        cis_peer_give_back(question->peer, grant->region.id, 1, false);
+        return lacks_handle ? CIS_REASON_EXPORT_FAILED
+                            : CIS_REASON_OUT_OF_MEMORY;
     }
-}
 
-/* Every grant becomes an import, if only to be given back. question is NULL if
- * nobody wants the answer. */
-static void take_grants(cis_peer_t *peer, cis_question_t *question,
-                        cis_msg_with_fds_t *msg)
-{
-    unsigned fds_taken = 0;
-
-    for (unsigned i = 0; i < msg->packet.answer.count; ++i) {
-        const cis_grant_t *grant = &msg->packet.grants[i];
-        bool has_fd              = grant->handle_type == CIS_HANDLE_FD;
-        cis_source_t source      = {
-            .import = cis_import_get(peer, &grant->region, true),
-            .handle = {.type = grant->handle_type, .fd = -1}};
-
-        memcpy(source.handle.fabric, grant->fabric, sizeof(grant->fabric));
-        if (has_fd && (fds_taken < msg->fd_count)) {
-            source.handle.fd      = msg->fds[fds_taken];
-            msg->fds[fds_taken++] = -1;
-        }
-
-        if (question == NULL) {
-            cis_source_end(&source);
-        } else if ((source.import == NULL) ||
-                   (has_fd && (source.handle.fd < 0))) {
-            stop_at(question, &grant->region, CIS_REASON_OUT_OF_MEMORY);
-            question = NULL;
-            cis_source_end(&source);
-        } else if ((question->message.flags & CIS_ASK_HANDLES) &&
-                   (grant->handle_type == CIS_HANDLE_NONE)) {
-            stop_at(question, &grant->region, CIS_REASON_EXPORT_FAILED);
-            question = NULL;
-            cis_source_end(&source);
-        } else {
-            question->sources[question->count++] = source;
-        }
+    if (handle.type == CIS_HANDLE_FD) {
+        handle.fd          = msg->fds[*fds];
+        msg->fds[(*fds)++] = -1;
     }
+
+    return cis_mapping_set_add(&question->answer, question->peer,
+                               &grant->region, question->device, handle, true)
+               ? CIS_USABLE
+               : CIS_REASON_OUT_OF_MEMORY;
 }
 
 bool cis_questions_handle_answer(cis_peer_t *peer, cis_msg_with_fds_t *msg)
 {
     const cis_answer_t *answer = &msg->packet.answer;
     cis_question_t *question   = find_asked(peer, answer->sequence);
+    unsigned fds               = 0;
 
     if (question != NULL) {
         if (!fits(&msg->packet, &question->message)) {
@@ -154,29 +166,30 @@ bool cis_questions_handle_answer(cis_peer_t *peer, cis_msg_with_fds_t *msg)
             return true;
         }
 
-        question->state  = CIS_QUESTION_ANSWERED;
-        question->reason = cis_reason_from_wire(answer->reason);
-        question->next   = answer->next;
+        question->reason      = cis_reason_from_wire(answer->reason);
+        question->answer.next = answer->next;
         cis_news_announce();
     }
 
-    take_grants(peer, question, msg);
-    return true;
-}
+    for (unsigned i = 0; i < answer->count; ++i) {
+        const cis_grant_t *grant = &msg->packet.grants[i];
+        cis_reason_t reason;
 
-void cis_questions_drop_revoked(cis_peer_t *peer)
-{
-    cis_question_t *question;
-
-    ucs_list_for_each (question, &peer->questions, link) {
-        for (unsigned i = 0; i < question->count; ++i) {
-            cis_source_t *source = &question->sources[i];
-
-            if ((source->import != NULL) && source->import->is_revoked) {
-                cis_source_end(source);
+        if (question == NULL) {
+            cis_peer_give_back(peer, grant->region.id, 1, false);
+        } else if ((reason = take_grant(question, grant, msg, &fds)) !=
+                   CIS_USABLE) {
+            /* The answer ends before a region that we cannot take. */
+            question->answer.next = grant->region.base;
+            if (grant->region.base <= question->message.start) {
+                question->reason = reason;
             }
+
+            question = NULL;
         }
     }
+
+    return true;
 }
 
 void cis_questions_fail(cis_peer_t *peer, cis_reason_t reason)
@@ -184,8 +197,7 @@ void cis_questions_fail(cis_peer_t *peer, cis_reason_t reason)
     cis_question_t *question;
 
     ucs_list_for_each (question, &peer->questions, link) {
-        if (question->state == CIS_QUESTION_ASKED) {
-            question->state  = CIS_QUESTION_ANSWERED;
+        if (question->reason == CIS_NOT_YET) {
             question->reason = reason;
         }
     }

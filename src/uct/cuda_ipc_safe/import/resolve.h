@@ -1,34 +1,20 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * Getting an rkey the mappings that it lacks.
- *
- * They come from the cache. Otherwise the link is proved if need be (proof.h),
- * and the owner is asked, even if the key holds the handle: only the owner can
- * notice a free that its hooks have missed. If it is silent or has no channel,
- * the key's handle serves, which may be that of a table of chunks.
+ * Getting an rkey the mappings that it lacks: from the cache, or else by
+ * fetch.h.
  *
  * A call waits for the owner only while its attempt has patience. After that an
  * unpack accepts the key, and a copy keeps its attempt and tries again after
- * the next news. Any application thread may call these, without the lock,
- * unless a comment says otherwise.
+ * the next news. Any application thread may call these, without the lock.
  */
 
 #ifndef CIS_RESOLVE_H
 #define CIS_RESOLVE_H
 
 #include "cuda/scope.h"
-#include "question.h"
+#include "open.h"
 #include "rkey.h"
 
 #include <ucs/type/status.h>
-
-/* One copy's search for its mappings, over as many calls as that takes. A
- * zeroed one is ready, and has no patience. */
-typedef struct {
-    double patience;          /* Seconds left for waits, of SHORT_TIMEOUT. */
-    cis_reason_t failure;     /* Of its first try, if it is on its second. */
-    bool trusts_link;         /* It has had its proof, or done without. */
-    cis_question_t *question; /* The one that it waits for, or NULL. */
-} cis_attempt_t;
 
 void cis_attempt_end(cis_attempt_t *attempt);
 
@@ -45,7 +31,8 @@ ucs_status_t cis_resolve_pin(cis_rkey_t *rkey, uint64_t address, int device,
                              cis_attempt_t *attempt, cis_mapping_t **pin_p);
 
 /* Maps all that is in the rkey's range now. A pointer can neither fall back nor
- * be pending, so this waits up to PEER_TIMEOUT for each answer. */
+ * be pending, so this waits up to PEER_TIMEOUT for each handle that the key
+ * lacks. */
 cis_reason_t cis_resolve_all(cis_rkey_t *rkey, cis_ctx_t *ctx);
 
 /* The error for a copy that is not valid, or whose rkey has no mapping. */
@@ -55,9 +42,5 @@ static inline ucs_status_t cis_status_of(const cis_words_t *words)
                ? UCS_ERR_CONNECTION_RESET
                : UCS_ERR_UNREACHABLE;
 }
-
-/* With the lock held, once the last domain is closing: waits for the threads
- * that are in the calls above. */
-void cis_resolve_await_callers_unlocking(void);
 
 #endif

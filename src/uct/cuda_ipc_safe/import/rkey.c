@@ -4,55 +4,50 @@
 
 #include "rkey.h"
 
+#include "base/process.h"
+
 #include <stdlib.h>
 
+/* UCP unpacks a key for each message that it receives, so the rkeys of a window
+ * are used again, with their slots. That would blind AddressSanitizer. */
 #ifdef __SANITIZE_ADDRESS__
-#include <sanitizer/asan_interface.h>
+#define CIS_MAX_SPARES 0
 #else
-#define ASAN_POISON_MEMORY_REGION(address, size)
-#define ASAN_UNPOISON_MEMORY_REGION(address, size)
+#define CIS_MAX_SPARES 256
 #endif
 
-/* UCP unpacks a key for each message that it receives, so the rkeys of a
- * window come from here, and only further ones from the heap. Under the lock.
- */
-static cis_rkey_t reserve[256];
-static cis_rkey_t *spares[ucs_static_array_size(reserve)];
-static size_t spare_count, ever_taken;
+static cis_rkey_t *spares; /* Under the lock. */
+static int spare_count;
 
-static cis_rkey_t *take(void)
+static void free_spares_beyond(int most)
 {
-    if (spare_count > 0) {
-        ASAN_UNPOISON_MEMORY_REGION(spares[spare_count - 1], sizeof(*reserve));
-        return spares[--spare_count];
-    }
+    for (; spare_count > most; --spare_count) {
+        cis_rkey_t *rkey = spares;
 
-    return (ever_taken < ucs_static_array_size(reserve))
-               ? &reserve[ever_taken++]
-               : malloc(sizeof(*reserve));
-}
-
-static void give_back(cis_rkey_t *rkey)
-{
-    if (((uintptr_t)rkey - (uintptr_t)reserve) < sizeof(reserve)) {
-        ASAN_POISON_MEMORY_REGION(rkey, sizeof(*rkey));
-        spares[spare_count++] = rkey;
-    } else {
+        spares = rkey->next;
+        free((void *)rkey->slots.at);
         free(rkey);
     }
+}
+
+void cis_rkeys_free_spares(void)
+{
+    free_spares_beyond(0);
 }
 
 cis_rkey_t *cis_rkey_create(const cis_key_t *key, int device)
 {
     cis_peer_t *peer = cis_peer_get(&key->owner.process);
-    cis_rkey_t *rkey;
+    cis_rkey_t *rkey = spares;
 
     if (peer == NULL) {
         return NULL;
     }
 
-    rkey = take();
-    if (rkey == NULL) {
+    if (rkey != NULL) {
+        spares = rkey->next;
+        --spare_count;
+    } else if ((rkey = calloc(1, sizeof(*rkey))) == NULL) {
         cis_peer_put(peer);
         return NULL;
     }
@@ -63,7 +58,6 @@ cis_rkey_t *cis_rkey_create(const cis_key_t *key, int device)
     rkey->peer   = peer;
     rkey->key    = *key;
     rkey->mutex  = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    rkey->slots  = (cis_slots_t){.at = NULL};
     rkey->refs   = 1;
     atomic_init(&rkey->whole, NULL);
     atomic_init(&rkey->had_view, false);
@@ -86,13 +80,32 @@ void cis_rkey_put(cis_rkey_t *rkey)
         cis_mapping_put(rkey->whole);
     }
 
-    for (size_t i = 0; i < rkey->slots.count; ++i) {
-        cis_mapping_put(rkey->slots.at[i]);
+    while (rkey->slots.count > 0) {
+        cis_mapping_put(rkey->slots.at[--rkey->slots.count]);
     }
 
     cis_peer_put(rkey->peer);
-    free((void *)rkey->slots.at);
-    give_back(rkey);
+    rkey->next = spares;
+    spares     = rkey;
+    ++spare_count;
+    free_spares_beyond(cis_process.running ? CIS_MAX_SPARES : 0);
+}
+
+/* A VMM key outlives its first chunk, and a free that has gone to the driver
+ * may have been refused. */
+bool cis_rkey_is_stale(const cis_rkey_t *rkey)
+{
+    const cis_words_t *words = rkey->peer->words;
+    uint64_t state           = cis_rkey_first_state(rkey);
+
+    if (words == NULL) {
+        return (rkey->whole != NULL) && rkey->whole->is_lost;
+    }
+
+    return (cis_registration_validity(words, rkey->key.registration) !=
+            CIS_VALID) ||
+           ((rkey->key.region.kind != CIS_KIND_VMM) &&
+            (state != CIS_WORD_VALID) && (state != CIS_WORD_GONE));
 }
 
 bool cis_rkey_add(cis_rkey_t *rkey, cis_mapping_t *mapping)
@@ -106,14 +119,16 @@ bool cis_rkey_add(cis_rkey_t *rkey, cis_mapping_t *mapping)
 
     cis_mapping_get(mapping);
     if ((rkey->whole == NULL) &&
-        cis_range_holds(mapping->base, mapping->size, rkey->base, rkey->size)) {
+        cis_range_holds(mapping->region.base, mapping->region.size, rkey->base,
+                        rkey->size)) {
         rkey->whole = mapping;
         return true;
     }
 
     pthread_mutex_lock(&rkey->mutex);
-    while ((old = cis_slots_find(&rkey->slots, mapping->device, mapping->base,
-                                 mapping->base + mapping->size)) != NULL) {
+    while ((old = cis_slots_find(&rkey->slots, mapping->device,
+                                 mapping->region.base,
+                                 cis_region_end(&mapping->region))) != NULL) {
         cis_slots_remove(&rkey->slots, old);
         cis_mapping_put(old);
     }
@@ -133,44 +148,47 @@ static bool is_usable(const cis_rkey_t *rkey, const cis_mapping_t *mapping)
            (cis_mapping_validity(mapping, rkey->key.registration) == CIS_VALID);
 }
 
+static cis_mapping_t *first_usable(const cis_rkey_t *rkey, int device,
+                                   uint64_t start, uint64_t end)
+{
+    cis_mapping_t *slot;
+
+    while (
+        ((slot = cis_slots_find(&rkey->slots, device, start, end)) != NULL) &&
+        !is_usable(rkey, slot)) {
+        start = cis_region_end(&slot->region);
+    }
+
+    return slot;
+}
+
 uint64_t cis_rkey_next_gap(const cis_rkey_t *rkey, int device, uint64_t *at)
 {
-    const cis_slots_t *slots   = &rkey->slots;
-    const cis_mapping_t *whole = rkey->whole;
-    uint64_t end               = rkey->base + rkey->size;
+    const cis_mapping_t *slot = rkey->whole;
+    uint64_t end              = rkey->base + rkey->size;
 
-    if ((whole != NULL) && (whole->device == device) &&
-        is_usable(rkey, whole)) {
+    if ((slot != NULL) && (slot->device == device) && is_usable(rkey, slot)) {
         return *at = end;
     }
 
-    for (size_t i = cis_slots_after(slots, device, *at);
-         (i < slots->count) && (slots->at[i]->device == device); ++i) {
-        const cis_mapping_t *slot = slots->at[i];
-
-        if (is_usable(rkey, slot)) {
-            if (slot->base > *at) {
-                return slot->base;
-            }
-
-            *at = slot->base + slot->size;
-        }
+    while (((slot = first_usable(rkey, device, *at, end)) != NULL) &&
+           (slot->region.base <= *at)) {
+        *at = cis_region_end(&slot->region);
     }
 
-    return end;
+    return (slot != NULL) ? slot->region.base : end;
 }
 
-cis_mapping_t *cis_rkey_pin_slot(cis_rkey_t *rkey, uint64_t address, int device)
+cis_mapping_t *cis_rkey_pin_slot(cis_rkey_t *rkey, uint64_t start, uint64_t end,
+                                 int device)
 {
-    cis_mapping_t *mapping;
+    cis_mapping_t *slot;
 
     pthread_mutex_lock(&rkey->mutex);
-    mapping = cis_slots_find(&rkey->slots, device, address, address + 1);
-    if ((mapping != NULL) &&
-        !(is_usable(rkey, mapping) && cis_mapping_pin(mapping))) {
-        mapping = NULL;
-    }
+    do {
+        slot = first_usable(rkey, device, start, end);
+    } while ((slot != NULL) && !cis_mapping_pin(slot));
 
     pthread_mutex_unlock(&rkey->mutex);
-    return mapping;
+    return slot;
 }

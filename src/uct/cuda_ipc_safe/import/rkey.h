@@ -12,7 +12,7 @@
 
 #include "slots.h"
 
-typedef struct {
+typedef struct cis_rkey {
     /* Constant. */
     uint64_t base;
     uint64_t size;
@@ -29,7 +29,8 @@ typedef struct {
     pthread_mutex_t mutex;
     cis_slots_t slots;
 
-    unsigned refs; /* Under the lock. */
+    unsigned refs;         /* Under the lock. */
+    struct cis_rkey *next; /* Among the spares. */
     /* These two are view.c's. The flag spares most releases its mutex. */
     ucs_list_link_t views;
     atomic_bool had_view;
@@ -42,6 +43,20 @@ cis_rkey_t *cis_rkey_create(const cis_key_t *key, int device);
 void cis_rkey_hold(cis_rkey_t *rkey);
 void cis_rkey_put(cis_rkey_t *rkey);
 
+/* Frees the rkeys that are kept for reuse while a domain is open. */
+void cis_rkeys_free_spares(void);
+
+/* What the word of the key's first region says; without words, it is valid. */
+static inline uint64_t cis_rkey_first_state(const cis_rkey_t *rkey)
+{
+    return (rkey->peer->words == NULL)
+               ? CIS_WORD_VALID
+               : cis_region_state(rkey->peer->words, rkey->key.region.id);
+}
+
+/* Whether it can never get another mapping. */
+bool cis_rkey_is_stale(const cis_rkey_t *rkey);
+
 /* Takes a key reference to a usable mapping, in the place of those that it
  * overlaps. False if out of memory. */
 bool cis_rkey_add(cis_rkey_t *rkey, cis_mapping_t *mapping);
@@ -52,7 +67,9 @@ uint64_t cis_rkey_next_gap(const cis_rkey_t *rkey, int device, uint64_t *at);
 
 /* Without the lock: */
 
-cis_mapping_t *cis_rkey_pin_slot(cis_rkey_t *rkey, uint64_t address,
+/* Pins the first usable one of its slots between start and end, or gives NULL.
+ */
+cis_mapping_t *cis_rkey_pin_slot(cis_rkey_t *rkey, uint64_t start, uint64_t end,
                                  int device);
 
 /* Pins the mapping of address on the device, if there is one and its words say
@@ -67,7 +84,7 @@ static inline cis_mapping_t *cis_rkey_pin(cis_rkey_t *rkey, uint64_t address,
              CIS_VALID) &&
             cis_mapping_pin(whole))
                ? whole
-               : cis_rkey_pin_slot(rkey, address, device);
+               : cis_rkey_pin_slot(rkey, address, address + 1, device);
 }
 
 #endif

@@ -15,84 +15,60 @@ typedef enum {
     CIS_WAY_CLOSING,
     CIS_WAY_COPYING, /* Only progress may be able to end that. */
     CIS_WAY_POINTER,
-    CIS_WAY_NEWER /* The import itself has been replaced. */
+    CIS_WAY_NEWER /* The wanted region itself has been replaced. */
 } cis_way_t;
 
-static cis_way_t replace(cis_import_t *old)
+static cis_way_t clear_one(cis_mapping_t *other, const cis_mapping_t *wanted)
 {
-    cis_way_t way = CIS_WAY_CLEAR;
-    cis_mapping_t *mapping;
+    if (other->region.memory == wanted->region.memory) {
+        return CIS_WAY_CLEAR;
+    }
+
+    if (other->region.id >= wanted->region.id) {
+        return (other->peer == wanted->peer) ? CIS_WAY_NEWER : CIS_WAY_CLEAR;
+    }
 
     /* With words, they tell what became of its copies. */
-    if (!old->is_revoked) {
-        cis_mappings_revoke(old, old->words == NULL);
+    if (!other->is_revoked) {
+        cis_mapping_revoke(other, other->words == NULL);
     }
 
-    ucs_list_for_each (mapping, &old->mappings, import_link) {
-        cis_way_t its = CIS_WAY_CLOSING;
-
-        if (mapping->state == CIS_MAPPING_RETIRED) {
-            its = (mapping->lasting > 0) ? CIS_WAY_POINTER : CIS_WAY_COPYING;
-        }
-
-        cis_mapping_close_now(mapping);
-        way = ucs_max(way, its);
+    cis_mapping_close_now(other);
+    /* Chunks get addresses of their own, so they are in nobody's way. */
+    if ((other->state == CIS_MAPPING_CLOSED) ||
+        (other->region.kind != wanted->region.kind) ||
+        (other->region.kind == CIS_KIND_VMM)) {
+        return CIS_WAY_CLEAR;
     }
 
-    return way;
-}
-
-static cis_way_t clear_way_in(const cis_peer_t *peer,
-                              const cis_import_t *import)
-{
-    const cis_region_t *region = &import->region;
-    cis_way_t way              = CIS_WAY_CLEAR;
-
-    cis_ranges_for_each (range, &peer->imports, region->base,
-                         cis_region_end(region)) {
-        cis_import_t *other = cis_import_at(range);
-        cis_way_t its       = CIS_WAY_CLEAR;
-
-        if (other->region.memory == region->memory) {
-            continue;
-        }
-
-        if (other->region.id < region->id) {
-            its = replace(other);
-        } else if (peer == import->peer) {
-            return CIS_WAY_NEWER;
-        }
-
-        /* Chunks get addresses of their own, so they are in nobody's way. */
-        if ((other->region.kind == region->kind) &&
-            (region->kind != CIS_KIND_VMM)) {
-            way = ucs_max(way, its);
-        }
-    }
-
-    return way;
+    return (other->state != CIS_MAPPING_RETIRED) ? CIS_WAY_CLOSING
+           : (other->lasting > 0)                ? CIS_WAY_POINTER
+                                                 : CIS_WAY_COPYING;
 }
 
 /* An owner is a new peer after it has reopened its domain, but keeps the half
  * of its id that has its process number. */
-static cis_way_t clear_way(const cis_import_t *import)
+static cis_way_t clear_way(const cis_mapping_t *wanted)
 {
     cis_way_t way = CIS_WAY_CLEAR;
     const cis_peer_t *peer;
 
     ucs_list_for_each (peer, &cis_peers, link_in_all) {
-        if ((peer->node == import->peer->node) &&
-            (peer->process.word[1] == import->peer->process.word[1])) {
-            cis_way_t its = clear_way_in(peer, import);
+        if ((peer->node == wanted->peer->node) &&
+            (peer->process.word[1] == wanted->peer->process.word[1])) {
+            cis_ranges_for_each (range, &peer->mappings, wanted->range.start,
+                                 wanted->range.end) {
+                cis_way_t its = clear_one(cis_mapping_at(range), wanted);
 
-            way = ucs_max(way, its);
+                way = ucs_max(way, its);
+            }
         }
     }
 
     return way;
 }
 
-cis_reason_t cis_room_clear_way_unlocking(const cis_import_t *import,
+cis_reason_t cis_room_clear_way_unlocking(const cis_mapping_t *wanted,
                                           double *patience)
 {
     static const cis_reason_t reasons[] = {
@@ -103,7 +79,7 @@ cis_reason_t cis_room_clear_way_unlocking(const cis_import_t *import,
         [CIS_WAY_NEWER]   = CIS_REASON_STALE_KEY};
     cis_way_t way;
 
-    while (((way = clear_way(import)) == CIS_WAY_CLOSING) &&
+    while (((way = clear_way(wanted)) == CIS_WAY_CLOSING) &&
            cis_process.running &&
            (cis_mappings_close_next_unlocking(CIS_BY_APPLICATION) ||
             cis_wait_within(patience))) {
@@ -112,27 +88,26 @@ cis_reason_t cis_room_clear_way_unlocking(const cis_import_t *import,
     return reasons[way];
 }
 
-/* Idle mappings to be closed. A member that is zero stands for any. */
+/* Idle mappings to be closed on a device. Other members that are zero stand for
+ * any. */
 typedef struct {
     int device;
     const cis_peer_t *peer;
     uint32_t gpu;
-    const cis_region_t *unwatched_at;
+    const cis_range_t *unwatched_at;
     size_t bytes;
 } cis_filter_t;
 
 static bool passes(const cis_mapping_t *mapping, cis_filter_t filter)
 {
-    const cis_import_t *import = mapping->import;
-    const cis_region_t *at     = filter.unwatched_at;
+    const cis_range_t *at = filter.unwatched_at;
 
-    return ((filter.device == CIS_ANY_DEVICE) ||
-            (filter.device == mapping->device)) &&
-           ((filter.peer == NULL) || (filter.peer == import->peer)) &&
-           ((filter.gpu == 0) || (filter.gpu == import->region.gpu)) &&
+    return (filter.device == mapping->device) &&
+           ((filter.peer == NULL) || (filter.peer == mapping->peer)) &&
+           ((filter.gpu == 0) || (filter.gpu == mapping->region.gpu)) &&
            ((at == NULL) ||
-            (!import->is_watched && (mapping->base < cis_region_end(at)) &&
-             (at->base < cis_region_end(&import->region))));
+            (!mapping->is_watched && (mapping->range.start < at->end) &&
+             (at->start < mapping->range.end)));
 }
 
 static unsigned close_idle(cis_filter_t filter)
@@ -145,7 +120,7 @@ static unsigned close_idle(cis_filter_t filter)
         if (passes(mapping, filter) &&
             ((filter.bytes == 0) || (closed < filter.bytes))) {
             cis_mapping_close_now(mapping);
-            closed += mapping->size;
+            closed += mapping->region.size;
             ++count;
         }
     }
@@ -153,9 +128,20 @@ static unsigned close_idle(cis_filter_t filter)
     return count;
 }
 
-void cis_room_close_idle(const cis_peer_t *peer)
+static bool any_is_held(cis_filter_t filter)
 {
-    close_idle((cis_filter_t){CIS_ANY_DEVICE, .peer = peer});
+    const cis_peer_t *peer;
+
+    ucs_list_for_each (peer, &cis_peers, link_in_all) {
+        cis_ranges_for_each (range, &peer->mappings, 0, UINT64_MAX) {
+            if ((cis_mapping_at(range)->state == CIS_MAPPING_OPEN) &&
+                passes(cis_mapping_at(range), filter)) {
+                return true;
+            }
+        }
+    }
+
+    return false;
 }
 
 /* A peer GPU's slot comes free only with the last mapping of its memory. The
@@ -168,15 +154,11 @@ static unsigned evict_a_gpu(uint32_t wanted, uint32_t own, int device)
          link                  = link->prev) {
         const cis_mapping_t *mapping =
             ucs_container_of(link, cis_mapping_t, link);
-        uint32_t gpu = mapping->import->region.gpu;
-        bool can_go  = (gpu != wanted) && (gpu != own);
+        uint32_t gpu = mapping->region.gpu;
 
         if ((mapping->device == device) && (gpu != filter.gpu)) {
             filter.gpu = gpu;
-            ucs_list_for_each (mapping, &cis_cache->open, link) {
-                can_go &= !passes(mapping, filter);
-            }
-            if (can_go) {
+            if ((gpu != wanted) && (gpu != own) && !any_is_held(filter)) {
                 return close_idle(filter);
             }
         }
@@ -185,22 +167,23 @@ static unsigned evict_a_gpu(uint32_t wanted, uint32_t own, int device)
     return 0;
 }
 
-bool cis_room_evict(const cis_import_t *import, size_t size, int device,
-                    uint32_t own_gpu, CUresult result)
+bool cis_room_evict(const cis_mapping_t *wanted, size_t size, uint32_t own_gpu,
+                    CUresult result)
 {
+    int device = wanted->device;
     unsigned count;
 
     if (result == CUDA_ERROR_TOO_MANY_PEERS) {
-        count = evict_a_gpu(import->region.gpu, own_gpu, device);
+        count = evict_a_gpu(wanted->region.gpu, own_gpu, device);
     } else if (result == CUDA_ERROR_OUT_OF_MEMORY) {
         count = close_idle((cis_filter_t){device, .bytes = size});
     } else {
         /* The first may be a dead process's, whose addresses the owner has. */
         count =
-            close_idle((cis_filter_t){device, .unwatched_at = &import->region});
+            close_idle((cis_filter_t){device, .unwatched_at = &wanted->range});
         count = (count > 0)
                     ? count
-                    : close_idle((cis_filter_t){device, .peer = import->peer});
+                    : close_idle((cis_filter_t){device, .peer = wanted->peer});
     }
 
     cis_stats[CIS_STAT_EVICTIONS] += count;

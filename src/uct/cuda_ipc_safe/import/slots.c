@@ -6,7 +6,9 @@
 
 #include <stdlib.h>
 
-size_t cis_slots_after(const cis_slots_t *slots, int device, uint64_t address)
+/* The first on the device that ends after address, or where that would be. */
+static size_t index_after(const cis_slots_t *slots, int device,
+                          uint64_t address)
 {
     size_t low = 0, high = slots->count;
 
@@ -16,7 +18,7 @@ size_t cis_slots_after(const cis_slots_t *slots, int device, uint64_t address)
 
         if ((slot->device < device) ||
             ((slot->device == device) &&
-             ((slot->base + slot->size) <= address))) {
+             (cis_region_end(&slot->region) <= address))) {
             low = middle + 1;
         } else {
             high = middle;
@@ -29,17 +31,18 @@ size_t cis_slots_after(const cis_slots_t *slots, int device, uint64_t address)
 cis_mapping_t *cis_slots_find(const cis_slots_t *slots, int device,
                               uint64_t start, uint64_t end)
 {
-    size_t index = cis_slots_after(slots, device, start);
+    size_t index = index_after(slots, device, start);
 
-    return ((index < slots->count) && (slots->at[index]->device == device) &&
-            (slots->at[index]->base < end))
+    return ((start < end) && (index < slots->count) &&
+            (slots->at[index]->device == device) &&
+            (slots->at[index]->region.base < end))
                ? slots->at[index]
                : NULL;
 }
 
 bool cis_slots_insert(cis_slots_t *slots, cis_mapping_t *mapping)
 {
-    size_t index = cis_slots_after(slots, mapping->device, mapping->base);
+    size_t index = index_after(slots, mapping->device, mapping->region.base);
 
     if (slots->count == slots->capacity) {
         size_t capacity    = (2 * slots->capacity) + 4;
@@ -62,7 +65,7 @@ bool cis_slots_insert(cis_slots_t *slots, cis_mapping_t *mapping)
 
 void cis_slots_remove(cis_slots_t *slots, const cis_mapping_t *mapping)
 {
-    size_t index = cis_slots_after(slots, mapping->device, mapping->base);
+    size_t index = index_after(slots, mapping->device, mapping->region.base);
 
     memmove((void *)&slots->at[index], (void *)&slots->at[index + 1],
             (--slots->count - index) * sizeof(*slots->at));

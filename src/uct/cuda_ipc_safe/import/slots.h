@@ -15,9 +15,6 @@ typedef struct {
     size_t capacity;
 } cis_slots_t;
 
-/* The first on the device that ends after address, or where that would be. */
-size_t cis_slots_after(const cis_slots_t *slots, int device, uint64_t address);
-
 /* The first on the device that overlaps start to end, or NULL. */
 cis_mapping_t *cis_slots_find(const cis_slots_t *slots, int device,
                               uint64_t start, uint64_t end);

@@ -9,6 +9,8 @@
 #include "cuda/vmm.h"
 #include "resolve.h"
 
+#include <ucs/sys/math.h>
+
 #include <stdlib.h>
 
 struct cis_view {
@@ -30,59 +32,39 @@ struct cis_view {
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static UCS_LIST_HEAD(views);
 
-static uint64_t end_of(const cis_mapping_t *mapping)
-{
-    return mapping->base + mapping->size;
-}
-
 /* Takes the caller's pin, also if it fails. */
 static bool add_part(cis_view_t *view, cis_mapping_t *part)
 {
-    uint64_t start = view->rkey->base, end = start + view->rkey->size;
-
     if (!cis_slots_insert(&view->parts, part)) {
         cis_mapping_unpin(part);
         return false;
     }
 
     cis_mapping_count_lasting(part, 1);
-    view->missing -= ((end_of(part) < end) ? end_of(part) : end) -
-                     ((part->base > start) ? part->base : start);
+    view->missing -= ucs_min(view->missing, part->region.size);
     return true;
 }
 
-static void drop_part(cis_view_t *view, cis_mapping_t *part)
+static void drop_parts(cis_view_t *view, uint64_t start, uint64_t end)
 {
-    cis_slots_remove(&view->parts, part);
-    view->missing += part->size;
-    cis_mapping_count_lasting(part, -1);
-    cis_mapping_unpin(part);
-}
+    cis_mapping_t *part;
 
-static void drop_parts(cis_view_t *view)
-{
-    while (view->parts.count > 0) {
-        drop_part(view, view->parts.at[view->parts.count - 1]);
+    while ((part = cis_slots_find(&view->parts, view->device, start, end)) !=
+           NULL) {
+        cis_slots_remove(&view->parts, part);
+        view->missing += part->region.size;
+        cis_mapping_count_lasting(part, -1);
+        cis_mapping_unpin(part);
     }
 }
 
 static void make_empty(cis_view_t *view)
 {
-    drop_parts(view);
+    drop_parts(view, 0, UINT64_MAX);
     if (view->mirror != NULL) {
         cis_mirror_put(view->mirror);
         view->mirror = NULL;
     }
-}
-
-static bool is_taken_back(const cis_mapping_t *part)
-{
-    bool is_revoked;
-
-    cis_lock();
-    is_revoked = !cis_import_is_valid(part->import);
-    cis_unlock();
-    return is_revoked;
 }
 
 /* Unpins what nothing can use any more, and may free the view. */
@@ -92,11 +74,15 @@ static void settle(cis_view_t *view)
         return;
     }
 
-    if (view->is_abandoned && (view->rkey == NULL)) {
-        for (size_t i = view->parts.count; i > 0; --i) {
-            if (is_taken_back(view->parts.at[i - 1])) {
-                drop_part(view, view->parts.at[i - 1]);
-            }
+    for (size_t i = view->parts.count; (i > 0) && (view->rkey == NULL); --i) {
+        const cis_mapping_t *part = view->parts.at[i - 1];
+        bool is_valid;
+
+        cis_lock();
+        is_valid = cis_mapping_is_valid(part);
+        cis_unlock();
+        if (!is_valid) {
+            drop_parts(view, part->region.base, part->region.base + 1);
         }
     }
 
@@ -109,36 +95,15 @@ static void settle(cis_view_t *view)
     }
 }
 
-/* Uses the rkey's own mappings, if they cover its range in order. */
-static bool add_in_place(cis_view_t *view)
+static bool add_alias(cis_view_t *view, const cis_mapping_t *source)
 {
-    cis_rkey_t *rkey = view->rkey;
-    cis_mapping_t *pin;
-
-    for (uint64_t at = rkey->base; view->missing > 0; at = end_of(pin)) {
-        pin = cis_rkey_pin(rkey, at, view->device);
-        if ((pin == NULL) || !add_part(view, pin) ||
-            (pin->map.private_data != view->parts.at[0]->map.private_data)) {
-            drop_parts(view);
-            view->missing = rkey->size;
-            return false;
-        }
-
-        view->shift = pin->shift;
-    }
-
-    return true;
-}
-
-/* Takes the pin of source. */
-static bool add_alias(cis_view_t *view, cis_mapping_t *source)
-{
-    const cis_rkey_t *rkey = view->rkey;
+    const cis_region_t *chunk = &source->region;
+    const cis_rkey_t *rkey    = view->rkey;
     cis_local_map_t map =
-        cis_mirror_place(view->mirror, source->base - rkey->base, source->size);
+        cis_mirror_place(view->mirror, chunk->base - rkey->base, chunk->size);
     cis_mapping_t *alias = NULL;
 
-    if (cis_range_holds(rkey->base, rkey->size, source->base, source->size) &&
+    if (cis_range_holds(rkey->base, rkey->size, chunk->base, chunk->size) &&
         (cis_mirror_alias(source->map.base, &map) == CUDA_SUCCESS)) {
         cis_lock();
         alias = cis_mapping_create_alias(source, &map);
@@ -148,52 +113,66 @@ static bool add_alias(cis_view_t *view, cis_mapping_t *source)
         }
     }
 
-    cis_mapping_unpin(source);
     return (alias != NULL) && add_part(view, alias);
 }
 
-/* Adds aliases for the chunks that adjoin from *at, and moves that past them.
- */
-static bool add_run(cis_view_t *view, uint64_t *at)
+/* The aliases from start to end adjoin, so one call gives access to them. */
+static bool give_access(cis_view_t *view, uint64_t start, uint64_t end)
 {
-    uint64_t start = *at, end = view->rkey->base + view->rkey->size;
-    bool is_added = true;
-    cis_mapping_t *pin;
-
-    while (is_added && (*at < end) &&
-           ((pin = cis_rkey_pin(view->rkey, *at, view->device)) != NULL)) {
-        uint64_t next = end_of(pin);
-
-        if (cis_slots_find(&view->parts, view->device, pin->base, next) !=
-            NULL) {
-            cis_mapping_unpin(pin);
-            break;
-        }
-
-        is_added = add_alias(view, pin);
-        *at      = next;
-    }
-
-    if (is_added && ((*at == start) ||
-                     (cis_mirror_give_access(start + view->shift, *at - start,
-                                             view->device) == CUDA_SUCCESS))) {
+    if ((start == end) ||
+        (cis_mirror_give_access(start + view->shift, end - start,
+                                view->device) == CUDA_SUCCESS)) {
         return true;
     }
 
-    while ((pin = cis_slots_find(&view->parts, view->device, start, *at)) !=
-           NULL) {
-        drop_part(view, pin);
-    }
-
+    drop_parts(view, start, end);
     return false;
 }
 
 static bool add_aliases(cis_view_t *view)
 {
+    uint64_t at = view->rkey->base, end = at + view->rkey->size;
+    uint64_t run_start = at, run_end = at;
+    bool is_added = true;
+    cis_mapping_t *pin;
+
+    while (is_added && ((pin = cis_rkey_pin_slot(view->rkey, at, end,
+                                                 view->device)) != NULL)) {
+        at = cis_region_end(&pin->region);
+        if (cis_slots_find(&view->parts, view->device, pin->region.base, at) ==
+            NULL) {
+            if (pin->region.base != run_end) {
+                is_added  = give_access(view, run_start, run_end);
+                run_start = run_end = pin->region.base;
+            }
+
+            is_added = is_added && add_alias(view, pin);
+            run_end  = is_added ? at : run_end;
+        }
+
+        cis_mapping_unpin(pin);
+    }
+
+    return give_access(view, run_start, run_end) && is_added;
+}
+
+static bool build(cis_view_t *view)
+{
     cis_rkey_t *rkey = view->rkey;
-    uint64_t at      = rkey->base;
+    cis_mapping_t *pin;
 
     if (view->mirror == NULL) {
+        pin = cis_rkey_pin(rkey, rkey->base, view->device);
+        if ((pin != NULL) && cis_range_holds(pin->region.base, pin->region.size,
+                                             rkey->base, rkey->size)) {
+            view->shift = pin->shift;
+            return add_part(view, pin);
+        }
+
+        if (pin != NULL) {
+            cis_mapping_unpin(pin);
+        }
+
         if ((rkey->key.region.kind != CIS_KIND_VMM) ||
             (cis_mirror_create(rkey->size, &view->mirror) != CUDA_SUCCESS)) {
             return false;
@@ -202,23 +181,7 @@ static bool add_aliases(cis_view_t *view)
         view->shift = cis_mirror_place(view->mirror, 0, 0).base - rkey->base;
     }
 
-    while (at < (rkey->base + rkey->size)) {
-        const cis_mapping_t *part =
-            cis_slots_find(&view->parts, view->device, at, at + 1);
-        uint64_t start = at;
-
-        if (part != NULL) {
-            at = end_of(part);
-        } else if (!add_run(view, &at)) {
-            return false;
-        } else if (at == start) {
-            cis_lock();
-            at = cis_rkey_next_gap(rkey, view->device, &start);
-            cis_unlock();
-        }
-    }
-
-    return true;
+    return add_aliases(view);
 }
 
 /* Whether no part between start and end has lost its memory or its context. */
@@ -226,9 +189,9 @@ static bool is_current(const cis_view_t *view, uint64_t start, uint64_t end)
 {
     const cis_mapping_t *part;
 
-    for (; (start < end) && ((part = cis_slots_find(&view->parts, view->device,
-                                                    start, end)) != NULL);
-         start = end_of(part)) {
+    for (; (part = cis_slots_find(&view->parts, view->device, start, end)) !=
+           NULL;
+         start = cis_region_end(&part->region)) {
         if ((cis_mapping_validity(part, view->rkey->key.registration) !=
              CIS_VALID) ||
             ((part->ctx != NULL) &&
@@ -305,10 +268,7 @@ static cis_view_t *view_for(cis_rkey_t *rkey, cis_ctx_t *ctx, uint64_t start,
         return NULL;
     }
 
-    is_built =
-        (reason == CIS_USABLE) &&
-        ((view->missing == 0) ||
-         ((view->mirror == NULL) && add_in_place(view)) || add_aliases(view));
+    is_built = (reason == CIS_USABLE) && ((view->missing == 0) || build(view));
 
     /* A pointer that was given once is not refused later. */
     if ((is_built || view->has_pointer) && covers(view, start, end)) {
@@ -375,23 +335,13 @@ ucs_status_t cis_view_get(cis_rkey_t *rkey, cis_view_t **view_p,
     return use_view(rkey, rkey->base, rkey->base + rkey->size, view_p, shift_p);
 }
 
-static void end_list(cis_view_t *view, bool abandon)
+void cis_view_put(cis_view_t *view, bool abandon)
 {
     pthread_mutex_lock(&mutex);
     --view->lists;
     view->is_abandoned |= abandon;
     settle(view);
     pthread_mutex_unlock(&mutex);
-}
-
-void cis_view_put(cis_view_t *view)
-{
-    end_list(view, false);
-}
-
-void cis_view_abandon(cis_view_t *view)
-{
-    end_list(view, true);
 }
 
 void cis_views_let_go(const cis_id_t *process)
@@ -405,7 +355,6 @@ void cis_views_let_go(const cis_id_t *process)
             settle(view);
         }
     }
-
     pthread_mutex_unlock(&mutex);
 }
 

@@ -2,9 +2,9 @@
  * An rkey's whole range at one run of our addresses, for the application's own
  * kernels: rkey_ptr, and the lists of UCP's device API.
  *
- * We cannot see those kernels, so a view pins its mappings. If the rkey's
- * chunks do not lie in order already, the view maps them again in a mirror of
- * its own. Any thread may call these, without the lock.
+ * We cannot see those kernels, so a view pins its mappings. Unless one
+ * mapping covers the rkey, the view maps its chunks again in a mirror of its
+ * own. Any thread may call these, without the lock.
  */
 
 #ifndef CIS_VIEW_H
@@ -22,14 +22,14 @@ ucs_status_t cis_view_pointer(cis_rkey_t *rkey, uint64_t remote,
                               void **local_p);
 
 /* Yields a view without holes for a list, and our address minus the owner's.
- * The caller ends it with one of the next two calls. */
+ * The caller ends it with cis_view_put. */
 ucs_status_t cis_view_get(cis_rkey_t *rkey, cis_view_t **view_p,
                           uint64_t *shift_p);
-void cis_view_put(cis_view_t *view);
 
-/* For a list whose end nobody will report. Each chunk then stays until the rkey
- * is released and the owner has taken it back, or until cis_views_let_go. */
-void cis_view_abandon(cis_view_t *view);
+/* abandon is for a list whose end nobody will report. Each chunk then stays
+ * until the rkey is released and the owner has taken it back, or until
+ * cis_views_let_go. */
+void cis_view_put(cis_view_t *view, bool abandon);
 
 /* Ends the abandoned views of a process, or all if that is NULL. */
 void cis_views_let_go(const cis_id_t *process);
