@@ -102,6 +102,7 @@ test_cuda_safe_SOURCES = \
     stress/test_sweep.cc \
     ucp/test_device_api.cc \
     ucp/test_extremes.cc \
+    ucp/test_failover.cc \
     ucp/test_fallback.cc \
     ucp/test_kinds.cc \
     ucp/test_links.cc \
@@ -124,7 +125,7 @@ test_cuda_safe_LDADD = $(top_builddir)/src/uct/cuda_ipc_safe/libcis.la $(LDADD)
 EXTRA_PROGRAMS = test_compat
 test_compat_SOURCES = copy/test_lists.cc copy/test_refused_get.cc \
     ucp/test_device_api.cc ucp/test_memory_types.cc ucp/test_mixed_peers.cc \
-    uct/test_smoke.cc
+    ucp/test_failover.cc uct/test_smoke.cc
 
 # The same objects with the runtime, and the parsers, of the build in SANITIZED,
 # which was configured with --enable-sanitize=$(SANITIZERS).

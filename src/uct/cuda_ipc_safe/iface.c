@@ -2,6 +2,7 @@
  * The interface.
  */
 #include "iface.h"
+#include "abi/failover.h"
 #include "abi/setting.h"
 #include "abi/stock.h"
 #include "base/wire.h"
@@ -140,9 +141,15 @@ static unsigned progress(uct_iface_h tl_iface)
     /* The handler may destroy the endpoint. */
     while (ucs_unlikely(failures) &&
            ((failed = cis_iface_queue_next_failed(queue)) != NULL)) {
-        uct_iface_handle_ep_err(
-            tl_iface, &ucs_container_of(failed, cis_ep_t, queue)->super,
-            failed->failure);
+        if (failed->repeated.comp != NULL) {
+            cis_abi_fail_ucp_ep(failed->repeated.comp, failed->repeated.local,
+                                failed->failure);
+        } else {
+            uct_iface_handle_ep_err(
+                tl_iface, &ucs_container_of(failed, cis_ep_t, queue)->super,
+                failed->failure);
+        }
+
         ++count;
     }
 

@@ -9,6 +9,7 @@
 #include "board.h"
 #include "process.h"
 #include "sim.h"
+#include "ucp.h"
 
 #include <algorithm>
 #include <cstring>
@@ -81,16 +82,6 @@ bool has_kind(const std::vector<Record> &records, Record::Kind kind)
 }
 
 /* Of the library, which may be older than the headers were. */
-unsigned ucx_minor()
-{
-    unsigned major   = 0;
-    unsigned minor   = 0;
-    unsigned release = 0;
-
-    ucp_get_version(&major, &minor, &release);
-    return minor;
-}
-
 bool is_verbose()
 {
     return getenv("CIS_TEST_VERBOSE") != nullptr;

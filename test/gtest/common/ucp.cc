@@ -337,4 +337,12 @@ void UcpRkey::destroy()
     }
 }
 
+unsigned ucx_minor()
+{
+    unsigned version[3];
+
+    ucp_get_version(&version[0], &version[1], &version[2]);
+    return version[1];
+}
+
 } // namespace cis_test

@@ -144,6 +144,9 @@ public:
     uint64_t address  = 0;
 };
 
+/* Of the UCX that is loaded, which need not be the one built against. */
+unsigned ucx_minor();
+
 } // namespace cis_test
 
 #endif

@@ -1,9 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * Failover mode, every GPU generation, and the extremes of every setting. */
+ * Every GPU generation, and the extremes of every setting. */
 
 #include "common/fixture.h"
-
-#include <uct/api/version.h>
 
 using namespace cis_test;
 
@@ -68,79 +66,3 @@ TEST(Generation, NoneMakesUcpStageLargeMessages)
         });
     }
 }
-
-#if UCT_VERNO_MINOR >= 22
-/* UCP repeats a failed put in this mode until it finds the endpoint dead. */
-TEST(Failover, APutToAPeerThatHasExitedEndsWithAnError)
-{
-    Stage stage;
-
-    stage.env("UCX_POSIX_ERROR_HANDLING", "y")
-        .env("UCX_KEEPALIVE_INTERVAL", "50ms");
-    stage.allow_log("");
-    stage.rank(1).env("LSAN_OPTIONS", "detect_leaks=0"); /* It just exits. */
-    stage.run(2, [](Rank &r) {
-        const Buffer buffer(UNIT);
-        Ucp ucp;
-        const UcpEp ep(ucp, r, r.peer(), UCP_ERR_HANDLING_MODE_FAILOVER);
-        const UcpMemory memory(ucp, buffer);
-
-        if (r.id() == 1) {
-            r.send_bytes(0, memory.pack());
-            r.await(0, &ucp);
-            EXPECT_TRUE(buffer.holds(1));
-            r.exit();
-        }
-
-        const UcpRkey rkey(ep, r.recv_bytes(1, &ucp));
-        buffer.fill(1);
-        const Route route;
-        EXPECT_EQ(UCS_OK, ucp.wait(ep.put(buffer.ptr(), UNIT, rkey)));
-        EXPECT_EQ(UCS_OK, ep.flush());
-        EXPECT_TRUE(route.carried(UNIT));
-        r.notify(1);
-        r.await_exit(1);
-        EXPECT_TRUE(reaches("peers", 0));
-
-        EXPECT_NE(UCS_OK, ucp.wait(ep.put(buffer.ptr(), UNIT, rkey)));
-        EXPECT_EQ(1U, ucp.ep_errors.size());
-    });
-}
-
-/* UCP takes no failure for final while the peer lives. */
-TEST(Failover, APutToFreedMemoryNeverSucceedsAndEndsWithItsEndpoint)
-{
-    SKIP_ON_STOCK();
-    Stage stage;
-
-    stage.env("UCX_POSIX_ERROR_HANDLING", "y").allow_log("");
-    stage.run(2, [](Rank &r) {
-        Buffer buffer(UNIT);
-        Ucp ucp;
-        UcpEp ep(ucp, r, r.peer(), UCP_ERR_HANDLING_MODE_FAILOVER);
-        const UcpMemory memory(ucp, buffer);
-
-        if (r.id() == 1) {
-            r.send_bytes(0, memory.pack());
-            r.await(0, &ucp);
-            buffer.free();
-            r.notify(0);
-            r.await(0, &ucp);
-            return;
-        }
-
-        const UcpRkey rkey(ep, r.recv_bytes(1, &ucp));
-        EXPECT_EQ(UCS_OK, ucp.wait(ep.put(buffer.ptr(), UNIT, rkey)));
-        r.notify(1);
-        r.await(1, &ucp);
-
-        void *request = ep.put(buffer.ptr(), UNIT, rkey);
-        EXPECT_TRUE(
-            eventually([] { return counter("failed_ops") > 1000; }, &ucp));
-        ep.close(UCP_EP_CLOSE_FLAG_FORCE);
-        EXPECT_NE(UCS_OK, ucp.wait(request));
-        EXPECT_EQ(UNIT, counter("put_bytes"));
-        r.notify(1);
-    });
-}
-#endif

@@ -11,6 +11,7 @@ libuct_cudaipcsafe_la_SOURCES += \
 	abi/adapter.c abi/adapter.h \
 	abi/attach.c \
 	abi/component.c abi/component.h \
+	abi/failover.c abi/failover.h \
 	abi/iface.c \
 	abi/imports.c abi/imports.h \
 	abi/md.c abi/md.h \

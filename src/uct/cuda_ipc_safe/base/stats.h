@@ -70,14 +70,18 @@ typedef struct {
     ucs_list_link_t link;
 } cis_traffic_t;
 
-static inline void cis_traffic_add(cis_traffic_t *traffic, cis_stat_t stat,
-                                   uint64_t amount)
+/* For a counter that only one thread writes at a time. */
+static inline void cis_count(_Atomic uint64_t *value, uint64_t amount)
 {
-    _Atomic uint64_t *value = &traffic->value[stat];
-
     atomic_store_explicit(
         value, atomic_load_explicit(value, memory_order_relaxed) + amount,
         memory_order_relaxed);
+}
+
+static inline void cis_traffic_add(cis_traffic_t *traffic, cis_stat_t stat,
+                                   uint64_t amount)
+{
+    cis_count(&traffic->value[stat], amount);
 }
 
 /* Room for every counter at its largest. */

@@ -32,16 +32,6 @@ typedef struct {
     ucs_list_link_t link;
 } cis_tally_t;
 
-static inline void cis_tally_add(cis_tally_t *tally, bool is_put,
-                                 uint64_t bytes)
-{
-    _Atomic uint64_t *sum = &tally->bytes[is_put];
-
-    atomic_store_explicit(
-        sum, atomic_load_explicit(sum, memory_order_relaxed) + bytes,
-        memory_order_relaxed);
-}
-
 /* These take the lock. A tally starts at zero. */
 void cis_tally_attach(cis_tally_t *tally, const cis_id_t *peer);
 void cis_tally_detach(cis_tally_t *tally);

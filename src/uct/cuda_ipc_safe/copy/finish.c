@@ -22,7 +22,7 @@ static void finish_op(cis_iface_queue_t *iface, cis_op_t *op)
         cis_traffic_add(&iface->traffic,
                         is_put ? CIS_STAT_PUT_BYTES : CIS_STAT_GET_BYTES,
                         op->length);
-        cis_tally_add(&ep->tally, is_put, op->length);
+        cis_count(&ep->tally.bytes[is_put], op->length);
     } else {
         cis_op_note_failure(op);
         if ((op->comp == NULL) || (ep->flushes > 0) || ep->polled) {

@@ -79,21 +79,27 @@ static bool is_same_post(const cis_op_t *a, const cis_op_t *b)
 }
 
 /* In failover mode UCP repeats a refused post at once, without returning. So
- * the same post again gets its error from progress. UCP repeats it then too,
- * but failing the lane is no way out: UCP 1.22 crashes when it moves a request
- * with a GPU's key to another. */
+ * the same post again gets its error from progress. If it comes once more from
+ * inside that completion, only the endpoint's failure can end it. */
 static ucs_status_t refuse(cis_op_t *piece, ucs_status_t status)
 {
     cis_ep_queue_t *ep       = piece->ep;
     cis_iface_queue_t *iface = ep->queue->iface;
-    cis_op_t *op             = NULL;
+    bool is_repeated =
+        (piece->comp != NULL) && is_same_post(piece, &ep->refused);
+    cis_op_t *op = NULL;
 
     piece->is_first = true;
     piece->status   = status;
+    if (is_repeated && (piece->comp == cis_failing_completion) &&
+        (ep->failure == UCS_OK)) {
+        piece->peer_errors = true;
+        ep->repeated       = *piece;
+    }
+
     cis_op_note_failure(piece);
-    if ((piece->comp != NULL) &&
-        (is_same_post(piece, &ep->refused) ||
-         ((piece->kind == CIS_GET) && iface->never_refuses_get))) {
+    if (is_repeated || ((piece->comp != NULL) && (piece->kind == CIS_GET) &&
+                        iface->never_refuses_get)) {
         op = cis_op_get(iface);
     }
 

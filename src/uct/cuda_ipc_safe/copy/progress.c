@@ -81,8 +81,16 @@ static unsigned complete_done(cis_iface_queue_t *iface)
         ++count;
         if (comp != NULL) {
             uct_completion_update_status(comp, op->status);
-            if (--comp->count == 0) {
+            if (--comp->count != 0) {
+                continue;
+            }
+
+            if (ucs_likely(comp->status == UCS_OK)) {
                 comp->func(comp);
+            } else {
+                cis_failing_completion = comp;
+                comp->func(comp);
+                cis_failing_completion = NULL;
             }
         }
     }

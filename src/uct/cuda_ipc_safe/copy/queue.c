@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
+_Thread_local const uct_completion_t *cis_failing_completion;
+
 void cis_iface_queue_wake_if_due(cis_iface_queue_t *iface)
 {
     if (iface->armed && (iface->done != NULL)) {

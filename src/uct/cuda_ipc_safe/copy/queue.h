@@ -145,12 +145,16 @@ typedef struct cis_ep_queue {
     unsigned flushes; /* Waiting with a completion. */
     bool polled;      /* Waiting without. */
 
-    cis_op_t refused; /* The post that failed last. */
+    cis_op_t refused;  /* The post that failed last. */
+    cis_op_t repeated; /* One that comes again from its own failure, if any. */
 
     ucs_status_t failure; /* Not UCS_OK once it is, or was, in failed. */
     ucs_list_link_t failed_link;
     ucs_list_link_t link;
 } cis_ep_queue_t;
+
+/* The completion that this thread is calling with an error, or NULL. */
+extern _Thread_local const uct_completion_t *cis_failing_completion;
 
 static inline bool cis_iface_queue_has_done(const cis_iface_queue_t *iface)
 {
