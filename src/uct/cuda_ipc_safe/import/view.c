@@ -35,13 +35,17 @@ static UCS_LIST_HEAD(views);
 /* Takes the caller's pin, also if it fails. */
 static bool add_part(cis_view_t *view, cis_mapping_t *part)
 {
+    const cis_rkey_t *rkey = view->rkey;
+
     if (!cis_slots_insert(&view->parts, part)) {
         cis_mapping_unpin(part);
         return false;
     }
 
     cis_mapping_count_lasting(part, 1);
-    view->missing -= ucs_min(view->missing, part->region.size);
+    view->missing -=
+        ucs_min(cis_region_end(&part->region), rkey->base + rkey->size) -
+        ucs_max(part->region.base, rkey->base);
     return true;
 }
 
@@ -156,21 +160,35 @@ static bool add_aliases(cis_view_t *view)
     return give_access(view, run_start, run_end) && is_added;
 }
 
-static bool build(cis_view_t *view)
+/* Uses the rkey's own mappings, if they cover its range in order. */
+static bool add_in_place(cis_view_t *view)
 {
     cis_rkey_t *rkey = view->rkey;
     cis_mapping_t *pin;
 
-    if (view->mirror == NULL) {
-        pin = cis_rkey_pin(rkey, rkey->base, view->device);
-        if ((pin != NULL) && cis_range_holds(pin->region.base, pin->region.size,
-                                             rkey->base, rkey->size)) {
-            view->shift = pin->shift;
-            return add_part(view, pin);
+    for (uint64_t at = rkey->base; view->missing > 0;
+         at          = cis_region_end(&pin->region)) {
+        pin = cis_rkey_pin(rkey, at, view->device);
+        if ((pin == NULL) || !add_part(view, pin) ||
+            (pin->map.private_data != view->parts.at[0]->map.private_data)) {
+            drop_parts(view, 0, UINT64_MAX);
+            view->missing = rkey->size;
+            return false;
         }
 
-        if (pin != NULL) {
-            cis_mapping_unpin(pin);
+        view->shift = pin->shift;
+    }
+
+    return true;
+}
+
+static bool build(cis_view_t *view)
+{
+    const cis_rkey_t *rkey = view->rkey;
+
+    if (view->mirror == NULL) {
+        if (add_in_place(view)) {
+            return true;
         }
 
         if ((rkey->key.region.kind != CIS_KIND_VMM) ||

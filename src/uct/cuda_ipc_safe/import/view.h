@@ -2,9 +2,9 @@
  * An rkey's whole range at one run of our addresses, for the application's own
  * kernels: rkey_ptr, and the lists of UCP's device API.
  *
- * We cannot see those kernels, so a view pins its mappings. Unless one
- * mapping covers the rkey, the view maps its chunks again in a mirror of its
- * own. Any thread may call these, without the lock.
+ * We cannot see those kernels, so a view pins its mappings. If the rkey's
+ * chunks do not lie in order already, the view maps them again in a mirror of
+ * its own. Any thread may call these, without the lock.
  */
 
 #ifndef CIS_VIEW_H
