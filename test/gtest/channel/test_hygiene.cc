@@ -6,6 +6,7 @@
 #include <csignal>
 #include <fcntl.h>
 #include <set>
+#include <sys/resource.h>
 #include <unistd.h>
 
 using namespace cis_test;
@@ -179,5 +180,31 @@ TEST(Hygiene, NothingRunsWithNothingToWatch)
         EXPECT_TRUE(eventually(threads_sleep)) << "the import has ended";
         me.close();
         EXPECT_TRUE(eventually([] { return thread_status("Name").empty(); }));
+    });
+}
+
+/* The words lie in a memory file, and so do the simulator's buffers. */
+TEST(FileSizeLimit, OfOnePageSharesMemoryUnderManyKeys)
+{
+    Stage().play([](Actor &me, const Remote &importer) {
+        auto buffer  = std::make_unique<Buffer>(UNIT);
+        rlimit usual = {};
+
+        buffer->fill(1);
+        ASSERT_EQ(0, getrlimit(RLIMIT_FSIZE, &usual));
+        const rlimit small = {4096, usual.rlim_max};
+
+        ASSERT_EQ(0, setrlimit(RLIMIT_FSIZE, &small));
+        for (int i = 0; i < 1000; ++i) {
+            me.dereg(me.share(*buffer, 1));
+        }
+
+        const Offer offer = me.share(*buffer, 1);
+
+        ASSERT_EQ(0, setrlimit(RLIMIT_FSIZE, &usual));
+        importer.read(offer);
+        buffer.reset();
+        importer.call(
+            [=](Actor &) { EXPECT_TRUE(falls_back(offer.key, "stale_key")); });
     });
 }

@@ -26,7 +26,7 @@ static const struct {
     [CIS_REASON_OUT_OF_MEMORY] =
         {"out_of_memory", UCS_LOG_LEVEL_WARN,
          "memory or file descriptors ran out, here or at the peer; check "
-         "`ulimit -n` and `-f`, and on a full GPU set "
+         "`ulimit -n`, and on a full GPU set "
          "UCX_RNDV_FRAG_MEM_TYPES=host, or "
          "the other route may fail too"},
     [CIS_REASON_OPEN_REFUSED] =

@@ -8,6 +8,8 @@
 #include "base/process.h"
 #include "door.h"
 
+#include <ucs/sys/math.h>
+
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/mman.h>
@@ -28,6 +30,7 @@ static struct {
     int fd;
     bool is_held;
     uint32_t highest;
+    uint32_t capacity;
     struct {
         uint32_t first, last, count;
     } free[2];
@@ -36,12 +39,24 @@ static struct {
 
 static uint32_t next_free[CIS_WORD_COUNT];
 
-static cis_words_t *map(int fd, int protection)
+/* The file may be shorter than a table. Reading past its end would raise
+ * SIGBUS, so zeros lie there. */
+static cis_words_t *map(int fd, size_t size, int protection)
 {
-    void *words =
-        mmap(NULL, sizeof(cis_words_t), protection, MAP_SHARED, fd, 0);
+    void *words = mmap(NULL, sizeof(cis_words_t), PROT_READ,
+                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
-    return (words == MAP_FAILED) ? NULL : words;
+    if (words == MAP_FAILED) {
+        return NULL;
+    }
+
+    if (mmap(words, ucs_min(size, sizeof(cis_words_t)), protection,
+             MAP_SHARED | MAP_FIXED, fd, 0) == MAP_FAILED) {
+        cis_words_unmap(words);
+        return NULL;
+    }
+
+    return words;
 }
 
 void cis_words_unmap(const cis_words_t *words)
@@ -57,13 +72,11 @@ const cis_words_t *cis_words_map(int fd, const cis_id_t *process)
     const cis_words_t *words;
     struct stat info;
 
-    /* Reading a file that is too short, now or later, would raise SIGBUS. */
-    if ((seals < 0) || !(seals & F_SEAL_SHRINK) || (fstat(fd, &info) != 0) ||
-        (info.st_size < (off_t)sizeof(*words))) {
+    if ((seals < 0) || !(seals & F_SEAL_SHRINK) || (fstat(fd, &info) != 0)) {
         return NULL;
     }
 
-    words = map(fd, PROT_READ);
+    words = map(fd, info.st_size, PROT_READ);
     if ((words != NULL) && !cis_id_equal(&words->process, process)) {
         cis_words_unmap(words);
         return NULL;
@@ -98,19 +111,22 @@ const cis_words_t *cis_words_open(const cis_owner_t *owner)
 static bool create(void)
 {
     pthread_mutexattr_t attributes;
-    struct rlimit limit;
+    struct rlimit limit = {0};
+    size_t size;
 
     /* Growing a file past this limit would raise SIGXFSZ. */
-    if ((getrlimit(RLIMIT_FSIZE, &limit) != 0) ||
-        (limit.rlim_cur < sizeof(cis_words_t))) {
+    getrlimit(RLIMIT_FSIZE, &limit);
+    size = ucs_min(limit.rlim_cur, sizeof(cis_words_t));
+    if (size <= offsetof(cis_words_t, word[2])) {
         return false;
     }
 
-    table.fd = CIS_FD_FROM(
+    table.capacity = (size - offsetof(cis_words_t, word)) / sizeof(uint64_t);
+    table.fd       = CIS_FD_FROM(
         memfd_create(CIS_WORDS_NAME, MFD_CLOEXEC | MFD_ALLOW_SEALING));
-    if ((table.fd >= 0) && (ftruncate(table.fd, sizeof(cis_words_t)) == 0) &&
+    if ((table.fd >= 0) && (ftruncate(table.fd, (off_t)size) == 0) &&
         (fcntl(table.fd, F_ADD_SEALS, F_SEAL_SHRINK) == 0)) {
-        table.words = map(table.fd, PROT_READ | PROT_WRITE);
+        table.words = map(table.fd, size, PROT_READ | PROT_WRITE);
     }
 
     if (table.words == NULL) {
@@ -142,14 +158,16 @@ void cis_word_set(uint64_t id, cis_word_state_t state)
 
 uint64_t cis_word_take(cis_word_use_t use)
 {
-    bool is_full   = table.highest == (CIS_WORD_COUNT - 1);
     uint32_t index = table.free[use].first;
+    bool is_full;
 
     if ((table.words == NULL) && !create()) {
         return 0;
     }
 
-    if (table.free[use].count > (is_full ? 0 : CIS_WORD_REST)) {
+    is_full = (table.highest + 1) == table.capacity;
+    if (table.free[use].count >
+        (is_full ? 0 : ucs_min(CIS_WORD_REST, table.capacity / 4))) {
         table.free[use].first = next_free[index];
         --table.free[use].count;
     } else if (!is_full) {
