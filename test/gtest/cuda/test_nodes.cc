@@ -333,6 +333,54 @@ TEST(ChunkTable, ANewKeyGetsAReplacedChunkAndNotItsPredecessor)
     });
 }
 
+TEST(ChunkTable, FollowsAChunkThatBeginsBeforeTheKey)
+{
+    Stage stage;
+
+    place_pair(stage, 1);
+    stage.play([](Actor &me, const Remote &owner) {
+        const Offer part = owner.call([](Actor &it) {
+            const Offer whole = it.offer(Memory::VMM_FABRIC, 2 * UNIT, 2);
+
+            it.dereg(whole);
+            it.buffer(whole).unmap_chunk(0);
+            return it.slice(whole, UNIT / 2, UNIT);
+        });
+        const Rkey rkey(part.key);
+
+        owner.call([=](Actor &it) {
+            it.buffer(part).map_chunk(0);
+            it.buffer(part).fill(part.seed);
+        });
+        EXPECT_TRUE(me.reads(part, rkey));
+    });
+}
+
+/* Another node cannot see that the registration has ended. */
+TEST(ChunkTable, GivesAnEndedKeyNoChunkOfItsSuccessor)
+{
+    Stage stage;
+
+    place_pair(stage, 1);
+    stage.play([](Actor &me, const Remote &owner) {
+        const Offer ended = owner.offer(Memory::VMM_FABRIC, 2 * UNIT, 2);
+        const Offer next  = owner.call([=](Actor &it) {
+            it.dereg(ended);
+            it.free(ended);
+            const Offer made = it.offer(Memory::VMM_FABRIC, 2 * UNIT, 2);
+
+            it.buffer(made).unmap_chunk(1);
+            it.buffer(made).map_chunk(1);
+            it.buffer(made).fill(made.seed);
+            return made;
+        });
+
+        ASSERT_EQ(ended.key.address, next.key.address);
+        EXPECT_TRUE(falls_back(ended.key, "stale_key"));
+        EXPECT_TRUE(me.reads(next));
+    });
+}
+
 /* Neighbours open together, so one dead entry would spoil them all. */
 TEST(ChunkTable, LosesAChunkThatIsUnmapped)
 {

@@ -14,9 +14,8 @@ constexpr size_t MANY = 600;
 
 struct Area {
     explicit Area(Memory kind)
-        : kind(kind),
-          buffer((kind == Memory::VMM_FD) ? 4 * MiB : AREA, kind, 2),
-          start((kind == Memory::VMM_FD) ? buffer.chunk_size() - (AREA / 2) : 0)
+        : kind(kind), buffer(is_vmm(kind) ? 4 * MiB : AREA, kind, 2),
+          start(is_vmm(kind) ? buffer.chunk_size() - (AREA / 2) : 0)
     {
     }
 
@@ -42,6 +41,7 @@ public:
 
 private:
     void share(const Order &order, Answer &answer);
+    Ep &connect(const UctAddress &address);
     void post(const Order &order);
     void settle(Answer &answer);
     void reset();
@@ -71,19 +71,22 @@ void Agent::share(const Order &order, Answer &answer)
     answer.key = m_md->pack(memh, address, order.range.length, true);
 }
 
+Ep &Agent::connect(const UctAddress &address)
+{
+    for (Ep &ep : m_eps) {
+        if (ep.is_connected_to(address)) {
+            return ep;
+        }
+    }
+
+    return m_eps.emplace_back(*m_iface, address);
+}
+
 void Agent::post(const Order &order)
 {
     const Area &area = m_areas.at(order.buffer);
     const Rkey &rkey = m_rkeys.at(order.id);
-    auto ep          = m_eps.begin();
-
-    while ((ep != m_eps.end()) && !ep->is_connected_to(order.address)) {
-        ++ep;
-    }
-
-    if (ep == m_eps.end()) {
-        ep = m_eps.emplace(ep, *m_iface, order.address);
-    }
+    const Ep &ep     = connect(order.address);
 
     /* Keeps the copies in flight while the next order is carried out. */
     if (on_sim() && !order.computes) {
@@ -96,8 +99,8 @@ void Agent::post(const Order &order)
         Completion &done = m_done.emplace_back();
         const ucs_status_t status =
             (order.verb == Order::PUT)
-                ? ep->put(local, rkey, copy.remote, &done)
-                : ep->get(local, rkey, copy.remote, &done);
+                ? ep.put(local, rkey, copy.remote, &done)
+                : ep.get(local, rkey, copy.remote, &done);
 
         if (status != UCS_INPROGRESS) {
             done.status = status;
@@ -198,13 +201,17 @@ void Agent::obey(const Order &order, Answer &answer)
     case Order::FREE_MANY:
         m_many.reset();
         break;
+    case Order::UNMAP:
+        m_areas.at(order.buffer).buffer.unmap_chunk(order.count);
+        break;
+    case Order::GROW:
     case Order::END_REMAP:
     case Order::REMAP: {
         Area &area = m_areas.at(order.buffer);
 
         if (order.verb == Order::REMAP) {
             area.buffer.unmap_chunk(order.count);
-        } else {
+        } else if (order.verb == Order::END_REMAP) {
             sim().kernel_end();
             m_unmapper.join();
         }
@@ -227,6 +234,15 @@ void Agent::obey(const Order &order, Answer &answer)
         break;
     case Order::INVALIDATE:
         m_md->invalidate(m_registrations.extract(order.id).mapped());
+        break;
+    case Order::CONNECT:
+        connect(order.address);
+        break;
+    case Order::AWAIT_NO_IMPORTS:
+        answer.status[0] =
+            eventually([] { return bool(imports_nothing()); }, this)
+                ? UCS_OK
+                : UCS_ERR_BUSY;
         break;
     case Order::UNPACK:
         answer.status[0] =

@@ -14,6 +14,11 @@ constexpr size_t AREA = 8 * KiB;
 
 constexpr size_t MAX_COPIES = 12;
 
+inline bool is_vmm(Memory kind)
+{
+    return (kind == Memory::VMM_FD) || (kind == Memory::VMM_FABRIC);
+}
+
 /* Offsets are into the local area, and into the key's range. */
 struct Copy {
     size_t local;
@@ -29,20 +34,24 @@ struct Order {
         REMAP,       /* id, buffer, count: that chunk's half is pattern(id) */
         START_REMAP, /* buffer: its second chunk's unmap waits for a kernel */
         END_REMAP,   /* ends the kernel, and goes on as REMAP */
+        UNMAP,       /* buffer, count: leaves a hole */
+        GROW,        /* as REMAP, into that hole */
         SHARE_MANY,  /* answers with a key to more chunks than a socket holds */
         FREE_MANY,
         READ,       /* id: answers with the bytes */
         REGISTER,   /* id, buffer, range: answers with address and key */
         DEREGISTER, /* id */
         INVALIDATE, /* id */
+        CONNECT,    /* address */
         UNPACK,     /* id, key: answers with a status */
         POINT,      /* as UNPACK, but waits until all of it is mapped */
         RELEASE,    /* id */
         PUT, /* id of a key, buffer, address, copies; leaves them going */
         GET,
-        AWAIT_REFUSAL, /* key; ends the computing */
-        SETTLE,        /* answers with the status of each copy */
-        RESET,         /* the primary context, and plain buffers with it */
+        AWAIT_REFUSAL,    /* key; ends the computing */
+        SETTLE,           /* answers with the status of each copy */
+        RESET,            /* the primary context, and plain buffers with it */
+        AWAIT_NO_IMPORTS, /* answers with a status */
         FORCE_ENDPOINTS,
         CLOSE_ENDPOINTS,
         CLOSE_INTERFACE,

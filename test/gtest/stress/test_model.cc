@@ -5,10 +5,12 @@
  *
  * CIS_MODEL_STEPS makes it longer, and CIS_TEST_SEED picks another order. */
 
+#include "common/places.h"
 #include "model_agent.h"
 
 #include <algorithm>
 #include <random>
+#include <sched.h>
 
 using namespace cis_test;
 
@@ -19,6 +21,19 @@ constexpr int ACTIVE = 3;
 
 /* Steps between two of those that stop a process or an unmap. */
 constexpr uint64_t STALL_PERIOD = 400;
+
+/* Where the agents run. */
+enum class Place {
+    ONE_NODE,
+    CONTAINERS, /* Each has its own PIDs, and the number of pid_of(). */
+    NODES       /* Each has its own, in one fabric. There is no channel. */
+};
+
+/* The first two are alike, and so are two of those that follow. */
+int pid_of(int agent)
+{
+    return 1 + ((agent - 1) / 2);
+}
 
 /* What a key is good for, from best to worst. */
 enum Standing {
@@ -42,6 +57,7 @@ struct ModelKey {
     Key key;
     Standing standing;
     bool registered;
+    Memory kind;
 };
 
 struct ModelRkey {
@@ -63,8 +79,8 @@ struct Burst {
 class Director
 {
 public:
-    Director(Rank &rank, uint64_t seed, bool impatient)
-        : m_rank(rank), m_random(seed), m_impatient(impatient)
+    Director(Rank &rank, uint64_t seed, bool impatient, Place place)
+        : m_rank(rank), m_random(seed), m_impatient(impatient), m_place(place)
     {
     }
 
@@ -104,6 +120,7 @@ private:
 
     Answer ask(int agent, const Order &order);
     Bytes read(uint64_t buffer);
+    bool can_reach(int agent, const ModelKey &key) const;
     void demote(Standing standing,
                 const std::function<bool(const ModelKey &)> &affected);
     void lose_buffers(int agent, bool only_plain);
@@ -120,7 +137,9 @@ private:
     void stop(int agent);
     void copy_behind_a_backlog(int owner, int importer);
     void copy_after_a_slow_unmap(int owner, int importer);
+    void copy_after_growth(int owner, int importer);
     void invalidate_under_unstarted_copies();
+    void expect_no_imports(int agent);
     void settle(const Burst &burst);
     void close(int agent);
     void reset(int agent);
@@ -130,6 +149,7 @@ private:
     Rank &m_rank;
     std::mt19937_64 m_random;
     const bool m_impatient; /* The agents have the default limits. */
+    const Place m_place;
     std::vector<int> m_agents = {1, 2, 3};
     int m_next_agent          = ACTIVE + 1;
     uint64_t m_next_stall     = STALL_PERIOD / 2;
@@ -152,10 +172,21 @@ Bytes Director::read(uint64_t buffer)
     return {ask(m_buffers.at(buffer).owner, {Order::READ, buffer}).bytes, AREA};
 }
 
+bool Director::can_reach(int agent, const ModelKey &key) const
+{
+    return (key.kind != Memory::PLAIN) || (m_place == Place::ONE_NODE) ||
+           ((m_place == Place::CONTAINERS) &&
+            (pid_of(agent) != pid_of(key.owner)));
+}
+
 /* A key that is lost stays so: nothing tells when its importer has noticed. */
 void Director::demote(Standing standing,
                       const std::function<bool(const ModelKey &)> &affected)
 {
+    if ((m_place == Place::NODES) && (standing == REVOKED)) {
+        standing = LOST;
+    }
+
     for (auto &[id, key] : m_keys) {
         if (affected(key) && (key.standing < REVOKED)) {
             key.standing = std::max(key.standing, standing);
@@ -202,7 +233,7 @@ uint64_t Director::allocate(int agent, Memory kind)
 {
     const uint64_t id = m_next_id++;
 
-    if (kind == Memory::VMM_FD) {
+    if (is_vmm(kind)) {
         deregister_freed(agent);
     }
     ask(agent, {Order::ALLOCATE, id, 0, kind});
@@ -219,7 +250,7 @@ uint64_t Director::share(uint64_t buffer, size_t offset, size_t length)
     const Answer answer = ask(owner, order);
 
     m_keys[order.id] = {owner,      buffer, offset, answer.address,
-                        answer.key, GOOD,   true};
+                        answer.key, GOOD,   true,   m_buffers.at(buffer).kind};
     return order.id;
 }
 
@@ -227,8 +258,22 @@ uint64_t Director::unpack(int agent, uint64_t key)
 {
     Order order = {Order::UNPACK, m_next_id++};
 
+    /* As in UCP, which unpacks a key for an endpoint. */
+    if (m_place == Place::NODES) {
+        Order connect = {Order::CONNECT};
+
+        connect.address = m_keys.at(key).address;
+        ask(agent, connect);
+    }
+
     order.key                 = m_keys.at(key).key;
     const ucs_status_t status = ask(agent, order).status[0];
+
+    if (!can_reach(agent, m_keys.at(key))) {
+        EXPECT_EQ(UCS_ERR_UNREACHABLE, status);
+        ++m_seen["keys out of reach"];
+        return 0;
+    }
 
     if (status != UCS_OK) {
         EXPECT_EQ(UCS_ERR_UNREACHABLE, status);
@@ -237,6 +282,7 @@ uint64_t Director::unpack(int agent, uint64_t key)
         return 0;
     }
 
+    m_seen["plain keys"] += m_keys.at(key).kind == Memory::PLAIN;
     m_rkeys[order.id] = {agent, key, GOOD};
     return order.id;
 }
@@ -254,8 +300,13 @@ void Director::remap(Order::Verb verb, uint64_t buffer, size_t chunk)
 
 void Director::allocate_or_free(int agent)
 {
+    constexpr Memory of_fabric[] = {Memory::VMM_FABRIC, Memory::VMM_FABRIC,
+                                    Memory::POOL_FABRIC, Memory::PLAIN};
+
     if (count_of(m_buffers, agent) <= 1 + below(4)) {
-        allocate(agent, SHAREABLE[below(std::size(SHAREABLE))]);
+        allocate(agent, (m_place == Place::NODES)
+                            ? of_fabric[below(std::size(of_fabric))]
+                            : SHAREABLE[below(std::size(SHAREABLE))]);
         return;
     }
 
@@ -269,12 +320,13 @@ void Director::allocate_or_free(int agent)
     }
 }
 
-/* No key loses its standing: a registered one must reach the new pages, and no
- * key may reach the old ones. */
+/* Within a node no key loses its standing: a registered one must reach the new
+ * pages, and no key may reach the old ones. Between nodes only later keys do.
+ */
 void Director::replace_chunk(int agent)
 {
     const uint64_t id = pick(m_buffers, [&](const ModelBuffer &buffer) {
-        return (buffer.owner == agent) && (buffer.kind == Memory::VMM_FD);
+        return (buffer.owner == agent) && is_vmm(buffer.kind);
     });
 
     if ((id == 0) || (m_burst && ((m_burst->order.buffer == id) ||
@@ -283,6 +335,9 @@ void Director::replace_chunk(int agent)
     }
 
     remap(Order::REMAP, id, below(2));
+    if (m_place == Place::NODES) {
+        demote(LOST, [&](auto &key) { return key.buffer == id; });
+    }
 }
 
 void Director::register_or_deregister(int agent)
@@ -353,7 +408,8 @@ void Director::start_copies(int agent, uint64_t chosen)
                            length};
     }
 
-    order.computes = !m_impatient && (chosen == 0) && key.registered &&
+    order.computes = !m_impatient && (m_place != Place::NODES) &&
+                     (chosen == 0) && key.registered &&
                      (key.standing == GOOD) && (rkey.standing == GOOD) &&
                      (below(8) == 0);
 
@@ -465,6 +521,32 @@ void Director::copy_after_a_slow_unmap(int owner, int importer)
     ++m_seen["slow unmaps"];
 }
 
+/* The importer unpacks a key with a hole, which the owner then fills. */
+void Director::copy_after_growth(int owner, int importer)
+{
+    allocate(importer, Memory::PLAIN);
+    Order unmap = {Order::UNMAP, 0, allocate(owner, Memory::VMM_FABRIC)};
+
+    unmap.count = below(2);
+    ask(owner, unmap);
+    const uint64_t rkey = unpack(importer, share(unmap.buffer, 0, AREA));
+
+    remap(Order::GROW, unmap.buffer, unmap.count);
+    for (int burst = 0; (burst < 3) && (rkey != 0); ++burst) {
+        start_copies(importer, rkey);
+        settle(*std::exchange(m_burst, std::nullopt));
+    }
+    ++m_seen["growths"];
+}
+
+/* With no endpoint it holds no memory of another node, whatever keys it has.
+ * Those to the living keep their standing. */
+void Director::expect_no_imports(int agent)
+{
+    EXPECT_EQ(UCS_OK, ask(agent, {Order::AWAIT_NO_IMPORTS}).status[0]);
+    m_seen["keys held with no endpoint"] += count_of(m_rkeys, agent);
+}
+
 void Director::settle(const Burst &burst)
 {
     const ModelKey &key = m_keys.at(burst.key);
@@ -517,6 +599,10 @@ void Director::close(int agent)
 
     ask(agent, {verb});
     ++m_seen["closes"];
+    if (m_place == Place::NODES) {
+        expect_no_imports(agent);
+    }
+
     if (verb != Order::CLOSE_DOMAIN) {
         return;
     }
@@ -544,6 +630,12 @@ void Director::kill(int &agent)
     lose_buffers(agent, false);
     agent = m_next_agent++;
     ++m_seen["kills"];
+
+    /* As UCP does when it fails an endpoint. */
+    for (size_t i = 0; (m_place == Place::NODES) && (i < ACTIVE); ++i) {
+        ask(m_agents[i], {Order::FORCE_ENDPOINTS});
+        expect_no_imports(m_agents[i]);
+    }
 }
 
 void Director::step(bool may_kill)
@@ -588,6 +680,11 @@ void Director::run(uint64_t steps)
 {
     const uint64_t lives = m_rank.size() - ACTIVE;
 
+    /* Chance might never bring the two with one PID number together. */
+    if (m_place == Place::CONTAINERS) {
+        unpack(2, share(allocate(1, Memory::PLAIN), 0, AREA));
+    }
+
     for (uint64_t i = 1; (i <= steps) || m_burst; ++i) {
         SCOPED_TRACE("step " + std::to_string(i));
         step((m_next_agent < m_rank.size()) &&
@@ -604,6 +701,13 @@ void Director::run(uint64_t steps)
                 copy_after_a_slow_unmap(m_agents[owner], importer);
             }
             m_next_stall += STALL_PERIOD;
+        }
+
+        if ((m_place == Place::NODES) && !m_burst && (i >= m_next_stall)) {
+            const size_t owner = below(ACTIVE);
+
+            copy_after_growth(m_agents[owner], m_agents[(owner + 1) % ACTIVE]);
+            m_next_stall += STALL_PERIOD / 4;
         }
 
         /* A stray write would show in a buffer that took no part. */
@@ -626,20 +730,29 @@ void Director::run(uint64_t steps)
         m_rank.send(agent, Order{Order::QUIT});
     }
 
-    for (const char *event :
-         {"copies", "failed copies", "refused unpacks", "frees", "closes",
-          "resets", "kills", "replaced chunks"}) {
+    const std::vector<const char *> events[] = {
+        {"copies", "failed copies", "refused unpacks", "frees", "closes",
+         "resets", "kills", "replaced chunks"},
+        {"copies", "kills", "plain keys", "keys out of reach"},
+        {"copies", "kills", "growths", "keys held with no endpoint"}};
+
+    for (const char *event : events[int(m_place)]) {
         EXPECT_NE(0U, m_seen[event]) << "the run had no " << event;
         printf("model: %zu %s\n", size_t(m_seen[event]), event);
     }
     EXPECT_EQ(m_impatient && on_sim(), m_seen["backlogs"] > 0);
-    EXPECT_NE(m_impatient, m_seen["invalidations under unstarted copies"] > 0);
+    EXPECT_TRUE(
+        (m_place != Place::ONE_NODE) ||
+        (m_impatient != (m_seen["invalidations under unstarted copies"] > 0)));
 }
 
-void run_model(bool impatient)
+void run_model(bool impatient, Place place = Place::ONE_NODE)
 {
-    const uint64_t steps = number_from_env("CIS_MODEL_STEPS", 2000);
-    const int spares     = int(std::clamp<uint64_t>(steps / 1000, 3, 12));
+    const bool is_apart = place != Place::ONE_NODE;
+    const uint64_t steps =
+        number_from_env("CIS_MODEL_STEPS", is_apart ? 600 : 2000);
+    const int spares =
+        is_apart ? 2 : int(std::clamp<uint64_t>(steps / 1000, 3, 12));
     Stage stage;
 
     SKIP_ON_STOCK();
@@ -651,15 +764,28 @@ void run_model(bool impatient)
     } else {
         stage.without_timer();
     }
-    stage.add([&](Rank &r) { Director(r, test_seed(), impatient).run(steps); })
+    stage
+        .add([&](Rank &r) {
+            Director(r, test_seed(), impatient, place).run(steps);
+        })
         .no_context();
     stage.add(ACTIVE + spares, [](Rank &r) { run_agent(r, 0); });
 
     /* Each agent then proves a link amid all else. */
-    if (!impatient && on_sim()) {
+    if (!impatient && !is_apart && on_sim()) {
         stage.sim("NVLINKS", "0");
         for (int id = 1; id <= ACTIVE + spares; id += 2) {
             stage.rank(id).env("CUDA_VISIBLE_DEVICES", "1,0");
+        }
+    }
+
+    for (int id = 1; is_apart && (id <= ACTIVE + spares); ++id) {
+        if (place == Place::NODES) {
+            on_node(stage, id, id, 1);
+        } else {
+            stage.rank(id)
+                .sim("PID", std::to_string(pid_of(id)))
+                .namespaces(CLONE_NEWPID | CLONE_NEWIPC);
         }
     }
     stage.run();
@@ -675,4 +801,14 @@ TEST(Model, RandomOrdersKeepEveryByte)
 TEST(Model, RandomOrdersKeepEveryByteWithTheDefaultLimits)
 {
     run_model(true);
+}
+
+TEST(Model, RandomOrdersKeepEveryByteBetweenContainers)
+{
+    run_model(false, Place::CONTAINERS);
+}
+
+TEST(Model, RandomOrdersKeepEveryByteBetweenNodes)
+{
+    run_model(false, Place::NODES);
 }
