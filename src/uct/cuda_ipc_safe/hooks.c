@@ -124,7 +124,7 @@ static void on_event(ucm_event_type_t type, ucm_event_t *event, void *arg)
     if (type == UCM_EVENT_MEM_TYPE_FREE) {
         cis_runtime_before_free(address, event->mem_type.size);
     } else {
-        cis_runtime_after_allocation(address);
+        cis_runtime_after_allocation(address, event->mem_type.size);
     }
 }
 

@@ -40,18 +40,18 @@ void cis_runtime_before_free(uint64_t address, size_t length)
 
     if (!cis_is_forked()) {
         cis_exports_before_free(address, length);
-        cis_registrations_follow(address, false);
+        cis_registrations_follow(address, length, false);
     }
 
     errno = saved_errno;
 }
 
-void cis_runtime_after_allocation(uint64_t address)
+void cis_runtime_after_allocation(uint64_t address, size_t length)
 {
     int saved_errno = errno;
 
     if (!cis_is_forked()) {
-        cis_registrations_follow(address, true);
+        cis_registrations_follow(address, length, true);
     }
 
     errno = saved_errno;

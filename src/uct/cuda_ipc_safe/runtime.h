@@ -33,7 +33,7 @@ void cis_runtime_note_hooks(const char *failure, void (*await_frees)(void));
 /* Before the driver frees memory, which is just when CUDA wants the importers
  * to have closed it. Our own unmaps arrive here too. */
 void cis_runtime_before_free(uint64_t address, size_t length);
-void cis_runtime_after_allocation(uint64_t address);
+void cis_runtime_after_allocation(uint64_t address, size_t length);
 
 /* These bracket a call of the driver's. Before a context ends, its exports have
  * ended, its copies have finished, and its guests have left it. Only after a

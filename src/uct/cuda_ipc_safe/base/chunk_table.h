@@ -13,7 +13,8 @@
 
 typedef struct {
     cis_region_t region;
-    uint64_t reservation; /* As in a key, or 0 if no key may grow into it. */
+    /* The oldest registration whose keys may grow into it, or 0 for none. */
+    uint64_t follower;
     uint8_t fabric[CIS_OPAQUE_SIZE];
 } cis_chunk_entry_t;
 

@@ -68,8 +68,8 @@ static bool collect(cis_chunk_table_t *copy)
             return false;
         }
 
-        entry->region      = export->region;
-        entry->reservation = cis_export_reservation(export);
+        entry->region   = export->region;
+        entry->follower = export->follower;
         memcpy(entry->fabric, export->ticket.handle, sizeof(entry->fabric));
     }
 

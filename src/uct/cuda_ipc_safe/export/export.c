@@ -299,6 +299,14 @@ cis_reason_t cis_export_next_chunk_unlocking(uint64_t *at, uint64_t md_bit,
     return reason;
 }
 
+void cis_export_note_follower(cis_export_t *export, uint64_t registration)
+{
+    if ((export->follower == 0) || (registration < export->follower)) {
+        export->follower = registration;
+        ++chunk_changes;
+    }
+}
+
 /* Nobody packs an allocation while freeing it. But one thread may pack an arena
  * while another unmaps a chunk of it. */
 void cis_export_note_packed(cis_export_t *export)

@@ -38,7 +38,8 @@ typedef struct {
     cis_ticket_t ticket;
     cis_memory_t memory;
 
-    uint64_t md_mask; /* Of the domains that packed it. */
+    uint64_t md_mask;  /* Of the domains that packed it. */
+    uint64_t follower; /* As in the table of chunks. */
 
     /* Threads that ask the driver about it without the lock. It stays
      * meanwhile, and a free of its memory waits. */
@@ -86,6 +87,9 @@ static inline uint64_t cis_export_reservation(const cis_export_t *export)
                ? 0
                : cis_reservation_name(export->memory.reservation);
 }
+
+/* That registration's keys may grow into the chunk. */
+void cis_export_note_follower(cis_export_t *export, uint64_t registration);
 
 /* The application has packed it, which may show that its free was refused. */
 void cis_export_note_packed(cis_export_t *export);

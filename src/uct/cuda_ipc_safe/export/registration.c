@@ -27,6 +27,7 @@ struct cis_registration {
     uint64_t id;           /* 0 until it has packed a key. */
     uint64_t packed_start; /* These two cover all its keys. */
     uint64_t packed_end;
+    uint64_t reservation; /* Of its latest key that names the table. */
     ucs_list_link_t link;
     ucs_list_link_t listed_link; /* To itself, unless in that list. */
 };
@@ -244,13 +245,36 @@ static void list_chunks(cis_registration_t *registration, cis_key_t *key)
         ((cis_key_end(key) - cis_key_start(key)) > key->region.size) &&
         cis_chunks_list_for(key)) {
         cis_lock();
+        registration->reservation = key->ticket.span.reservation;
         ucs_list_del(&registration->listed_link);
         ucs_list_add_tail(&listed, &registration->listed_link);
         cis_unlock();
     }
 }
 
-void cis_registrations_follow(uint64_t address, bool is_mapped)
+static bool overlaps(const cis_registration_t *registration, uint64_t start,
+                     uint64_t end)
+{
+    return (start < registration->packed_end) &&
+           (end > registration->packed_start);
+}
+
+/* Ids only grow, so no key of a registration that ended before those now alive
+ * can reach the chunk. */
+static void note_followers(cis_export_t *export)
+{
+    const cis_registration_t *registration;
+
+    ucs_list_for_each (registration, &listed, listed_link) {
+        if (overlaps(registration, export->range.start, export->range.end) &&
+            (registration->reservation != 0) &&
+            (registration->reservation == cis_export_reservation(export))) {
+            cis_export_note_follower(export, registration->id);
+        }
+    }
+}
+
+void cis_registrations_follow(uint64_t address, size_t length, bool is_mapped)
 {
     const cis_registration_t *registration;
     cis_export_t *export;
@@ -258,12 +282,15 @@ void cis_registrations_follow(uint64_t address, bool is_mapped)
 
     cis_lock();
     ucs_list_for_each (registration, &listed, listed_link) {
-        md_bits |=
-            cis_registration_covers(registration->id, address, address + 1);
+        if (overlaps(registration, address, address + length)) {
+            md_bits |= registration->md_bit;
+        }
     }
 
-    if ((md_bits != 0) && is_mapped) {
-        cis_export_next_chunk_unlocking(&address, md_bits, &export);
+    if ((md_bits != 0) && is_mapped &&
+        (cis_export_next_chunk_unlocking(&address, md_bits, &export) ==
+         CIS_USABLE)) {
+        note_followers(export);
     }
 
     cis_unlock();

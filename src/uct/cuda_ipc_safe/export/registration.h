@@ -37,8 +37,8 @@ void cis_registration_pack(cis_registration_t *registration, uint64_t address,
                            size_t length, uint16_t flags, void *packed);
 
 /* The application has just mapped memory there, or is freeing it. Brings the
- * table of chunks up to date if a key that names it covers the address. */
-void cis_registrations_follow(uint64_t address, bool is_mapped);
+ * table of chunks up to date if a key that names it overlaps the range. */
+void cis_registrations_follow(uint64_t address, size_t length, bool is_mapped);
 
 /* With the lock held: */
 

@@ -84,8 +84,8 @@ cis_reason_t cis_chunks_find_unlocking(const cis_search_t *search,
 
         if ((cis_region_end(region) <= start) || (region->base >= end) ||
             ((region->id > span->latest) &&
-             ((span->reservation == 0) ||
-              (entry->reservation != span->reservation)))) {
+             ((span->reservation == 0) || (entry->follower == 0) ||
+              (search->key->registration < entry->follower)))) {
             continue;
         }
 
