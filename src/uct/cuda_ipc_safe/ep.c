@@ -5,7 +5,6 @@
 #include "base/wire.h"
 #include "copy/drain.h"
 #include "copy/flush.h"
-#include "copy/post.h"
 #include "cuda/ctx_list.h"
 
 #include <ucs/debug/log_def.h>
@@ -70,14 +69,10 @@ ucs_status_t cis_ep_get_zcopy(uct_ep_h tl_ep, const uct_iov_t *iov,
 }
 
 ucs_status_t cis_ep_post_list(uct_ep_h tl_ep, bool is_put,
-                              const cis_abi_list_t *list,
-                              uct_completion_t *comp)
+                              const cis_list_t *list, uct_completion_t *comp)
 {
-    const cis_list_t ours = {list->buffers, list->lengths, list->remotes,
-                             list->rkeys, list->count};
-
     return cis_ep_queue_post_list(&ep_of(tl_ep)->queue,
-                                  is_put ? CIS_PUT : CIS_GET, &ours, comp);
+                                  is_put ? CIS_PUT : CIS_GET, list, comp);
 }
 
 ucs_status_t cis_ep_get_device_ep(uct_ep_h tl_ep, void **device_ep_p)

@@ -6,7 +6,7 @@
 #define CIS_EP_H
 
 #include "abi/abi.h"
-#include "copy/queue.h"
+#include "copy/post.h"
 #include "device_api.h"
 
 typedef struct {
@@ -38,8 +38,7 @@ void cis_ep_pending_purge(uct_ep_h tl_ep, uct_pending_purge_callback_t callback,
 
 /* The adapters of abi/ call these. */
 ucs_status_t cis_ep_post_list(uct_ep_h tl_ep, bool is_put,
-                              const cis_abi_list_t *list,
-                              uct_completion_t *comp);
+                              const cis_list_t *list, uct_completion_t *comp);
 ucs_status_t cis_ep_get_device_ep(uct_ep_h tl_ep, void **device_ep_p);
 bool cis_ep_is_connected(uct_ep_h tl_ep, const cis_abi_address_t *address);
 

@@ -63,15 +63,6 @@ typedef struct {
     bool same_device_only; /* Peers on other nodes do not count. */
 } cis_abi_address_t;
 
-/* The arrays of uct_ep_put_sgl_zcopy, or of its get. */
-typedef struct {
-    void *const *buffers;
-    const size_t *lengths;
-    const uint64_t *remotes;
-    const uct_rkey_t *rkeys;
-    size_t count;
-} cis_abi_list_t;
-
 /* An iface's settings begin with a uct_iface_config_t, and their table with
  * this entry. */
 #define CIS_ABI_IFACE_CONFIG_BASE {"", "", NULL, 0, UCS_CONFIG_TYPE_TABLE(NULL)}

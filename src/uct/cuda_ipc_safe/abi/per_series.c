@@ -315,7 +315,7 @@ static ucs_status_t get_device_ep(uct_ep_h ep, void *device_ep_p)
                              const size_t *counts, const size_t *strides,      \
                              size_t count, uct_completion_t *comp)             \
     {                                                                          \
-        const cis_abi_list_t list = {buffers, lengths, remotes, rkeys, count}; \
+        const cis_list_t list = {buffers, lengths, remotes, rkeys, count};     \
                                                                                \
         return (counts != NULL || strides != NULL)                             \
                    ? UCS_ERR_UNSUPPORTED                                       \

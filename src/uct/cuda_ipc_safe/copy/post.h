@@ -18,7 +18,8 @@
 
 #define CIS_MAX_IOV 16
 
-/* Its arrays need last only for the call. */
+/* The arrays of uct_ep_put_sgl_zcopy, or of its get. They need last only for
+ * the call. */
 typedef struct {
     void *const *buffers;
     const size_t *lengths;
