@@ -35,6 +35,22 @@ protected:
         }
     }
 
+    /* Each operation of each burst must start in its own call. */
+    static void post_short_bursts(Importer &i)
+    {
+        for (const size_t count : {4, 2, 1, 3, 4}) {
+            Hold hold;
+
+            for (size_t n = 0; n < count; ++n) {
+                post(i, 1, n);
+                EXPECT_EQ(n + 1, started());
+            }
+
+            hold.release();
+            finish(i, count);
+        }
+    }
+
     static void finish(Importer &i, size_t count)
     {
         EXPECT_EQ(UCS_OK, i.ep.flush());
@@ -192,6 +208,44 @@ TEST_F(Prompt, TheFirstProgressAfterABurstStartsAllOfIt)
     });
 }
 
+TEST_F(Prompt, ShortBurstsStartAsTheyArePostedFromTheFirst)
+{
+    NEEDS_SIM();
+    stage.play(MiB, post_short_bursts);
+}
+
+TEST_F(Prompt, WindowsToOnePeerHoldNoShortBurstToAnother)
+{
+    NEEDS_SIM();
+    stage.play([](Actor &, const Remote &one, const Remote &other) {
+        Importer i(one, MiB);
+        const Offer offer = other.offer(Memory::PLAIN, MiB);
+        const Rkey rkey(offer.key);
+        Bytes model = pattern(offer.seed, MiB);
+
+        for (int round = 0; round < 4; ++round) {
+            Hold hold;
+
+            /* The flush starts all of the window, and leaves the timer awake.
+             */
+            post(i, 64);
+            uct_ep_flush(i.ep.handle, 0, nullptr);
+
+            const uint64_t before = counter("batches");
+            const Window burst(i.Actor::ep(offer), i.local, rkey, 4);
+            EXPECT_EQ(4U, counter("batches") - before);
+            hold.release();
+            burst.wait(i.iface);
+            burst.model(i.local_model, model);
+            EXPECT_EQ(UCS_OK, i.ep.flush());
+        }
+
+        EXPECT_TRUE(i.route.carried(4 * ((64 * PIECE) + (4 * Window::PIECE))));
+        EXPECT_TRUE(same_bytes(model, other.contents(offer)));
+        i.verify();
+    });
+}
+
 TEST_F(Prompt, ShortBurstsComeToStartAsTheyArePosted)
 {
     NEEDS_SIM();
@@ -205,17 +259,7 @@ TEST_F(Prompt, ShortBurstsComeToStartAsTheyArePosted)
         }));
 
         const uint64_t sleeps = timer_sleeps();
-        for (const size_t count : {2, 4, 1, 3, 4}) {
-            Hold hold;
-
-            for (size_t n = 0; n < count; ++n) {
-                post(i, 1, n);
-                EXPECT_EQ(n + 1, started());
-            }
-
-            hold.release();
-            finish(i, count);
-        }
+        post_short_bursts(i);
         EXPECT_EQ(sleeps, timer_sleeps());
     });
 }

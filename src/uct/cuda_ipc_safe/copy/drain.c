@@ -13,6 +13,7 @@
 #include <ucs/sys/string.h>
 
 #include <limits.h>
+#include <math.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -109,6 +110,9 @@ static cis_peer_queue_t *queue_for(cis_iface_queue_t *iface, uint64_t peer)
     }
 
     queue->iface = iface;
+    /* One who has set a longer GATHER_TIME expects long bursts. */
+    queue->has_short_bursts = iface->hold_time <= CIS_HOLD_TIME;
+    queue->gathered_at      = -INFINITY;
     ucs_list_head_init(&queue->unfenced_link);
     ucs_list_head_init(&queue->fenced_link);
     return queue;

@@ -116,6 +116,7 @@ typedef struct {
     bool is_streaming;     /* Progress has started a batch since it was idle. */
     size_t burst_ops;      /* Submitted since it was idle. */
     bool has_short_bursts; /* By the last that had more than one operation. */
+    double gathered_at;    /* When a long burst last left a batch open. */
     cis_stream_t *streams;
     unsigned fences;
     bool after_fence; /* For the next operation. */

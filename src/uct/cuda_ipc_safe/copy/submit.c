@@ -383,8 +383,10 @@ void cis_peer_queue_leave_open(cis_peer_queue_t *queue, cis_scope_t *scope)
         queue->has_short_bursts &&
         ((queue->burst_ops + queue->open_ops) <= CIS_SHORT_BURST);
 
-    /* Short bursts neither wake the timer nor keep it awake. */
-    if ((seems_short && !iface->timer_is_running) ||
+    /* A short one right after a long one is most likely more of the same, but
+     * it does not keep the timer awake. */
+    if ((seems_short &&
+         ((now - queue->gathered_at) >= (2 * iface->hold_time))) ||
         ((now - queue->submitted_at) >= iface->hold_time) ||
         !cis_iface_queue_start_timer(iface)) {
         cis_peer_queue_submit(queue, scope);
@@ -393,7 +395,7 @@ void cis_peer_queue_leave_open(cis_peer_queue_t *queue, cis_scope_t *scope)
 
     queue->opened_at = now;
     if (!seems_short) {
-        iface->gathered_at = now;
+        iface->gathered_at = queue->gathered_at = now;
     }
 }
 
