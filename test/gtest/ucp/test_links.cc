@@ -3,6 +3,8 @@
 
 #include "common/fixture.h"
 
+#include <abi/layout.h>
+
 extern "C" {
 #include "cuda/nvlink.h"
 #include <ucs/algorithm/crc.h>
@@ -45,6 +47,17 @@ uint32_t gpu_name(int device)
 
     EXPECT_EQ(CUDA_SUCCESS, cuDeviceGetUuid(&uuid, device));
     return ucs_crc32(0, &uuid, sizeof(uuid));
+}
+
+double estimate(const Iface &iface, uct_ep_operation_t operation)
+{
+    uct_perf_attr_t attr = {};
+
+    attr.field_mask =
+        UCT_PERF_ATTR_FIELD_OPERATION | UCT_PERF_ATTR_FIELD_BANDWIDTH;
+    attr.operation = operation;
+    CHECK_UCS(uct_iface_estimate_perf(iface.handle, &attr));
+    return attr.bandwidth.shared;
 }
 
 } // namespace
@@ -128,15 +141,24 @@ TEST_F(Link, NvmlAndTheDriverNameAPairAlike)
     }
 }
 
-TEST_F(Link, BandwidthFollowsTheGeneration)
+/* UCP takes a put wherever it takes stock's, so only a get follows the link. */
+TEST_F(Link, BandwidthFollowsTheGenerationAndTheLink)
 {
-    for (const auto &one :
-         {std::pair{"80", 300e3}, {"103", 800e3}, {"107", 1800e3}}) {
+    struct Case {
+        const char *capability, *links;
+        double put, get;
+    };
+
+    for (const Case &one :
+         {Case{"80", "12", 300e3, 300e3}, Case{"80", "0", 300e3, 150e3},
+          Case{"103", "18", 800e3, 800e3}, Case{"107", "18", 1800e3, 1800e3}}) {
         Stage stage;
 
-        stage.sim("CAPABILITY", one.first);
+        stage.sim("CAPABILITY", one.capability).sim("NVLINKS", one.links);
         stage.play([&](Actor &me) {
-            EXPECT_EQ(one.second * MiB, me.iface.attr.bandwidth.shared);
+            EXPECT_EQ(one.put * MiB, me.iface.attr.bandwidth.shared);
+            EXPECT_EQ(one.put * MiB, estimate(me.iface, UCT_EP_OP_PUT_ZCOPY));
+            EXPECT_EQ(one.get * MiB, estimate(me.iface, UCT_EP_OP_GET_ZCOPY));
         });
     }
 }
