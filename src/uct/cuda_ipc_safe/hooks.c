@@ -6,6 +6,7 @@
 
 #include "abi/loaded.h"
 #include "abi/series.h"
+#include "abi/stock_md.h"
 #include "cuda/context.h"
 #include "runtime.h"
 
@@ -122,6 +123,7 @@ static void on_event(ucm_event_type_t type, ucm_event_t *event, void *arg)
     }
 
     if (type == UCM_EVENT_MEM_TYPE_FREE) {
+        cis_stock_md_before_free(address, event->mem_type.size);
         cis_runtime_before_free(address, event->mem_type.size);
     } else {
         cis_runtime_after_allocation(address, event->mem_type.size);

@@ -5,7 +5,6 @@
 #include "base/ranges.h"
 #include "series.h"
 
-#include <ucm/api/ucm.h>
 #include <ucs/sys/math.h>
 
 #include <pthread.h>
@@ -163,22 +162,16 @@ static bool release_one_within(uint64_t start, uint64_t end)
     return stocks != NULL;
 }
 
-static void before_free(ucm_event_type_t type, ucm_event_t *event, void *arg)
+void cis_stock_md_before_free(uint64_t address, size_t size)
 {
-    const uint64_t start = (uintptr_t)event->mem_type.address;
-
-    while (!cis_is_forked() &&
-           release_one_within(start, start + event->mem_type.size)) {
+    while (!cis_is_forked() && release_one_within(address, address + size)) {
     }
 }
 
 void cis_stock_md_guard(uct_md_h stock)
 {
-    bool is_first;
-
     pthread_mutex_lock(&lock);
-    is_first = stock_ops == NULL;
-    if (is_first) {
+    if (stock_ops == NULL) {
         stock_ops = stock->ops;
         memcpy(&guarded, stock_ops,
                ucs_min(cis_abi_series->md_ops_size, sizeof(guarded)));
@@ -187,10 +180,5 @@ void cis_stock_md_guard(uct_md_h stock)
         guarded.ops.mkey_pack = mkey_pack;
     }
     pthread_mutex_unlock(&lock);
-
-    /* UCM calls handlers under its own lock, so ours must not be held here. */
-    if (is_first) {
-        ucm_set_event_handler(UCM_EVENT_MEM_TYPE_FREE, 0, before_free, NULL);
-    }
     stock->ops = &guarded.ops;
 }

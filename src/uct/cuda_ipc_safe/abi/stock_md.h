@@ -14,4 +14,7 @@
 /* For a domain that stock has just opened, and that has no registration yet. */
 void cis_stock_md_guard(uct_md_h stock);
 
+/* Ends stock's registrations that have keys only in that range. */
+void cis_stock_md_before_free(uint64_t address, size_t size);
+
 #endif
