@@ -206,9 +206,11 @@ static void ask(const char *socket_name, pid_t only)
                 offsetof(struct sockaddr_un, sun_path) + 1 + length) == 0 &&
         getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
         peer.uid == geteuid()) {
-        const bool is_wanted = only == 0 || peer.pid == only || peer.pid == 0;
+        /* An older gVisor names the caller, which says nothing of the peer. */
+        const pid_t pid      = (peer.pid == getpid()) ? 0 : peer.pid;
+        const bool is_wanted = only == 0 || pid == only || pid == 0;
 
-        read_answer(fd, peer.pid, take_number(&id, 16, 16),
+        read_answer(fd, pid, take_number(&id, 16, 16),
                     is_wanted ? PATIENCE_MS : 0);
     }
     close(fd);

@@ -100,6 +100,10 @@ else
     echo "skip from a sidecar: no PID namespace is permitted"
 fi
 
+LD_PRELOAD=$LD_PRELOAD:$CIS_BUILD_DIR/test/tools/.libs/own_credentials.so \
+    test_case "where the kernel names no peer" exits 0 "$server ucx_perftest.*total of 2 processes" \
+    "$tool" status
+
 cp "$tool" .
 chmod a+rx . ucx-cuda-safe
 stranger=(env -u LD_PRELOAD setpriv --reuid=65534 --regid=65534 --clear-groups)

@@ -148,6 +148,10 @@ test_case "a private UCX, when another becomes global" prints "$both"$'\n'"$both
 test_case "the same before its first use" exits 0 $'one or more of: [^\n]*tcp\nnone$' \
     "$tool" run "${transports[@]}" "$renamed" --global "$libucp" --back TLS=tcp,cuda
 if ((minor >= 22)); then
+    # Stock's export can hold the memory. A second one shows that the first has gone.
+    [[ $CIS_DRIVER != sim ]] || test_case "a free ends stock's export in the second UCX" \
+        exits 0 " cuIpcGetMemHandle=2 " env CUDASIM_REPORT=1 CUDASIM_CALLER=libuct_cuda.so \
+        "$tool" run python3 -B "$CIS_SOURCE_DIR/test/tools/pack_twice.py" "$libucp" "$renamed"
     test_case "a UCX that is bound deeply" exits 0 cuda_ipc_safe env NIXL_UCX_DEEPBIND=1 \
         "$tool" run "$CIS_BUILD_DIR/test/tools/late_load" "$libuct" --deepbind
 fi
