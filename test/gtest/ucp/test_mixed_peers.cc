@@ -158,6 +158,26 @@ TEST(MixedPeers, StockServesANodeThatWeCannotReach)
     share_between_nodes(false);
 }
 
+/* The driver decides whether memory crosses cliques. The simulator refuses. */
+TEST(MixedPeers, StockTriesAnotherClique)
+{
+    SKIP_ON_STOCK();
+    Job job;
+
+    enable_both(job);
+    job.env("UCX_TLS", "self,tcp,cuda_copy,cuda_ipc,cuda_safe");
+    job.env("UCX_NET_DEVICES", CABLE).allow_log("cuda_ipc_cache.c");
+    on_node(job, 0, 0, 1, 1);
+    on_node(job, 1, 1, 1, 2);
+    job.run(2, [](Rank &r) {
+        plug_cable(r);
+        Traffic(r, {Memory::VMM_FABRIC, 1})
+            .transfer(Api::GET, MiB, Path::INDIRECT);
+        EXPECT_TRUE((r.id() == 0) ||
+                    (sim().calls("cuMemImportFromShareableHandle") > 0));
+    });
+}
+
 TEST(MixedPeersCompat, OneWorkerServesEachPeerByItsOwnTransport)
 {
     SKIP_ON_STOCK();
