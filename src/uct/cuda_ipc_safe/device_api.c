@@ -140,8 +140,15 @@ ucs_status_t cis_device_element_pack(uct_rkey_t rkey, void *element,
     cis_view_t *view;
     uint64_t shift;
 
-    if ((cis_rkey_of(rkey) == NULL) || cis_is_forked()) {
+    if (cis_is_forked()) {
         return UCS_ERR_INVALID_PARAM;
+    }
+
+    if (cis_rkey_of(rkey) == NULL) {
+        if (handle_p != NULL) {
+            *handle_p = NULL;
+        }
+        return UCS_OK;
     }
 
     status = cis_view_get(cis_rkey_of(rkey), &view, &shift);
@@ -167,7 +174,7 @@ ucs_status_t cis_device_element_pack(uct_rkey_t rkey, void *element,
 
 void cis_device_element_release(void *handle)
 {
-    if (!cis_is_forked()) {
+    if ((handle != NULL) && !cis_is_forked()) {
         cis_view_put(handle, false);
         cis_importer_progress(); /* The list may have been the last holder. */
     }

@@ -31,7 +31,8 @@ void cis_device_ep_close(cis_device_ep_t *ep);
 
 /* Maps the key for the thread's device, and writes our address minus the
  * owner's to element, which may be in device memory. With a handle_p, the
- * caller will call cis_device_element_release. */
+ * caller will call cis_device_element_release. An element with no key is
+ * local memory, of which a kernel needs only the address. */
 ucs_status_t cis_device_element_pack(uct_rkey_t rkey, void *element,
                                      bool on_device, void **handle_p);
 void cis_device_element_release(void *handle);

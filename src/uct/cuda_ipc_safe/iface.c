@@ -4,7 +4,6 @@
 #include "iface.h"
 #include "abi/failover.h"
 #include "abi/setting.h"
-#include "abi/stock.h"
 #include "base/wire.h"
 #include "copy/drain.h"
 #include "copy/flush.h"
@@ -40,7 +39,8 @@ static ucs_status_t iface_query(uct_iface_h tl_iface, uct_iface_attr_t *attr)
     attr->cap.flags =
         UCT_IFACE_FLAG_CONNECT_TO_IFACE | UCT_IFACE_FLAG_PENDING |
         UCT_IFACE_FLAG_PUT_ZCOPY | UCT_IFACE_FLAG_GET_ZCOPY |
-        UCT_IFACE_FLAG_ERRHANDLE_PEER_FAILURE | iface->device_ep_flag |
+        UCT_IFACE_FLAG_ERRHANDLE_PEER_FAILURE |
+        iface->stock_pair.roles.our_flags |
         ((iface->fabric != 0) ? CIS_ABI_IFACE_FLAG_INTER_NODE : 0);
     attr->cap.event_flags = UCT_IFACE_FLAG_EVENT_SEND_COMP |
                             UCT_IFACE_FLAG_EVENT_RECV | UCT_IFACE_FLAG_EVENT_FD;
@@ -301,8 +301,6 @@ ucs_status_t cis_iface_open(uct_md_h tl_md, uct_worker_h worker,
     cis_iface_queue_init(&iface->queue, &config->copy);
     iface->queue.never_refuses_get = CIS_ABI_REFUSED_GET_ABORTS;
     cis_ctx_note_current();
-    iface->device_ep_flag =
-        cis_stock_is_kept() ? 0 : cis_abi_series->device_ep_flag;
     iface->fabric = md->fabric;
     iface->traits = config->traits;
     iface->prefers_put =

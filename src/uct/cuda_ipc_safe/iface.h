@@ -17,7 +17,6 @@ typedef struct {
     cis_iface_traits_t traits;
     bool prefers_put;
     uint64_t fabric;
-    uint64_t device_ep_flag;
     cis_md_user_t md_user;
     cis_stock_pair_t stock_pair;
 } cis_iface_t;

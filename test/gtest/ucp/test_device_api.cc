@@ -4,6 +4,7 @@
 
 #include "common/fixture.h"
 
+#include <abi/layout.h>
 #include <kernels.h>
 #include <uct/api/version.h>
 
@@ -46,36 +47,63 @@ template <typename T> T read_value(const void *address, size_t offset = 0)
     return value;
 }
 
-void once_connected(Traffic &traffic,
-                    const std::function<ucs_status_t()> &create)
+void once_connected(Ucp &ucp, const std::function<ucs_status_t()> &create)
 {
     ucs_status_t status = UCS_OK;
 
     wait_until(
         "the wire-up",
-        [&] { return (status = create()) != UCS_ERR_NOT_CONNECTED; },
-        &traffic.ucp);
+        [&] { return (status = create()) != UCS_ERR_NOT_CONNECTED; }, &ucp);
     CHECK_UCS(status);
 }
 
-/* A list of one element. */
+ucp_device_mem_list_params_t list_of(const ucp_device_mem_list_elem_t *elements,
+                                     size_t count)
+{
+    ucp_device_mem_list_params_t params = {};
+
+    params.field_mask   = UCP_DEVICE_MEM_LIST_PARAMS_FIELD_ELEMENTS |
+                          UCP_DEVICE_MEM_LIST_PARAMS_FIELD_ELEMENT_SIZE |
+                          UCP_DEVICE_MEM_LIST_PARAMS_FIELD_NUM_ELEMENTS;
+    params.elements     = elements;
+    params.element_size = sizeof(*elements);
+    params.num_elements = count;
+    return params;
+}
+
+ucp_device_mem_list_elem_t element_for(const UcpEp &ep, const UcpRkey &rkey)
+{
+    ucp_device_mem_list_elem_t element = {};
+
+    element.field_mask =
+        UCP_DEVICE_MEM_LIST_ELEM_FIELD_RKEY |
+        UCP_DEVICE_MEM_LIST_ELEM_FIELD_REMOTE_ADDR |
+        ((series() > 20) ? UCP_DEVICE_MEM_LIST_ELEM_FIELD_EP : 0);
+    element.ep          = ep.handle;
+    element.rkey        = rkey.handle;
+    element.remote_addr = rkey.address;
+    return element;
+}
+
+void release_list(void *handle)
+{
+    reinterpret_cast<void (*)(void *)>(
+        dlsym(RTLD_DEFAULT, "ucp_device_mem_list_release"))(handle);
+}
+
+/* A list, of which a kernel uses the first element. UCX 1.20 takes no other. */
 struct DeviceList {
     DeviceList(Traffic &traffic, const UcpRkey &rkey, const Buffer &local)
+        : DeviceList(traffic.ucp, {element_for(traffic.ep, rkey)}, local)
     {
-        const UcpMemory memory(traffic.ucp, local);
-        ucp_device_mem_list_elem_t element  = {};
-        ucp_device_mem_list_params_t params = {};
+    }
 
-        element.field_mask  = UCP_DEVICE_MEM_LIST_ELEM_FIELD_RKEY |
-                              UCP_DEVICE_MEM_LIST_ELEM_FIELD_REMOTE_ADDR;
-        element.rkey        = rkey.handle;
-        element.remote_addr = rkey.address;
-        params.field_mask   = UCP_DEVICE_MEM_LIST_PARAMS_FIELD_ELEMENTS |
-                              UCP_DEVICE_MEM_LIST_PARAMS_FIELD_ELEMENT_SIZE |
-                              UCP_DEVICE_MEM_LIST_PARAMS_FIELD_NUM_ELEMENTS;
-        params.elements     = &element;
-        params.element_size = sizeof(element);
-        params.num_elements = 1;
+    DeviceList(Ucp &ucp, std::vector<ucp_device_mem_list_elem_t> elements,
+               const Buffer &local)
+    {
+        const UcpMemory memory(ucp, local);
+        const auto params = list_of(elements.data(), elements.size());
+        auto &element     = elements.front();
 
         if (series() == 20) {
             element.field_mask |= UCP_DEVICE_MEM_LIST_ELEM_FIELD_MEMH |
@@ -88,16 +116,14 @@ struct DeviceList {
             /* Its parameters have no worker before the elements. */
             const uint64_t old[] = {params.field_mask, sizeof(element), 1,
                                     reinterpret_cast<uintptr_t>(&element)};
-            once_connected(traffic, [&] {
-                return call("ucp_device_mem_list_create", traffic.ep.handle,
-                            &old, &handle);
+            once_connected(ucp, [&] {
+                return call("ucp_device_mem_list_create", element.ep, &old,
+                            &handle);
             });
-            target = rkey.address +
+            target = element.remote_addr +
                      read_value<ptrdiff_t>(read_value<void *>(handle, 56));
         } else {
-            element.field_mask |= UCP_DEVICE_MEM_LIST_ELEM_FIELD_EP;
-            element.ep = traffic.ep.handle;
-            once_connected(traffic, [&] {
+            once_connected(ucp, [&] {
                 return call("ucp_device_remote_mem_list_create", &params,
                             &handle);
             });
@@ -111,8 +137,7 @@ struct DeviceList {
 
     ~DeviceList()
     {
-        reinterpret_cast<void (*)(void *)>(
-            dlsym(RTLD_DEFAULT, "ucp_device_mem_list_release"))(handle);
+        release_list(handle);
     }
 
     DeviceList(const DeviceList &)            = delete;
@@ -244,6 +269,24 @@ void unmap_under_a_list(size_t index, bool key_goes_first)
     });
 }
 
+/* Rank 1 has only stock, and the others have both transports. */
+void mix_peers(Job &job)
+{
+    job.env("UCX_TLS", "self,posix,sysv,cuda_copy,cuda_ipc,cuda_safe");
+    job.rank(1).env("UCX_TLS", "self,posix,sysv,cuda_copy,cuda_ipc");
+    /* On 1.22's branch, stock empties its cache after the driver's exit. */
+    job.allow_log("cuda_ctx.c");
+}
+
+/* UCP wires an endpoint up only when it has to, as for a large message. */
+void wire_up(Ucp &ucp, const UcpEp &ep, int peer, int self)
+{
+    const Buffer from(MiB), to(MiB);
+
+    CHECK_UCS(ucp.wait_all({ucp.tag_recv(to.ptr(), MiB, peer),
+                            ep.tag_send(from.ptr(), MiB, self)}));
+}
+
 FOR_NODE_KINDS(DeviceApiCompat);
 
 } // namespace
@@ -297,6 +340,131 @@ TEST(DeviceApiBesideStockCompat, IsOursUnlessStockIsKept)
 
     job.env("UCX_TLS", "self,posix,sysv,cuda_copy,cuda_ipc,cuda_safe");
     put_through_lists(job, Memory::PLAIN, true);
+}
+
+TEST(DeviceApiBesideStockCompat, OneListReachesPeersWithAndWithoutThePlugin)
+{
+    SKIP_ON_STOCK();
+    if (series() < 20) {
+        GTEST_SKIP() << "needs UCX 1.20";
+    }
+
+    Job job;
+
+    mix_peers(job);
+    job.add([](Rank &r) {
+        Ucp ucp(FEATURES);
+        const UcpEp to_stock(ucp, r, 1), to_ours(ucp, r, 2);
+        const Buffer local(UNIT);
+
+        wire_up(ucp, to_stock, 1, 0);
+        wire_up(ucp, to_ours, 2, 0);
+
+        const UcpRkey stocks(to_stock, r.recv_bytes(1, &ucp));
+        const UcpRkey ours(to_ours, r.recv_bytes(2, &ucp));
+        const uint64_t mapped = counter("mapped_bytes");
+        std::vector elements  = {element_for(to_stock, stocks),
+                                 element_for(to_ours, ours)};
+
+        for (const int peer : {1, 2}) {
+            local.fill(peer);
+            DeviceList(ucp, elements, local).put_by_kernel(local);
+            std::swap(elements[0], elements[1]);
+        }
+
+        EXPECT_GE(mapped, UNIT);
+        r.barrier(&ucp);
+    });
+    job.add(2, [](Rank &r) {
+        Ucp ucp(FEATURES);
+        const UcpEp ep(ucp, r, 0);
+        const Buffer shared(UNIT);
+        const UcpMemory memory(ucp, shared);
+
+        shared.fill(9);
+        wire_up(ucp, ep, 0, r.id());
+        r.send_bytes(0, memory.pack());
+        r.barrier(&ucp);
+        EXPECT_TRUE(shared.holds(r.id()));
+    });
+    job.run();
+}
+
+TEST(DeviceApiBesideStockCompat, ALocalListTakesWhatItTakesOnStock)
+{
+    SKIP_ON_STOCK();
+    static constexpr Memory KINDS[] = {Memory::PLAIN, Memory::VMM_PRIVATE,
+                                       Memory::POOL_DEFAULT, Memory::MANAGED};
+    if (series() < 21) {
+        GTEST_SKIP() << "needs UCX 1.21";
+    }
+
+    Job job;
+
+    mix_peers(job);
+    job.allow_log("mismatched local sys_dev")
+        .allow_log("failed to check local");
+    ASSERT_TRUE(job.run(2, [](Rank &r) {
+        Ucp ucp(FEATURES);
+
+        for (const Memory kind : KINDS) {
+            const Buffer buffer(UNIT, kind);
+            const UcpMemory memory(ucp, buffer);
+            ucp_device_mem_list_elem_t element = {};
+            auto params                        = list_of(&element, 1);
+            void *handle                       = nullptr;
+
+            element.field_mask = UCP_DEVICE_MEM_LIST_ELEM_FIELD_MEMH |
+                                 UCP_DEVICE_MEM_LIST_ELEM_FIELD_LOCAL_ADDR;
+            element.memh       = memory.handle;
+            element.local_addr = buffer.ptr();
+            params.field_mask |= UCP_DEVICE_MEM_LIST_PARAMS_FIELD_WORKER;
+            params.worker = ucp.worker;
+
+            const bool is_made = call("ucp_device_local_mem_list_create",
+                                      &params, &handle) == UCS_OK;
+            r.publish(testing::PrintToString(kind), is_made);
+            if (is_made) {
+                release_list(handle);
+            }
+        }
+    }));
+
+    EXPECT_EQ(1U, job.result(0, testing::PrintToString(Memory::PLAIN)));
+    for (const Memory kind : KINDS) {
+        const std::string name = testing::PrintToString(kind);
+
+        EXPECT_EQ(job.result(1, name), job.result(0, name)) << name;
+    }
+}
+
+/* UCP would want a lane of ours beside that transport's, also to other nodes.
+ */
+TEST(DeviceApiBesideStockCompat, LeavesLocalKeysToANetworkThatNeedsThem)
+{
+    SKIP_ON_STOCK();
+    static constexpr uint64_t DEVICE_EP   = UCS_BIT(55),
+                              DEVICE_LKEY = UCS_BIT(56);
+    if (series() < 22) {
+        GTEST_SKIP() << "needs UCX 1.22";
+    }
+
+    Job job;
+
+    mix_peers(job);
+    job.run(1, [](Rank &) {
+        const Md md;
+        uct_tl_t network = {};
+
+        EXPECT_EQ(DEVICE_EP | DEVICE_LKEY,
+                  Iface(md).attr.cap.flags & (DEVICE_EP | DEVICE_LKEY));
+
+        strcpy(network.name, "rc_gda");
+        ucs_list_add_tail(&component()->tl_list, &network.list);
+        EXPECT_EQ(DEVICE_EP,
+                  Iface(md).attr.cap.flags & (DEVICE_EP | DEVICE_LKEY));
+        ucs_list_del(&network.list);
+    });
 }
 
 #endif

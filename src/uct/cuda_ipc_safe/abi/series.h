@@ -15,6 +15,7 @@ typedef struct {
     uint64_t md_flags;
     uint64_t inter_node_flag;
     uint64_t device_ep_flag;
+    uint64_t device_lkey_flag;
     void (*fill_iface_attr)(uct_iface_attr_t *attr);
     /* UCP takes a device lane only if its device is the GPU, as stock's is. */
     bool lanes_name_gpu;

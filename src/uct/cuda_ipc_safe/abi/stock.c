@@ -92,17 +92,12 @@ static ucs_status_t open_stock(uct_component_h component, const char *name,
     return status;
 }
 
-bool cis_stock_is_kept(void)
-{
-    return cis_run_asks(CIS_RUN_KEEP_STOCK);
-}
-
 void cis_stock_step_aside_for(uct_md_h md)
 {
     uct_component_h stock = cis_abi_find_component(STOCK);
 
     just_opened = NULL;
-    if (md == NULL || cis_stock_is_kept() || stock == NULL ||
+    if (md == NULL || cis_run_asks(CIS_RUN_KEEP_STOCK) || stock == NULL ||
         ucs_list_is_empty(&stock->tl_list)) {
         return;
     }

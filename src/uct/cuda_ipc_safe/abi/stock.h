@@ -12,17 +12,12 @@
 
 #include "layout.h"
 
-#include <stdbool.h>
-
 /* Makes those of stock's settings that describe the site the defaults of a
  * table from convert_settings. */
 void cis_stock_adopt_settings(ucs_config_field_t *table);
 
-/* Under `run --keep-stock` stock never steps aside, and has UCP's device API.
- */
-bool cis_stock_is_kept(void);
-
-/* This thread has just opened the domain; NULL if it begins a new round. */
+/* This thread has just opened the domain; NULL if it begins a new round. Under
+ * `run --keep-stock` stock never steps aside. */
 void cis_stock_step_aside_for(uct_md_h md);
 void cis_stock_forget(uct_md_h md);
 

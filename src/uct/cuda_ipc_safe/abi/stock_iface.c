@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Makes stock cuda_ipc step aside, peer by peer. */
 #include "stock_iface.h"
+#include "adapter.h"
 #include "run.h"
 
 #include <pthread.h>
@@ -24,10 +25,50 @@ static __typeof__(((uct_tl_t *)NULL)->iface_open) stock_open;
 static uct_iface_query_func_t stock_query;
 static uct_iface_get_device_address_func_t stock_get_address;
 
+/* Whether the transport by which kernels drive a network card has a domain. */
+static bool has_kernel_network(void)
+{
+    uct_component_attr_t attr = {
+        .field_mask = UCT_COMPONENT_ATTR_FIELD_MD_RESOURCE_COUNT};
+    uct_component_h component;
+    const uct_tl_t *tl;
+
+    ucs_list_for_each (component, CIS_ABI_IMPORTED(uct_components_list), list) {
+        ucs_list_for_each (tl, &component->tl_list, list) {
+            if (strcmp(tl->name, "rc_gda") == 0) {
+                return uct_component_query(component, &attr) != UCS_OK ||
+                       attr.md_resource_count > 0;
+            }
+        }
+    }
+
+    return false;
+}
+
+/* From 1.22 UCP sorts the device API's transports into those that need a local
+ * key and those that do not, and a peer needs a lane of every one in either
+ * group. So ours joins the first, and leaves the second to stock. If a network
+ * is in the first, ours takes stock's place, and the network serves its peers.
+ */
+static cis_device_roles_t choose_roles(void)
+{
+    const uint64_t ep   = cis_abi_series->device_ep_flag;
+    const uint64_t lkey = cis_abi_series->device_lkey_flag;
+
+    if (cis_run_asks(CIS_RUN_KEEP_STOCK)) {
+        return (cis_device_roles_t){0};
+    }
+
+    return (lkey != 0 && has_kernel_network())
+               ? (cis_device_roles_t){.our_flags = ep, .stock_forgoes = ep}
+               : (cis_device_roles_t){.our_flags = ep | lkey};
+}
+
 void cis_stock_pair_begin(cis_stock_pair_t *pair, uct_worker_h worker,
                           cis_reach_t reach)
 {
-    *pair = (cis_stock_pair_t){.worker = worker, .reach = reach};
+    *pair = (cis_stock_pair_t){
+        .worker = worker, .reach = reach, .roles = choose_roles()};
     pthread_mutex_lock(&lock);
     ucs_list_add_head(&pairs, &pair->link);
     pthread_mutex_unlock(&lock);
@@ -40,33 +81,39 @@ void cis_stock_pair_end(cis_stock_pair_t *pair)
     pthread_mutex_unlock(&lock);
 }
 
-/* The address has no mark once our iface has closed. */
-static ucs_status_t get_marked_address(uct_iface_h stock,
-                                       uct_device_addr_t *packed)
+/* A copy, which is zeroed once our iface has closed. */
+static cis_stock_pair_t pair_of(uct_iface_h stock)
 {
-    marked_address_t *address = (marked_address_t *)packed;
-    cis_stock_pair_t *pair;
+    cis_stock_pair_t found = {0};
+    const cis_stock_pair_t *pair;
 
-    *address = (marked_address_t){0};
     pthread_mutex_lock(&lock);
     ucs_list_for_each (pair, &pairs, link) {
         if (pair->stock == stock) {
-            address->magic = MAGIC;
-            address->reach = pair->reach;
+            found = *pair;
             break;
         }
     }
     pthread_mutex_unlock(&lock);
+    return found;
+}
+
+static ucs_status_t get_marked_address(uct_iface_h stock,
+                                       uct_device_addr_t *packed)
+{
+    const cis_stock_pair_t pair = pair_of(stock);
+
+    *(marked_address_t *)packed = (marked_address_t){
+        .magic = (pair.stock != NULL) ? MAGIC : 0, .reach = pair.reach};
     return stock_get_address(stock, packed);
 }
 
-/* UCP copes with only one transport that maps memory for kernels. */
 static ucs_status_t query(uct_iface_h stock, uct_iface_attr_t *attr)
 {
     ucs_status_t status = stock_query(stock, attr);
 
     attr->device_addr_len = sizeof(marked_address_t);
-    attr->cap.flags &= ~cis_abi_series->device_ep_flag;
+    attr->cap.flags &= ~pair_of(stock).roles.stock_forgoes;
     return status;
 }
 

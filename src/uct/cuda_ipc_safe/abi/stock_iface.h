@@ -20,12 +20,19 @@ typedef struct {
     uint64_t fabric; /* 0 for none */
 } UCS_S_PACKED cis_reach_t;
 
-/* Lies in our iface; only stock_iface.c touches it. */
+/* How the two transports share UCP's device API. */
+typedef struct {
+    uint64_t our_flags;     /* UCT_IFACE_FLAG_* that our iface claims */
+    uint64_t stock_forgoes; /* and those that stock's gives up. */
+} cis_device_roles_t;
+
+/* Lies in our iface; only stock_iface.c writes it. */
 typedef struct {
     ucs_list_link_t link;
     uct_worker_h worker;
     uct_iface_h stock; /* NULL while the worker has none. */
     cis_reach_t reach;
+    cis_device_roles_t roles;
 } cis_stock_pair_t;
 
 /* From now on sees each iface that stock opens. */
