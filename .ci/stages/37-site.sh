@@ -6,10 +6,10 @@
 # shellcheck source=contrib/lib/wheel.sh
 source "$CIS_SOURCE_DIR/contrib/lib/wheel.sh"
 
-# use_mpi SPEC: sets CIS_MPI to an environment with that MPI, UCX and mpi4py.
+# use_mpi SPEC [SPEC...]: sets CIS_MPI to an environment with that MPI and mpi4py.
 use_mpi() {
     export CIS_MPI=$CIS_WORK_DIR/site-${1/=/}
-    conda_install "$CIS_MPI" cuda-version=12.9 ucx=1.22 mpi4py python=3.12 "$1"
+    conda_install "$CIS_MPI" cuda-version=12.9 mpi4py python=3.12 "$@"
 }
 
 # conda-forge's package lacks promtool, and installing Debian's starts a server.
@@ -43,6 +43,11 @@ stage_site() {
     run_tests --one tools/test-status.sh || status=1
     CIS_MPI=$CIS_TOOLS run_tests --one site/mpi.sh || status=1
     for mpi in openmpi=4 mpich=5; do
+        use_mpi "$mpi" ucx=1.22
+        run_tests --one site/mpi.sh || status=1
+    done
+    # The last of each that conda-forge installs without UCX.
+    for mpi in openmpi=5.0.5 mpich=4.2.2; do
         use_mpi "$mpi"
         run_tests --one site/mpi.sh || status=1
     done
@@ -55,6 +60,6 @@ stage_slurm() {
     use_environment test
     configure_test_build
     run_make all test/sim test/apps
-    use_mpi mpich=5
+    use_mpi mpich=5 ucx=1.22
     CIS_OPEN_MPI=$CIS_TOOLS run_tests --one site/slurm.sh
 }

@@ -31,10 +31,30 @@ picks() {
         isolated env OMPI_MCA_pml_base_verbose=10 "${@:2}" "${launch[@]}" "${host_only[@]}"
 }
 
+# chooses_well NAME: an Open MPI with UCX, and an empty parameter file.
+chooses_well() {
+    test_case "$1 bypasses UCX by itself" picks ob1
+    test_case "$1 prefers UCX" picks ucx "$tool" run
+    test_case "$1, --no-mpi" picks ob1 "$tool" run --no-mpi
+    test_case "$1 keeps its route with the module" loaded Lmod picks ob1
+    test_case "$1 goes over cuda_safe" carries $((2 * size)) "$tool" run "${launch[@]}" "${exchange[@]}"
+    OMPI_MCA_pml=ucx OMPI_MCA_opal_common_ucx_tls=any OMPI_MCA_opal_common_ucx_devices=any \
+        test_case "$1 over UCX, with the module" \
+        loaded Lmod carries $((2 * size)) "${launch[@]}" "${exchange[@]}"
+    echo "pml = ob1" >chosen.conf
+    test_case "$1, a choice in a parameter file" picks ob1 "$tool" run
+    : >chosen.conf
+}
+
 if [[ -x $CIS_MPI/bin/mpichversion ]]; then
-    is_unharmed MPICH
-    MPIR_CVAR_NOLOCAL=1 MPIR_CVAR_CH4_NETMOD=ucx test_case "MPICH, with the doctor's setting" \
-        carries $((2 * size)) "$tool" run "${launch[@]}" "${exchange[@]}"
+    if [[ -e $CIS_MPI/lib/libucp.so.0 ]]; then
+        is_unharmed MPICH
+        MPIR_CVAR_NOLOCAL=1 MPIR_CVAR_CH4_NETMOD=ucx test_case "MPICH, with the doctor's setting" \
+            carries $((2 * size)) "$tool" run "${launch[@]}" "${exchange[@]}"
+    else
+        test_case "MPICH is built without UCX" exits 0 $'Device:[ \t]*ch4:ofi\n' mpichversion
+        is_unharmed "MPICH without UCX"
+    fi
     end_script
 fi
 
@@ -44,24 +64,14 @@ is_unharmed "$mpi"
 # From here on as built from source: conda-forge's files turn UCX and CUDA off.
 export OMPI_MCA_mca_base_param_files=$scratch/chosen.conf
 touch chosen.conf
-test_case "$mpi bypasses UCX by itself" picks ob1
-test_case "$mpi prefers UCX" picks ucx "$tool" run
-test_case "$mpi, --no-mpi" picks ob1 "$tool" run --no-mpi
-test_case "$mpi keeps its route with the module" loaded Lmod picks ob1
-test_case "$mpi goes over cuda_safe" carries $((2 * size)) "$tool" run "${launch[@]}" "${exchange[@]}"
-OMPI_MCA_pml=ucx OMPI_MCA_opal_common_ucx_tls=any OMPI_MCA_opal_common_ucx_devices=any \
-    test_case "$mpi over UCX, with the module" \
-    loaded Lmod carries $((2 * size)) "${launch[@]}" "${exchange[@]}"
-echo "pml = ob1" >chosen.conf
-test_case "$mpi, a choice in a parameter file" picks ob1 "$tool" run
-: >chosen.conf
+[[ ! -e $CIS_MPI/lib/libucp.so.0 ]] || chooses_well "$mpi"
 
-# A build without UCX and CUDA is one that lacks those components. Version 5 has
-# them inside its library.
+# A build without UCX and CUDA is one that lacks those components. From 5.0.6,
+# conda-forge's has UCX inside its library.
 [[ -e $CIS_MPI/lib/openmpi/mca_pml_ucx.so ]] || end_script
 mkdir components
 ln -s "$CIS_MPI"/lib/openmpi/*.so components
-rm -f components/*{ucx,cuda}*
+rm -f components/*{uc[xtc],cuda}*
 export OMPI_MCA_mca_base_component_path=$scratch/components
 test_case "$mpi has lost UCX" exits 1 '^$' sh -c 'ompi_info | grep "MCA .*: ucx"'
 is_unharmed "$mpi without UCX"
