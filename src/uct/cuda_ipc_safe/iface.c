@@ -110,6 +110,7 @@ const char *cis_iface_why_unreachable(uct_iface_h tl_iface,
                                   &device) ||
         !cis_iface_address_parse(address->iface, address->iface_length,
                                  &process)) {
+        cis_stock_note_other_release();
         return "another address format";
     }
 

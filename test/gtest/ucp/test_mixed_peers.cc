@@ -274,6 +274,28 @@ TEST(MixedPeersCompat, StockIsOpenToAnotherRelease)
     });
 }
 
+/* Release 0.1.0 hides its stock, so no address of stock's can tell of it. */
+TEST(MixedPeers, AnotherReleaseWithoutStockGetsOneLine)
+{
+    SKIP_ON_STOCK();
+    Stage stage;
+
+    stage.env("CUDA_SAFE_RUN", "replace").allow_log("another release");
+    stage.play([](Actor &me, const Remote &peer) {
+        UctAddress address =
+            peer.call([](Actor &it) { return it.iface.address(); });
+
+        --address.device[0];
+        --address.iface[0];
+        EXPECT_FALSE(me.iface.can_reach(address));
+        EXPECT_FALSE(me.iface.can_reach(address));
+    });
+
+    const std::string said = stage.output(0);
+    EXPECT_TRUE(contains(said, "--keep-stock"));
+    EXPECT_EQ(said.find("another release"), said.rfind("another release"));
+}
+
 /* Only UCX 1.21 copies on the device here, so stock alone is the measure. */
 TEST(MixedPeersCompat, TwoContextsOfOneProcessKeepStocksRoute)
 {

@@ -127,11 +127,26 @@ static bool is_marked(const cis_abi_address_t *address)
            theirs->magic == MAGIC;
 }
 
+/* Once for a process, which a job of many peers would otherwise flood. */
+static void say_of_a_peer(const char *what)
+{
+    static atomic_flag said = ATOMIC_FLAG_INIT;
+
+    if (getenv(CIS_RUN_VARIABLE) != NULL && !atomic_flag_test_and_set(&said)) {
+        fprintf(stderr, "cuda_ipc_safe is not used with a peer %s\n", what);
+    }
+}
+
+void cis_stock_note_other_release(void)
+{
+    say_of_a_peer("of another release: stock cuda_ipc serves that peer, but "
+                  "one of 0.1.0 only if it is run with --keep-stock");
+}
+
 /* The last test is that of cis_iface_why_unreachable. */
 bool cis_stock_iface_steps_aside(uct_iface_h stock,
                                  const cis_abi_address_t *address)
 {
-    static atomic_flag said        = ATOMIC_FLAG_INIT;
     const marked_address_t *theirs = address->device;
     marked_address_t mine;
 
@@ -140,17 +155,13 @@ bool cis_stock_iface_steps_aside(uct_iface_h stock,
         return false;
     }
 
-    if (!is_marked(address) || theirs->reach.version != mine.reach.version) {
-        if (getenv(CIS_RUN_VARIABLE) != NULL &&
-            !atomic_flag_test_and_set(&said)) {
-            fputs("cuda_ipc_safe is not used with a peer that lacks it or has "
-                  "another release: stock cuda_ipc serves that peer\n",
-                  stderr);
-        }
+    if (!is_marked(address)) {
+        say_of_a_peer("that lacks it: stock cuda_ipc serves that peer");
         return false;
     }
 
-    return theirs->reach.process != mine.reach.process &&
+    return theirs->reach.version == mine.reach.version &&
+           theirs->reach.process != mine.reach.process &&
            (theirs->node == mine.node ||
             (mine.reach.fabric != 0 &&
              theirs->reach.fabric == mine.reach.fabric));

@@ -43,6 +43,9 @@ void cis_stock_pair_begin(cis_stock_pair_t *pair, uct_worker_h worker,
                           cis_reach_t reach);
 void cis_stock_pair_end(cis_stock_pair_t *pair);
 
+/* Tells the user, once, that a peer has another wire version. */
+void cis_stock_note_other_release(void);
+
 /* For a peer that the stock iface of a pair could reach. */
 bool cis_stock_iface_steps_aside(uct_iface_h stock,
                                  const cis_abi_address_t *address);
