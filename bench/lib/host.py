@@ -82,6 +82,11 @@ def cases(quick: bool) -> Iterator[Case]:
         "keys, pack, unpack and release",
         argument("keys", pieces=10, allocations=10, random=1, rounds=1000),
     )
+    yield Case(
+        "chunked",
+        "keys, the same over two chunks",
+        argument("keys", chunked=1, rounds=100),
+    )
 
 
 def gathering_cases(quick: bool) -> Iterator[Case]:
@@ -175,6 +180,8 @@ def run(
             transport,
             # The scan for freed memory is paid per second, not per operation.
             UCX_CUDA_IPC_SAFE_CHECK_INTERVAL="3600s",
+            # Under valgrind an owner is slow to answer.
+            UCX_CUDA_IPC_SAFE_SHORT_TIMEOUT="60s",
             # Here time passes in turns, which have no real duration.
             UCX_CUDA_IPC_SAFE_GATHER_TIME="3600s",
             UCX_CUDA_IPC_SAFE_KERNEL="y"
@@ -188,7 +195,7 @@ def run(
 def measure(transport: str, selected: List[Case]) -> Dict[str, Record]:
     counts: Dict[Case, Record] = {}
     if transport == STOCK:
-        selected = [c for c in selected if c.kind != "list"]
+        selected = [c for c in selected if c.kind not in ("list", "chunked")]
     for with_kernel in (False, True):
         alike = [c for c in selected if (c.kind == "kernel") == with_kernel]
         counts.update(zip(alike, run([], transport, alike) if alike else []))
@@ -204,7 +211,8 @@ def measure(transport: str, selected: List[Case]) -> Dict[str, Record]:
         figures[case.name] = per_operation(found, found["operations"])
 
     # Under valgrind UCP can lose its registration cache, which adds work.
-    profiled = [c for c in selected if c.kind in ("window", "lone", "keys")]
+    kinds = ("window", "lone", "keys", "chunked")
+    profiled = [c for c in selected if c.kind in kinds]
     if profiled:
         with tempfile.TemporaryDirectory() as name:
             run(callgrind.command(Path(name)), transport, profiled)
@@ -242,6 +250,8 @@ def judge(case: Case, safe: Record, stock: Record) -> Iterator[Row]:
         yield row("Driver calls", "calls", stock["calls"] + 1)
     elif case.kind == "keys":
         yield beside_stock("Driver calls", "calls")
+        yield row("Heap allocations", "allocations", 0)
+    elif case.kind == "chunked":
         yield row("Heap allocations", "allocations", 0)
     else:
         yield Row("Driver calls", case.name, safe["calls"], stock["calls"])

@@ -289,6 +289,27 @@ static void count_uct(const char *transport, const cis_area_t *area)
     free(rma.completions);
 }
 
+/* Nothing moves, so the chunks need only stand in for the owner's pieces. */
+static void count_chunked_keys(const char *transport, const cis_area_t *area)
+{
+    cis_area_t chunked = *area;
+    cis_buffer_t buffer;
+    link_t link;
+
+    if (cis_buffer_alloc(CIS_KIND_VMM, &buffer) != CUDA_SUCCESS) {
+        cis_fail("cannot allocate VMM memory");
+    }
+
+    chunked.own.bases           = &buffer.address;
+    chunked.own.allocation_size = CIS_BUFFER_SIZE;
+    link_open(&link, transport, &chunked);
+    link_release_keys(&link);
+    warm_up(keys_round, &link, area->workload);
+    measure(keys_round, &link, area->workload);
+    link_close(&link);
+    cis_buffer_free(&buffer);
+}
+
 static void count_ucp(const char *transport, const cis_area_t *area)
 {
     ucp_context_h context = cis_lane_context_create();
@@ -333,6 +354,8 @@ static void run_rank(char **words)
         cis_area_clear(&area);
         if (cis_workload_is_tag(&workload)) {
             count_ucp(words[0], &area);
+        } else if (workload.chunked) {
+            count_chunked_keys(words[0], &area);
         } else {
             count_uct(words[0], &area);
         }

@@ -38,6 +38,7 @@ static size_t *find_field(cis_workload_t *workload, const char *name)
                   {"fresh", &workload->fresh},
                   {"empty_polls", &workload->empty_polls},
                   {"list", &workload->list},
+                  {"chunked", &workload->chunked},
                   {"turns", &workload->turns},
                   {"compute", &workload->compute},
                   {"rounds", &workload->rounds},

@@ -31,6 +31,7 @@ typedef struct {
     size_t fresh;       /* Not 0: only the first round is warm-up */
     size_t empty_polls; /* Progress calls per round before any copy ends */
     size_t list;        /* Not 0: host_work puts a round as one list */
+    size_t chunked;     /* Not 0: host_work's key is over two VMM chunks */
     size_t turns;   /* Not 0: host_work sends a round per turn, and copies end
                        every so many */
     size_t compute; /* Not 0: for so many milliseconds after posting, rank 0
