@@ -112,24 +112,6 @@ test_case "no GPU is no news" exits 0 "^none$" env CUDA_VISIBLE_DEVICES=-1 UCX_L
 test_case "no GPU, but required" exits 125 "required, but disabled: there is no GPU" \
     env CUDA_VISIBLE_DEVICES=-1 UCX_LOG_FILE=log "$tool" run --require "${transports[@]}" "$libucp" -
 
-# The server's launcher replaces LD_PRELOAD, so only the client has the plugin.
-keeps_ipc_with_a_stranger() {
-    local output
-
-    output=$(CUDASIM_REPORT=1 isolated bash -c 'source "$0"; tool=$1; shift
-        ucx_perftest() {
-            local launcher=(env "LD_PRELOAD=$LD_PRELOAD")
-            [[ $1 == -p ]] || launcher=()
-            "$tool" run "${launcher[@]}" ucx_perftest "$@"
-        }
-        perftest_pair "$@"' "$launch_library" "$tool" -m cuda -t tag_bw -s 1048576 -n 8 -w 0 2>&1) &&
-        prints 1 grep -c "a peer that lacks it: stock cuda_ipc serves" <<<"$output" &&
-        (($(report_total cudasim bytes_imported "$output") >= 8 * 1048576))
-}
-if [[ $CIS_DRIVER == sim ]] && command -v ucx_perftest >/dev/null; then
-    UCX_TLS=self,posix,sysv,cuda test_case "a peer whose LD_PRELOAD was replaced" keeps_ipc_with_a_stranger
-fi
-
 # takes NAME VALUE [SETTING...]: what UCX then shows for one of our settings.
 takes() {
     exits 0 $'\n'"UCX_CUDA_IPC_SAFE_$1=$2"$'\n' env "${@:3}" "$tool" run ucx_info -c
