@@ -11,7 +11,7 @@ using namespace cis_test;
 namespace
 {
 
-/* The offsets are those of docs/wire-format.md. */
+/* The offsets are those of wire version 3, so a struct that moves one fails. */
 template <typename T> T at(const Key &key, size_t offset)
 {
     T value = {};

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * Sockets that follow docs/wire-format.md, without the plugin's own code. */
+ * Sockets that follow wire version 3, without the plugin's own code. */
 
 #include "line.h"
 
