@@ -138,13 +138,13 @@ static unsigned progress(uct_iface_h tl_iface)
     bool failures            = false;
     unsigned count           = cis_iface_queue_progress(queue, &failures);
     cis_ep_queue_t *failed;
+    cis_op_t repeated;
 
     /* The handler may destroy the endpoint. */
     while (ucs_unlikely(failures) &&
-           ((failed = cis_iface_queue_next_failed(queue)) != NULL)) {
-        if (failed->repeated.comp != NULL) {
-            cis_abi_fail_ucp_ep(failed->repeated.comp, failed->repeated.local,
-                                failed->failure);
+           ((failed = cis_iface_queue_next_failed(queue, &repeated)) != NULL)) {
+        if (repeated.comp != NULL) {
+            cis_abi_fail_ucp_ep(repeated.comp, repeated.local, repeated.status);
         } else {
             uct_iface_handle_ep_err(
                 tl_iface, &ucs_container_of(failed, cis_ep_t, queue)->super,

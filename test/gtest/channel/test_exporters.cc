@@ -243,3 +243,33 @@ TEST(ExporterThreads, ThatFloodAreDropped)
         EXPECT_TRUE(me.reads(honest, honest_rkey));
     });
 }
+
+/* An owner's reset can end the region between its answer and our open. */
+TEST(ExporterThreads, ScratchMemoryThatHasEndedIsNotTouched)
+{
+    NEEDS_SIM();
+    Stage stage;
+
+    stage.sim("NVLINKS", "0");
+    stage.rank(1).device(1);
+    stage.play([](Actor &me, const Remote &exporter) {
+        const Listener listener;
+        Offer offer = exporter.offer();
+        Rkey *rkey  = nullptr;
+
+        offer.key       = listener.claim(offer.key);
+        const auto line = converse(
+            listener, offer.key, [&] { rkey = &me.keep(offer); },
+            [&](const Line &line, Reply reply) {
+                reply.answer.next = reply.grant.region.base;
+                ++reply.grant.region.id;
+                line.send(bytes_of(reply));
+                EXPECT_EQ(CIS_MESSAGE_CLOSED, line.receive().head.type);
+                line.send(
+                    bytes_of(reply_to(line.receive().question, offer.key)));
+            });
+
+        EXPECT_TRUE(me.reads(offer, *rkey));
+        EXPECT_EQ(1U, counter("opens"));
+    });
+}

@@ -144,22 +144,32 @@ TEST(Proofs, FromOneDeviceDoNotSpoilThoseFromAnother)
 }
 
 /* The key is unpacked for the owner's GPU, so no link is tried until then. */
+/* A key that was unpacked while its owner was stopped has no mapping yet. */
 TEST(Proofs, ABufferOnAnotherDeviceGetsNoWrongBytes)
 {
-    Stage stage;
+    for (const bool is_mapped : {true, false}) {
+        Stage stage;
 
-    stage.sim("NVLINKS", "0").sim("DROP_WRITES", "0-1");
-    stage.play([](Actor &me, const Remote &owner) {
-        const Offer offer = owner.offer();
-        const Rkey rkey(offer.key);
-        const Context context(1);
-        const Buffer local(UNIT);
+        stage.with_default_waits()
+            .sim("NVLINKS", "0")
+            .sim("DROP_WRITES", "0-1");
+        stage.play([=](Actor &me, const Remote &owner) {
+            const Offer offer =
+                owner.offer(is_mapped ? Memory::PLAIN : Memory::VMM_FD);
 
-        local.fill(1);
-        EXPECT_EQ(UCS_OK, me.ep(offer).put_sync(local, rkey));
-        EXPECT_TRUE(same_bytes(pattern(1, UNIT), owner.contents(offer)));
-        EXPECT_EQ(UNIT, counter("put_bytes"));
-    });
+            me.rank.stop(owner.id);
+            const Rkey rkey(offer.key);
+            me.rank.resume(owner.id);
+            const Context context(1);
+            const Buffer local(UNIT);
+
+            ASSERT_EQ(is_mapped, counter("opens") == 1);
+            local.fill(1);
+            EXPECT_EQ(UCS_OK, me.ep(offer).put_sync(local, rkey));
+            EXPECT_TRUE(same_bytes(pattern(1, UNIT), owner.contents(offer)));
+            EXPECT_EQ(UNIT, counter("put_bytes"));
+        });
+    }
 }
 
 /* It is too late to fall back then, but not to keep wrong bytes away. */

@@ -310,3 +310,44 @@ TEST(SlowOwners, ACopyThatWasGivenUpHoldsUpNoSuccessor)
         EXPECT_TRUE(falls_back(next.key, "open_refused"));
     });
 }
+
+/* In another container the words come only on the channel, so even a handle in
+ * the key is not enough. */
+TEST(SlowOwners, APointerOutwaitsThemWhileOtherCallsGiveUp)
+{
+    for (const Memory kind : {Memory::VMM_FD, Memory::PLAIN}) {
+        Stage stage;
+
+        stage.with_default_waits().setting("PEER_TIMEOUT", "100s");
+        stage.rank(1).namespaces(CLONE_NEWPID);
+        stage.play([=](Actor &me, const Remote &owner) {
+            const Offer offer = owner.offer(kind);
+            CUcontext context = current_context();
+            const Buffer local(UNIT);
+            Completion done;
+
+            me.rank.stop(owner.id);
+            Rkey rkey(offer.key);
+
+            in_threads(2, [&](int thread) {
+                const PushContext scope(context);
+
+                if (thread == 0) {
+                    EXPECT_NE(nullptr, rkey.ptr());
+                    return;
+                }
+
+                for (int i = 0; i < 2; ++i) {
+                    EXPECT_TRUE(stays_pending(done, me.iface));
+                    const Rkey other(offer.key);
+                }
+                EXPECT_EQ(UCS_INPROGRESS,
+                          me.ep(offer).get(local, rkey, 0, &done));
+                EXPECT_TRUE(stays_pending(done, me.iface));
+                me.rank.resume(owner.id);
+            });
+            EXPECT_EQ(UCS_OK, done.wait(me.iface));
+            EXPECT_TRUE(local.holds(offer.seed));
+        });
+    }
+}

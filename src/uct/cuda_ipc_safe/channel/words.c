@@ -33,6 +33,7 @@ static struct {
     uint32_t capacity;
     struct {
         uint32_t first, last, count;
+        uint32_t made; /* Neither use may take all words from the other. */
     } free[2];
     uint64_t latest;
 } table = {.fd = -1};
@@ -165,13 +166,15 @@ uint64_t cis_word_take(cis_word_use_t use)
         return 0;
     }
 
-    is_full = (table.highest + 1) == table.capacity;
+    is_full = ((table.highest + 1) == table.capacity) ||
+              (table.free[use].made == (table.capacity - (table.capacity / 8)));
     if (table.free[use].count >
         (is_full ? 0 : ucs_min(CIS_WORD_REST, table.capacity / 4))) {
         table.free[use].first = next_free[index];
         --table.free[use].count;
     } else if (!is_full) {
         index = ++table.highest;
+        ++table.free[use].made;
     } else {
         return 0;
     }

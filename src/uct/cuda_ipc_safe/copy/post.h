@@ -4,7 +4,9 @@
  * A post is checked here, pinned (start.h), put in a batch and handed to the
  * driver (submit.h, or later timer.h), judged when its event has passed
  * (finish.h), and completed (progress.h). One that lacks a mapping goes through
- * waiting.h first. queue.h has the structs.
+ * waiting.h first. Most posts of a window skip start.h, and join the open batch
+ * directly. A post that is refused twice in a row gets its error from progress
+ * (see abi/failover.h). queue.h has the structs.
  *
  * The caller's GPU work on both buffers must have finished: our stream is not
  * ordered against any other. Nothing is copied unless every piece is within its

@@ -101,7 +101,8 @@ static unsigned complete_done(cis_iface_queue_t *iface)
     return count;
 }
 
-cis_ep_queue_t *cis_iface_queue_next_failed(cis_iface_queue_t *iface)
+cis_ep_queue_t *cis_iface_queue_next_failed(cis_iface_queue_t *iface,
+                                            cis_op_t *repeated)
 {
     cis_ep_queue_t *ep = NULL;
 
@@ -109,6 +110,11 @@ cis_ep_queue_t *cis_iface_queue_next_failed(cis_iface_queue_t *iface)
     if (!ucs_list_is_empty(&iface->failed)) {
         ep = ucs_list_head(&iface->failed, cis_ep_queue_t, failed_link);
         cis_list_leave(&ep->failed_link);
+        *repeated = ep->repeated;
+        if (repeated->comp != NULL) {
+            ep->repeated.comp = NULL;
+            ep->failure       = UCS_OK;
+        }
     }
 
     cis_iface_queue_leave(iface);

@@ -147,7 +147,7 @@ typedef struct cis_ep_queue {
     bool polled;      /* Waiting without. */
 
     cis_op_t refused;  /* The post that failed last. */
-    cis_op_t repeated; /* One that comes again from its own failure, if any. */
+    cis_op_t repeated; /* One that its failed completion posted again. */
 
     ucs_status_t failure; /* Not UCS_OK once it is, or was, in failed. */
     ucs_list_link_t failed_link;

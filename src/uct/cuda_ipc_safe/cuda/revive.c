@@ -20,6 +20,11 @@ cis_ctx_t *cis_revive_unless_any(int device)
     }
 
     cis_lock();
+    if (domains == 0) {
+        cis_unlock();
+        return NULL; /* Nothing would release it. */
+    }
+
     if (retains++ == 0) {
         revived = device;
     }

@@ -39,7 +39,7 @@ typedef struct {
 
     /* About its revocation. */
     double revoked_at;
-    cis_record_t *record;
+    cis_history_t *history;
     cis_pace_t pace;      /* Then; CIS_PACE_STUCK if it was never awaited. */
     cis_waiter_t *waiter; /* NULL once nobody waits. */
 } cis_subscription_t;
@@ -173,20 +173,20 @@ bool cis_clients_have_subscriptions(void)
 static void note_pace(const cis_subscription_t *subscription, bool took_close)
 {
     double now = cis_now(), patience = cis_process.settings.short_timeout;
-    double took          = now - subscription->revoked_at;
-    cis_record_t *record = subscription->record;
+    double took            = now - subscription->revoked_at;
+    cis_history_t *history = subscription->history;
 
     /* An answer that took no close says nothing of a blocked one, unless it is
      * the one that we gave up on. */
     if (took_close || ((subscription->pace <= CIS_PACE_SLOW) &&
                        (subscription->waiter == NULL))) {
-        record->pace = CIS_PACE_PROMPT;
+        history->pace = CIS_PACE_PROMPT;
     }
 
     if (took_close && (took > patience)) {
-        record->slow_until = now + CIS_SLOW_TIME;
+        history->slow_until = now + CIS_SLOW_TIME;
     } else if (took_close && (took < (patience * CIS_SLOW_SHARE))) {
-        record->slow_until = 0;
+        history->slow_until = 0;
     }
 }
 
@@ -199,16 +199,17 @@ void cis_client_handle_closed(cis_client_t *client, const cis_closed_t *closed)
         return;
     }
 
-    if (subscription->record != NULL) {
+    if (subscription->grants > closed->grants) {
+        subscription->grants -= closed->grants;
+        return;
+    }
+
+    if (subscription->history != NULL) {
         note_pace(subscription, closed->took_close);
     }
 
-    if (subscription->grants > closed->grants) {
-        subscription->grants -= closed->grants;
-    } else {
-        cis_table_remove(&client->subscriptions, closed->region);
-        subscription_free(subscription);
-    }
+    cis_table_remove(&client->subscriptions, closed->region);
+    subscription_free(subscription);
 }
 
 void cis_clients_revoke(cis_subscribers_t *of, int device, cis_waiter_t *waiter)
@@ -224,17 +225,18 @@ void cis_clients_revoke(cis_subscribers_t *of, int device, cis_waiter_t *waiter)
     }
 
     ucs_list_for_each_safe (subscription, next, &of->list, link) {
-        cis_record_t *record = &subscription->client->records[is_pool];
+        cis_history_t *history = &subscription->client->histories[is_pool];
 
         detach(subscription);
         subscription->revoked_at = cis_now();
-        subscription->record     = record;
+        subscription->history    = history;
         subscription->waiter     = waiter;
         subscription->pace       = CIS_PACE_STUCK;
         if (waiter != NULL) {
-            subscription->pace = (subscription->revoked_at < record->slow_until)
-                                     ? ucs_max(record->pace, CIS_PACE_SLOW)
-                                     : record->pace;
+            subscription->pace =
+                (subscription->revoked_at < history->slow_until)
+                    ? ucs_max(history->pace, CIS_PACE_SLOW)
+                    : history->pace;
             ++waiter->owed[subscription->pace];
             ucs_list_add_tail(&waiter->subscriptions, &subscription->link);
         }
@@ -291,8 +293,8 @@ void cis_clients_await_closes_unlocking(cis_waiter_t *waiter, double deadline)
     }
 
     ucs_list_for_each_safe (subscription, next, &waiter->subscriptions, link) {
-        subscription->record->pace =
-            ucs_max(subscription->record->pace,
+        subscription->history->pace =
+            ucs_max(subscription->history->pace,
                     timed_out ? CIS_PACE_STUCK : CIS_PACE_BEHIND);
         detach(subscription);
     }

@@ -22,12 +22,13 @@ typedef enum {
 typedef struct {
     cis_pace_t pace; /* Never CIS_PACE_SLOW, which goes by the time. */
     double slow_until;
-} cis_record_t;
+} cis_history_t;
 
 /* It lives as long as its connection. */
 typedef struct {
-    cis_conn_t conn;           /* Its deadline is set until it says HELLO. */
-    cis_record_t records[2];   /* [1] is for pools, which wait for no kernel. */
+    cis_conn_t conn; /* Its deadline is set until it says HELLO. */
+    cis_history_t
+        histories[2];          /* [1] is for pools, which wait for no kernel. */
     cis_table_t subscriptions; /* By region. */
     size_t unanswered;         /* Those that are revoked. */
     uint64_t drain_asked;

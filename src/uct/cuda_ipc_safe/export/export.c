@@ -290,8 +290,9 @@ cis_reason_t cis_export_next_chunk_unlocking(uint64_t *at, uint64_t md_bit,
         reason = CIS_REASON_EXPORT_FAILED;
     } else if (buffer_id != 0) {
         reason = get_unlocking(*at, buffer_id, true, md_bit, export_p);
-    } else if ((*export_p = cis_export_first(*at, *at + 1)) != NULL) {
-        ask_driver_unlocking(*export_p, NULL); /* It has most likely gone. */
+    } else if (cis_export_first(*at, *at + 1) != NULL) {
+        /* It has most likely gone. */
+        ask_driver_unlocking(cis_export_first(*at, *at + 1), NULL);
     }
 
     *at = (reason == CIS_USABLE) ? (*export_p)->range.end

@@ -5,7 +5,8 @@
  * that packed it, since UCP may register for every message. It ends when its
  * memory is freed, or when the last domain that packed it closes.
  *
- * A free goes like this: UCM reports it, the word becomes ENDING, subscribers
+ * A free goes like this: UCM reports it, unread SUBSCRIBEs are taken in, the
+ * word becomes ENDING, subscribers
  * get a REVOKE, the free waits briefly for their closes, the word becomes GONE,
  * and the driver frees. The driver may also refuse, or take long. So the export
  * stays until its memory is seen to be gone, and is live again only if the

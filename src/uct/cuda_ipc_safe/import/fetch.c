@@ -112,11 +112,13 @@ static cis_reason_t find_unlocking(cis_gap_t *gap)
 
     if (reason == CIS_USABLE) {
         /* A pointer waits long only for what the owner alone can give. */
+        bool is_brief = (search->purpose == CIS_FOR_POINTER) && suffices &&
+                        (key->region.base <= gap->start) &&
+                        (search->peer->words != NULL) &&
+                        (cis_rkey_first_state(gap->rkey) == CIS_WORD_VALID);
+
         reason =
-            ask_unlocking(gap, ((search->purpose == CIS_FOR_POINTER) &&
-                                suffices && (key->region.base <= gap->start))
-                                   ? &brief
-                                   : &search->attempt->patience);
+            ask_unlocking(gap, is_brief ? &brief : &search->attempt->patience);
         if ((reason != CIS_NOT_YET) && cis_rkey_is_stale(gap->rkey)) {
             return CIS_REASON_STALE_KEY;
         }
@@ -197,7 +199,6 @@ static void renew_patience(const cis_search_t *search)
 {
     if (search->purpose == CIS_FOR_POINTER) {
         search->attempt->patience = cis_process.settings.peer_timeout;
-        search->peer->silent      = false;
     }
 }
 

@@ -96,7 +96,7 @@ static void give_back(cis_mapping_t *mapping, bool took_close)
 
 static void queue_close(cis_mapping_t *mapping, cis_closer_t closer)
 {
-    mapping->uses |= CIS_USE_RETIRED;
+    mapping->uses |= CIS_USE_NO_PINS;
     mapping->closer = closer;
     set_state(mapping, CIS_MAPPING_CLOSING, &to_close[closer]);
     cis_news_announce(); /* A post that waits for it may have to make it. */
@@ -112,7 +112,7 @@ static void queue_close(cis_mapping_t *mapping, cis_closer_t closer)
 void cis_mapping_close_now(cis_mapping_t *mapping)
 {
     if (cis_mapping_is_open(mapping)) {
-        mapping->uses |= CIS_USE_RETIRED;
+        mapping->uses |= CIS_USE_NO_PINS;
         set_state(mapping, CIS_MAPPING_RETIRED, NULL);
     }
 
@@ -161,7 +161,6 @@ static void set_closed(cis_mapping_t *mapping)
         cis_news_announce();
     }
 
-    mapping->uses |= CIS_USE_RETIRED;
     cis_fd_close(&mapping->handle.fd);
     give_back(mapping, mapping->state == CIS_MAPPING_CLOSING);
     set_state(mapping, CIS_MAPPING_CLOSED, NULL);
@@ -174,7 +173,7 @@ static void settle(cis_mapping_t *mapping)
 {
     cis_assert_lock(true);
     if ((mapping->state == CIS_MAPPING_NEW) &&
-        (mapping->is_revoked || (mapping->uses == 0))) {
+        (mapping->is_revoked || (mapping->uses < CIS_USE_KEY))) {
         set_closed(mapping);
     }
 
@@ -215,7 +214,7 @@ void cis_mapping_unpin(cis_mapping_t *mapping)
 {
     uint64_t uses = mapping->uses;
 
-    while (!(uses & CIS_USE_RETIRED) && (uses != CIS_USE_PIN)) {
+    while (!(uses & CIS_USE_NO_PINS) && (uses != CIS_USE_PIN)) {
         if (atomic_compare_exchange_weak(&mapping->uses, &uses,
                                          uses - CIS_USE_PIN)) {
             return;
@@ -249,7 +248,7 @@ void cis_mappings_want_pins(bool wanted)
 static void retire(cis_mapping_t *mapping)
 {
     if (cis_mapping_is_open(mapping)) {
-        mapping->uses |= CIS_USE_RETIRED;
+        mapping->uses |= CIS_USE_NO_PINS;
         set_state(mapping, CIS_MAPPING_RETIRED, NULL);
         settle(mapping);
     }
@@ -298,6 +297,7 @@ static cis_mapping_t *create(cis_peer_t *peer, const cis_region_t *region,
                                    .words      = peer->words,
                                    .device     = device,
                                    .is_watched = peer->link != NULL,
+                                   .uses       = CIS_USE_NO_PINS,
                                    .handle     = CIS_NO_HANDLE,
                                    .peer       = cis_peer_hold(peer)};
         ucs_list_head_init(&mapping->link);
@@ -324,12 +324,12 @@ bool cis_mapping_set_add(cis_mapping_set_t *set, cis_peer_t *peer,
 
     if (mapping == NULL) {
         cis_fd_close(&handle.fd);
-        cis_peer_give_back(peer, region->id, is_granted, false);
+        cis_peer_give_back(peer, region->id, is_granted ? 1 : 0, false);
         return false;
     }
 
-    if ((mapping->state == CIS_MAPPING_NEW) &&
-        (mapping->handle.type == CIS_HANDLE_NONE)) {
+    /* A descriptor is the best handle: it needs no IMEX channel. */
+    if ((mapping->state == CIS_MAPPING_NEW) && (mapping->handle.fd < 0)) {
         mapping->handle = handle;
     } else {
         cis_fd_close(&handle.fd);
@@ -358,7 +358,7 @@ cis_mapping_t *cis_mapping_create_alias(const cis_mapping_t *source,
         alias->is_alias   = true;
         alias->is_lost    = source->is_lost;
         alias->is_revoked = source->is_revoked;
-        alias->uses       = CIS_USE_RETIRED | CIS_USE_PIN;
+        alias->uses       = CIS_USE_NO_PINS | CIS_USE_PIN;
         alias->state      = CIS_MAPPING_RETIRED;
     }
 
@@ -408,6 +408,7 @@ void cis_mapping_opened(cis_mapping_t *mapping, const cis_local_map_t *map,
     mapping->map   = *map;
     mapping->shift = map->base - mapping->region.base;
     mapping->ctx   = (ctx == NULL) ? NULL : cis_ctx_get(ctx);
+    mapping->uses &= ~CIS_USE_NO_PINS;
     set_state(mapping, CIS_MAPPING_OPEN, NULL);
     count(mapping, 1);
     ucs_debug("cuda_safe: opened " CIS_REGION_FMT " at 0x%llx on device %d",
@@ -457,7 +458,8 @@ void cis_mappings_revoke(cis_peer_t *peer, bool watched, bool lost)
     }
 }
 
-/* No peer goes meanwhile, since a close is only queued. */
+/* No peer goes meanwhile: a close is only queued, and whoever holds a NEW
+ * mapping holds its peer too. */
 static void for_all(void (*visit)(cis_mapping_t *, const void *),
                     const void *argument)
 {

@@ -11,7 +11,8 @@
  * which a copy or a view has, keeps the memory mapped whatever happens.
  *
  * A grant is the owner's promise to send a REVOKE when the region ends, and to
- * wait briefly for us. A mapping gives its grants back when it has closed.
+ * wait briefly for us. A mapping gives its grants back when it has closed, or
+ * once nobody is going to close it soon.
  *
  * Only mapping.c writes a mapping. Call everything with the lock held, unless a
  * comment says otherwise.
@@ -44,14 +45,14 @@ typedef enum {
 
 /* The parts of a mapping's uses. They share a word, so that whoever retires the
  * mapping sees a pin, or whoever pins it sees the flag. */
-#define CIS_USE_RETIRED ((uint64_t)1)
+#define CIS_USE_NO_PINS ((uint64_t)1)
 #define CIS_USE_PIN     ((uint64_t)2)
 #define CIS_USE_KEY     ((uint64_t)1 << 32)
 
 typedef struct {
     /* Constant once it is open; a holder may read them without the lock. */
     cis_region_t region;      /* In its owner's addresses. */
-    uint64_t shift;           /* Added to such an address, gives ours. */
+    uint64_t shift;           /* Gives our address. A view has its own. */
     const cis_words_t *words; /* NULL if they were out of reach. */
     cis_ctx_t *ctx; /* Valid while pinned. NULL for a chunk, which has none. */
     cis_local_map_t map;
@@ -118,12 +119,12 @@ static inline cis_validity_t cis_mapping_validity(const cis_mapping_t *mapping,
     return (of_key > of_region) ? of_key : of_region;
 }
 
-/* False if it is retired. */
+/* False unless it is OPEN or IDLE. */
 static inline bool cis_mapping_pin(cis_mapping_t *mapping)
 {
     uint64_t uses = mapping->uses;
 
-    while (!(uses & CIS_USE_RETIRED)) {
+    while (!(uses & CIS_USE_NO_PINS)) {
         if (atomic_compare_exchange_weak(&mapping->uses, &uses,
                                          uses + CIS_USE_PIN)) {
             return true;
@@ -190,12 +191,12 @@ void cis_mappings_retire_dead(void);
  * the application those closes that can be made now. */
 void cis_mappings_leave_ctx(const cis_ctx_t *ctx);
 
-/* Has one closed after its last pin, or hurries its close whatever CLOSE says.
- */
+/* Retires it, even if keys hold it, and has it closed even under CLOSE=lazy. */
 void cis_mapping_close_now(cis_mapping_t *mapping);
 void cis_mappings_hurry_all(void);
 
-/* Closes one that the reaper is still giving access to, after that. */
+/* Takes one from OPEN to CLOSING while the reaper is still giving access to it,
+ * so that the reaper closes it after that. */
 void cis_mapping_close_on_reaper(cis_mapping_t *mapping);
 
 /* Evicts idle mappings until so much more is within the cache's limits. */

@@ -234,11 +234,12 @@ static cis_reason_t open_run_unlocking(const cis_search_t *search,
     cis_reason_t reason   = CIS_USABLE;
     unsigned count        = 0;
 
-    do {
+    while ((count == 0) ||
+           ((count < most) && is_wanted(run[count]) &&
+            follows(&run[count]->region, &run[count - 1]->region))) {
         cis_mapping_opening(run[count]);
-        opening.size += run[count]->region.size;
-    } while ((++count < most) && is_wanted(run[count]) &&
-             follows(&run[count]->region, &run[count - 1]->region));
+        opening.size += run[count++]->region.size;
+    }
 
     opening.count = count;
     for (unsigned i = 0; (i < count) && (reason == CIS_USABLE); ++i) {

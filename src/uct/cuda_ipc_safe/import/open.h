@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * Opening NEW mappings, by calling the driver. It never waits for a peer. Any
- * application thread may call it, with the lock held.
+ * Opening NEW mappings, by calling the driver. It never waits for a peer. Call
+ * it with the lock held.
  */
 
 #ifndef CIS_OPEN_H
@@ -13,7 +13,9 @@
 typedef struct {
     double patience;      /* Seconds left for waits, of SHORT_TIMEOUT. */
     cis_reason_t failure; /* Of its first try, if it is on its second. */
-    bool trusts_link;     /* It has had its proof, or done without. */
+    bool trusts_link;     /* The link's proof was tried, and is not repeated. */
+    bool
+        goes_round; /* Its buffer's device was refused, so it uses the key's. */
     struct cis_question *question; /* The one that it waits for, or NULL. */
 } cis_attempt_t;
 
@@ -32,9 +34,10 @@ typedef struct {
     cis_attempt_t *attempt;
 } cis_search_t;
 
-/* Opens the set's mappings in order, but for those that are no longer valid.
- * After a failure the earlier ones stay open. CIS_NOT_YET means that an old
- * mapping has yet to close, or a context to end. */
+/* Opens the set's mappings in order, and leaves those that are no longer
+ * valid as they are, which is no failure. After a failure the earlier ones stay
+ * open. CIS_NOT_YET means that an old mapping has yet to close, or a context to
+ * end. */
 cis_reason_t cis_open_unlocking(const cis_search_t *search,
                                 const cis_mapping_set_t *set);
 

@@ -35,7 +35,8 @@ typedef struct cis_peer {
     uint64_t drain_asked; /* Its latest DRAIN, or 0 once that is answered. */
     uint64_t drain_seen;  /* The one that the worker is acting on. */
 
-    /* question.c, when SHORT_TIMEOUT has passed; its next message clears it. */
+    /* question.c. A call has stopped waiting for its answer, so later calls do
+     * not wait at all until its next message. */
     bool silent;
     ucs_list_link_t questions;
 

@@ -76,7 +76,8 @@ cis_reason_t cis_question_ask_unlocking(const cis_search_t *search,
             return CIS_REASON_NO_CONTEXT;
         }
 
-        if (peer->silent || !cis_wait_within(patience)) {
+        if ((peer->silent && (search->purpose != CIS_FOR_POINTER)) ||
+            !cis_wait_within(patience)) {
             peer->silent = true;
             return CIS_NOT_YET;
         }
@@ -173,12 +174,15 @@ bool cis_questions_handle_answer(cis_peer_t *peer, cis_msg_with_fds_t *msg)
 
     for (unsigned i = 0; i < answer->count; ++i) {
         const cis_grant_t *grant = &msg->packet.grants[i];
-        cis_reason_t reason;
+        cis_reason_t reason      = CIS_USABLE;
 
         if (question == NULL) {
             cis_peer_give_back(peer, grant->region.id, 1, false);
-        } else if ((reason = take_grant(question, grant, msg, &fds)) !=
-                   CIS_USABLE) {
+        } else {
+            reason = take_grant(question, grant, msg, &fds);
+        }
+
+        if (reason != CIS_USABLE) {
             /* The answer ends before a region that we cannot take. */
             question->answer.next = grant->region.base;
             if (grant->region.base <= question->message.start) {

@@ -22,7 +22,8 @@ cis_reason_t cis_refusal_of_route(const cis_key_t *key, int device);
 /* The outcome of a try. */
 void cis_refusal_note(const cis_key_t *key, int device, cis_reason_t reason);
 
-/* For a while after the second of these, the first is false for that route. */
+/* Whether an open on the key's route may evict others; and forbidding that for
+ * the next ten seconds. */
 bool cis_refusal_may_evict(const cis_key_t *key, int device);
 void cis_refusal_stop_evicting(const cis_key_t *key, int device);
 

@@ -17,7 +17,7 @@
 void cis_attempt_end(cis_attempt_t *attempt)
 {
     attempt->failure     = CIS_USABLE;
-    attempt->trusts_link = false;
+    attempt->trusts_link = attempt->goes_round = false;
     if (attempt->question != NULL) {
         cis_lock();
         cis_question_drop(attempt);
@@ -148,9 +148,9 @@ static ucs_status_t pin_existing(cis_rkey_t *rkey, uint64_t address, int device,
                                                        : UCS_ERR_IO_ERROR;
 }
 
-ucs_status_t cis_resolve_pin(cis_rkey_t *rkey, uint64_t address, int device,
-                             CUcontext owner, cis_scope_t *scope,
-                             cis_attempt_t *attempt, cis_mapping_t **pin_p)
+static ucs_status_t pin_on(cis_rkey_t *rkey, uint64_t address, int device,
+                           CUcontext owner, cis_scope_t *scope,
+                           cis_attempt_t *attempt, cis_mapping_t **pin_p)
 {
     int chosen          = (device == CIS_ANY_DEVICE) ? rkey->device : device;
     ucs_status_t status = pin_existing(rkey, address, chosen, scope, pin_p);
@@ -167,8 +167,7 @@ ucs_status_t cis_resolve_pin(cis_rkey_t *rkey, uint64_t address, int device,
         }
 
         if (ctx == NULL) {
-            error = UCS_ERR_IO_ERROR;
-            break;
+            return UCS_ERR_IO_ERROR;
         }
 
         chosen = ctx->device;
@@ -180,15 +179,32 @@ ucs_status_t cis_resolve_pin(cis_rkey_t *rkey, uint64_t address, int device,
         status = pin_existing(rkey, address, chosen, scope, pin_p);
     }
 
-    /* It is too late to fall back. The copy goes through the key's device, and
-     * from there by way of the host. */
-    if ((status == UCS_ERR_NO_ELEM) && (reason != CIS_NOT_YET)) {
-        status = pin_existing(rkey, address, rkey->device, scope, pin_p);
-    }
-
     if (status != UCS_ERR_NO_ELEM) {
         return status;
     }
 
     return (reason == CIS_NOT_YET) ? UCS_INPROGRESS : error;
+}
+
+ucs_status_t cis_resolve_pin(cis_rkey_t *rkey, uint64_t address, int device,
+                             CUcontext owner, cis_scope_t *scope,
+                             cis_attempt_t *attempt, cis_mapping_t **pin_p)
+{
+    bool is_elsewhere = (device != CIS_ANY_DEVICE) && (device != rkey->device);
+
+    if (!is_elsewhere || !attempt->goes_round) {
+        ucs_status_t status =
+            pin_on(rkey, address, device, owner, scope, attempt, pin_p);
+
+        if (!is_elsewhere || (status != UCS_ERR_UNREACHABLE)) {
+            return status;
+        }
+
+        attempt->goes_round = true;
+        attempt->failure    = CIS_USABLE;
+    }
+
+    /* It is too late to fall back. The copy goes through the key's device, and
+     * from there by way of the host. */
+    return pin_on(rkey, address, rkey->device, NULL, scope, attempt, pin_p);
 }

@@ -4,7 +4,8 @@
  *
  * A call waits for the owner only while its attempt has patience. After that an
  * unpack accepts the key, and a copy keeps its attempt and tries again after
- * the next news. Any application thread may call these, without the lock.
+ * the next news. Application threads and the timer call these, without the
+ * lock.
  */
 
 #ifndef CIS_RESOLVE_H

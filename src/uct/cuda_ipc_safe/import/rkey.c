@@ -47,7 +47,11 @@ cis_rkey_t *cis_rkey_create(const cis_key_t *key, int device)
     if (rkey != NULL) {
         spares = rkey->next;
         --spare_count;
-    } else if ((rkey = calloc(1, sizeof(*rkey))) == NULL) {
+    } else {
+        rkey = calloc(1, sizeof(*rkey));
+    }
+
+    if (rkey == NULL) {
         cis_peer_put(peer);
         return NULL;
     }
@@ -144,7 +148,7 @@ bool cis_rkey_add(cis_rkey_t *rkey, cis_mapping_t *mapping)
 
 static bool is_usable(const cis_rkey_t *rkey, const cis_mapping_t *mapping)
 {
-    return !(mapping->uses & CIS_USE_RETIRED) &&
+    return !(mapping->uses & CIS_USE_NO_PINS) &&
            (cis_mapping_validity(mapping, rkey->key.registration) == CIS_VALID);
 }
 
