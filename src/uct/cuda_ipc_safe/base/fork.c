@@ -5,17 +5,18 @@
 
 #include <errno.h>
 #include <pthread.h>
-#include <stdatomic.h>
 #include <stdint.h>
-#include <time.h>
 #include <unistd.h>
 
 /* The kernel's default for fs.nr_open. Untouched pages cost nothing. */
 #define CIS_MAX_FDS (1 << 20)
 
+/* In nanoseconds. Another fork handler may be waiting for a lock that the
+ * caller holds. A stray descriptor in the child is better than a deadlock. */
+#define CIS_GATE_WAIT 1000000000
+
 static struct {
     pid_t pid;
-    atomic_uint forking; /* Forks under way. It stays above 0 in a child. */
     bool is_child;
     /* Shared while descriptors come or go, exclusive during a fork. */
     pthread_rwlock_t gate;
@@ -23,27 +24,28 @@ static struct {
     _Atomic uint64_t owned[CIS_MAX_FDS / 64];
 } state = {.gate = PTHREAD_RWLOCK_INITIALIZER};
 
+atomic_uint cis_forks;
 static _Thread_local bool holds_gate;
 
-bool cis_is_forked(void)
+bool cis_fork_is_child(void)
 {
-    return (state.forking > 0) && (state.is_child || (getpid() != state.pid));
+    return state.is_child || (getpid() != state.pid);
 }
 
-/* Another fork handler may be waiting for a lock that the caller holds. A stray
- * descriptor in the child is better than a deadlock. */
-static struct timespec gate_deadline(void)
+struct timespec cis_realtime_in(long nanoseconds)
 {
-    struct timespec deadline;
+    struct timespec then;
 
-    clock_gettime(CLOCK_REALTIME, &deadline);
-    ++deadline.tv_sec;
-    return deadline;
+    clock_gettime(CLOCK_REALTIME, &then);
+    then.tv_nsec += nanoseconds;
+    then.tv_sec += then.tv_nsec / 1000000000;
+    then.tv_nsec %= 1000000000;
+    return then;
 }
 
 bool cis_fork_defer(void)
 {
-    struct timespec deadline = gate_deadline();
+    struct timespec deadline = cis_realtime_in(CIS_GATE_WAIT);
 
     if (holds_gate || state.gate_is_stuck) {
         return false;
@@ -100,9 +102,9 @@ void cis_fd_close(int *fd)
 
 static void before_fork(void)
 {
-    struct timespec deadline = gate_deadline();
+    struct timespec deadline = cis_realtime_in(CIS_GATE_WAIT);
 
-    ++state.forking;
+    ++cis_forks;
     holds_gate = !state.is_child &&
                  (pthread_rwlock_timedwrlock(&state.gate, &deadline) == 0);
 }
@@ -112,7 +114,7 @@ static void in_parent(void)
     cis_fork_allow(holds_gate);
     holds_gate          = false;
     state.gate_is_stuck = false;
-    --state.forking;
+    --cis_forks;
 }
 
 static void in_child(void)

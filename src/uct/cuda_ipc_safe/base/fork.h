@@ -10,13 +10,25 @@
 #ifndef CIS_FORK_H
 #define CIS_FORK_H
 
+#include <stdatomic.h>
 #include <stdbool.h>
+#include <time.h>
 
 /* Call it once. */
 bool cis_fork_init(void);
 
+/* Forks under way. It stays above 0 in a child. */
+extern atomic_uint cis_forks;
+bool cis_fork_is_child(void);
+
 /* True in a child, also in handlers that run before ours. */
-bool cis_is_forked(void);
+static inline bool cis_is_forked(void)
+{
+    return (cis_forks > 0) && cis_fork_is_child();
+}
+
+/* A deadline for pthread's timed locks, which go by the wall clock. */
+struct timespec cis_realtime_in(long nanoseconds);
 
 /* Around a call that makes descriptors, and cis_fd_own for each, so that no
  * fork comes between. Pass the result of the one to the other. */

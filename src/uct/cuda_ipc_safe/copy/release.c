@@ -64,12 +64,8 @@ static unsigned release_queue(cis_peer_queue_t *queue)
 /* Its thread may be waiting for the worker, or hold the mutex nearly always. */
 static bool enter_soon(cis_iface_queue_t *iface)
 {
-    struct timespec until;
+    const struct timespec until = cis_realtime_in(1000000);
 
-    clock_gettime(CLOCK_REALTIME, &until);
-    until.tv_nsec += 1000000;
-    until.tv_sec += until.tv_nsec / 1000000000;
-    until.tv_nsec %= 1000000000;
     return pthread_mutex_timedlock(&iface->mutex, &until) == 0;
 }
 

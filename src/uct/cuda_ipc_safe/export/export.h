@@ -6,12 +6,12 @@
  * memory is freed, or when the last domain that packed it closes.
  *
  * A free goes like this: UCM reports it, unread SUBSCRIBEs are taken in, the
- * word becomes ENDING, subscribers
- * get a REVOKE, the free waits briefly for their closes, the word becomes GONE,
- * and the driver frees. The driver may also refuse, or take long. So the export
- * stays until its memory is seen to be gone, and is live again only if the
- * memory is still there when the free is known to have returned. A pool's
- * allocation ends at once, as do exports whose context or last domain ends.
+ * word becomes ENDING, subscribers get a REVOKE, the free waits briefly for
+ * their closes, the word becomes GONE, and the driver frees. The driver may
+ * also refuse, or take long. So the export stays until its memory is seen to be
+ * gone, and is live again only if the memory is still there when the free is
+ * known to have returned. A pool's allocation ends at once, as do exports whose
+ * context or last domain ends.
  *
  * Only export.c writes an export. Call these with the lock held, unless a
  * comment says otherwise.
