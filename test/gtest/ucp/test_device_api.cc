@@ -21,14 +21,6 @@ namespace
 
 constexpr uint64_t FEATURES = DEFAULT_FEATURES | UCP_FEATURE_DEVICE;
 
-unsigned series()
-{
-    unsigned major, minor, release;
-
-    ucp_get_version(&major, &minor, &release);
-    return minor;
-}
-
 template <typename... Arguments>
 ucs_status_t call(const char *name, Arguments... arguments)
 {
@@ -78,7 +70,7 @@ ucp_device_mem_list_elem_t element_for(const UcpEp &ep, const UcpRkey &rkey)
     element.field_mask =
         UCP_DEVICE_MEM_LIST_ELEM_FIELD_RKEY |
         UCP_DEVICE_MEM_LIST_ELEM_FIELD_REMOTE_ADDR |
-        ((series() > 20) ? UCP_DEVICE_MEM_LIST_ELEM_FIELD_EP : 0);
+        ((ucx_minor() > 20) ? UCP_DEVICE_MEM_LIST_ELEM_FIELD_EP : 0);
     element.ep          = ep.handle;
     element.rkey        = rkey.handle;
     element.remote_addr = rkey.address;
@@ -105,7 +97,7 @@ struct DeviceList {
         const auto params = list_of(elements.data(), elements.size());
         auto &element     = elements.front();
 
-        if (series() == 20) {
+        if (ucx_minor() == 20) {
             element.field_mask |= UCP_DEVICE_MEM_LIST_ELEM_FIELD_MEMH |
                                   UCP_DEVICE_MEM_LIST_ELEM_FIELD_LOCAL_ADDR |
                                   UCP_DEVICE_MEM_LIST_ELEM_FIELD_LENGTH;
@@ -127,11 +119,13 @@ struct DeviceList {
                 return call("ucp_device_remote_mem_list_create", &params,
                             &handle);
             });
-            target = read_value<uint64_t>(handle, (series() == 21) ? 16 : 8) +
-                     read_value<ptrdiff_t>(handle, 24);
+            target =
+                read_value<uint64_t>(handle, (ucx_minor() == 21) ? 16 : 8) +
+                read_value<ptrdiff_t>(handle, 24);
         }
 
-        const void *ep = read_value<void *>(handle, (series() <= 21) ? 8 : 16);
+        const void *ep =
+            read_value<void *>(handle, (ucx_minor() <= 21) ? 8 : 16);
         EXPECT_EQ(UCT_DEVICE_TL_CUDA_IPC, read_value<uint8_t>(ep));
     }
 
@@ -193,7 +187,7 @@ void put_through_list(Traffic &traffic, Memory kind, uint64_t seed,
 
 void put_through_lists(Job &job, Memory kind, bool is_ours, size_t chunks = 2)
 {
-    if (series() < 20) {
+    if (ucx_minor() < 20) {
         GTEST_SKIP() << "needs UCX 1.20";
     }
 
@@ -219,7 +213,7 @@ void put_through_lists(Job &job, Memory kind, bool is_ours, size_t chunks = 2)
  * unmaps one of them. */
 void unmap_under_a_list(size_t index, bool key_goes_first)
 {
-    if (series() < 20) {
+    if (ucx_minor() < 20) {
         GTEST_SKIP() << "needs UCX 1.20";
     }
 
@@ -345,7 +339,7 @@ TEST(DeviceApiBesideStockCompat, IsOursUnlessStockIsKept)
 TEST(DeviceApiBesideStockCompat, OneListReachesPeersWithAndWithoutThePlugin)
 {
     SKIP_ON_STOCK();
-    if (series() < 20) {
+    if (ucx_minor() < 20) {
         GTEST_SKIP() << "needs UCX 1.20";
     }
 
@@ -395,7 +389,7 @@ TEST(DeviceApiBesideStockCompat, ALocalListTakesWhatItTakesOnStock)
     SKIP_ON_STOCK();
     static constexpr Memory KINDS[] = {Memory::PLAIN, Memory::VMM_PRIVATE,
                                        Memory::POOL_DEFAULT, Memory::MANAGED};
-    if (series() < 21) {
+    if (ucx_minor() < 21) {
         GTEST_SKIP() << "needs UCX 1.21";
     }
 
@@ -445,7 +439,7 @@ TEST(DeviceApiBesideStockCompat, LeavesLocalKeysToANetworkThatNeedsThem)
     SKIP_ON_STOCK();
     static constexpr uint64_t DEVICE_EP   = UCS_BIT(55),
                               DEVICE_LKEY = UCS_BIT(56);
-    if (series() < 22) {
+    if (ucx_minor() < 22) {
         GTEST_SKIP() << "needs UCX 1.22";
     }
 

@@ -13,17 +13,9 @@ constexpr size_t SIZE = (5 * MiB) + 1;
 
 FOR_KINDS(HostCompat, Memory::HOST, Memory::PINNED);
 
-bool ucx_since(unsigned minor)
-{
-    unsigned version[3];
-
-    ucp_get_version(&version[0], &version[1], &version[2]);
-    return version[1] >= minor;
-}
-
 Path direct_if_offered()
 {
-    return ucx_since(20) ? Path::DIRECT : Path::INDIRECT;
+    return (ucx_minor() >= 20) ? Path::DIRECT : Path::INDIRECT;
 }
 
 /* Rank 0 has a buffer of the first kind, and rank 1 of the second. */
@@ -87,7 +79,7 @@ Body access_after_unpack(const std::function<void(const Access &)> &later)
             EXPECT_EQ(UCS_OK, ep.flush());
         });
         if (!is_stock()) {
-            EXPECT_EQ(ucx_since(20) ? 2 * SIZE : 0,
+            EXPECT_EQ((ucx_minor() >= 20) ? 2 * SIZE : 0,
                       counter("get_bytes") + counter("put_bytes"));
         }
         r.barrier(&ucp);
@@ -115,7 +107,7 @@ TEST_P(HostCompat, ReceivesAMessageWithOneCopy)
     SKIP_ON_STOCK();
     Job job;
 
-    if (!ucx_since(20)) {
+    if (ucx_minor() < 20) {
         GTEST_SKIP() << "this UCX stages it";
     }
 
@@ -131,7 +123,7 @@ TEST_P(HostCompat, SendsAMessageWithOneCopy)
     SKIP_ON_STOCK();
     Job job;
 
-    if (!ucx_since(20)) {
+    if (ucx_minor() < 20) {
         GTEST_SKIP() << "this UCX stages it";
     }
 
@@ -146,7 +138,7 @@ TEST_P(HostCompat, OfThePeerIsReachedWithOneCopyByItsOwner)
     SKIP_ON_STOCK();
     Job job;
 
-    if (!ucx_since(22)) {
+    if (ucx_minor() < 22) {
         GTEST_SKIP() << "this UCX has no UCX_RMA_PPLN_ENABLE";
     }
 
@@ -210,7 +202,7 @@ TEST(PoolCompat, ThatIsExportableNeedsNoSetting)
         Job job;
 
         job.setting("ENABLE_GET_ZCOPY", "on");
-        if (!ucx_since(20) && (other == Memory::PLAIN)) {
+        if ((ucx_minor() < 20) && (other == Memory::PLAIN)) {
             continue; /* Such a UCX stages the message. */
         }
 
@@ -228,7 +220,7 @@ TEST(PoolCompat, SendsToMemoryThatCannotBeSharedWithNoStaging)
          {Memory::POOL_DEFAULT, Memory::MANAGED, Memory::HOST}) {
         Job job;
 
-        if (!ucx_since(20)) {
+        if (ucx_minor() < 20) {
             GTEST_SKIP() << "this UCX stages it";
         }
 
@@ -330,7 +322,7 @@ TEST(PoolCompat, ThatCannotBeSharedKeepsItsPipelineUnderAForcedPut)
             .transfer(Api::TAG, Traffic::MOST, Path::ANY);
         r.publish("by IPC", sim().counter(CUDASIM_BYTES_IMPORTED));
     }));
-    EXPECT_TRUE(!ucx_since(20) || (stock.result(1, "by IPC") > 0));
+    EXPECT_TRUE((ucx_minor() < 20) || (stock.result(1, "by IPC") > 0));
     EXPECT_EQ(stock.result(1, "by IPC"), ours.result(1, "by IPC"));
 }
 
@@ -367,7 +359,7 @@ TEST(StagingCompat, TakesNoMoreOfAGpuThanOnStock)
 TEST(StagingCompat, BeforeUcx120HostBuffersAndPoolsKeepStocksRoute)
 {
     NEEDS_SIM();
-    if (ucx_since(20)) {
+    if (ucx_minor() >= 20) {
         GTEST_SKIP() << "this UCX copies them directly";
     }
 

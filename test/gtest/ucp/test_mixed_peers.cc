@@ -21,14 +21,6 @@ void enable_both(Job &job)
     job.allow_log("cuda_ctx.c");
 }
 
-unsigned ucp_minor()
-{
-    unsigned version[3];
-
-    ucp_get_version(&version[0], &version[1], &version[2]);
-    return version[1];
-}
-
 size_t free_memory()
 {
     size_t available = 0, total = 0;
@@ -78,7 +70,7 @@ void free_while_registered(Memory kind)
 
     enable_both(job);
     job.add([&](Rank &r) {
-        if ((kind != Memory::PLAIN) && (ucp_minor() < 18)) {
+        if ((kind != Memory::PLAIN) && (ucx_minor() < 18)) {
             throw Skip("this UCX takes VMM memory for host memory");
         }
 
@@ -329,5 +321,5 @@ TEST(MixedPeersCompat, TwoContextsOfOneProcessKeepStocksRoute)
         EXPECT_TRUE(to.holds(1));
     }));
     EXPECT_EQ(job.result(1, "staged"), job.result(0, "staged"));
-    EXPECT_EQ(ucp_minor() == 21, job.result(0, "staged") == 0);
+    EXPECT_EQ(ucx_minor() == 21, job.result(0, "staged") == 0);
 }
