@@ -22,4 +22,16 @@ test_case "uv's symbolic links" works linked \
 test_case "uv's --target" works both \
     "${uv[@]}" pip install --python linked --link-mode symlink --target both
 
+# With uv for pip, which would take minutes to unpack NIXL's PyTorch, and with
+# the wheel that was built from the checkout in the place of its dot.
+readme_gives_nixl() {
+    local wanted
+
+    read -ra wanted < <(sed -n 's/^pip install \([^#]*\).*/\1/p' "$CIS_SOURCE_DIR/README.md")
+    "${uv[@]}" venv --python "$(type -P python)" readme &&
+        "${uv[0]}" pip install --quiet --no-cache --python readme "${wanted[@]/#./$CIS_WHEEL}" &&
+        readme/bin/ucx-cuda-safe run -- readme/bin/python -c 'from nixl import nixl_agent'
+}
+test_case "the README's line gives NIXL" readme_gives_nixl
+
 end_script
