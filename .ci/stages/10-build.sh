@@ -100,11 +100,25 @@ stage_asan_sim() {
     UBSAN_OPTIONS=print_stacktrace=1 run_tests ^contract/
 }
 
-add_side_stage tsan "the module's GoogleTest cases under TSan: races and lock order"
-stage_tsan() {
+# These repeat, over sizes, settings and kinds of memory, what the other cases do
+# with threads. They are a quarter of TSan's time.
+sweeps=':(Churn|Differential|Extreme|Generation|Growth|Modes/Transfer|Soak|Sweep'
+sweeps+='|(Host|Pool|Staging)Compat)\.'
+
+run_under_tsan() {
     use_environment test
     build_sanitized build-tsan thread --without-gtest
-    TSAN_OPTIONS=halt_on_error=1:atexit_sleep_ms=0 run_tests ^gtest/
+    TSAN_OPTIONS=halt_on_error=1:atexit_sleep_ms=0 run_tests "$1"
+}
+
+add_side_stage tsan "the module's GoogleTest cases under TSan: races and lock order"
+stage_tsan() {
+    CIS_TEST_EXCEPT=$sweeps run_under_tsan ^gtest/
+}
+
+add_release_stage tsan_rest "the sweeps, which that stage leaves out"
+stage_tsan_rest() {
+    run_under_tsan "^gtest/.*$sweeps"
 }
 
 add_release_stage fuzz "a short run of each libFuzzer target"
