@@ -33,6 +33,13 @@ static void draft_init(cis_draft_t *draft, cis_ep_queue_t *ep,
     draft->end   = &draft->ops;
 }
 
+static bool is_same_post(const cis_op_t *a, const cis_op_t *b)
+{
+    return (a->comp == b->comp) && (a->kind == b->kind) &&
+           (a->local == b->local) && (a->remote == b->remote) &&
+           (a->length == b->length);
+}
+
 static ucs_status_t draft_add(cis_draft_t *draft, void *buffer, size_t length,
                               uint64_t remote, cis_rkey_t *rkey)
 {
@@ -46,6 +53,8 @@ static ucs_status_t draft_add(cis_draft_t *draft, void *buffer, size_t length,
     piece->remote      = remote;
     piece->length      = length;
     piece->peer_errors = has_peer_errors(rkey);
+    piece->is_retry =
+        (cis_failing_op != NULL) && is_same_post(piece, cis_failing_op);
     if (rkey == NULL) {
         return UCS_ERR_INVALID_PARAM;
     }
@@ -71,16 +80,9 @@ static ucs_status_t draft_add(cis_draft_t *draft, void *buffer, size_t length,
     return UCS_OK;
 }
 
-static bool is_same_post(const cis_op_t *a, const cis_op_t *b)
-{
-    return (a->comp == b->comp) && (a->kind == b->kind) &&
-           (a->local == b->local) && (a->remote == b->remote) &&
-           (a->length == b->length);
-}
-
 /* In failover mode UCP repeats a refused post at once, without returning. So
  * the same post again gets its error from progress. If it comes once more from
- * inside that completion, only the endpoint's failure can end it. */
+ * inside that completion, it is a retry, whose failure ends the endpoint. */
 static ucs_status_t refuse(cis_op_t *piece, ucs_status_t status)
 {
     cis_ep_queue_t *ep       = piece->ep;
@@ -91,12 +93,6 @@ static ucs_status_t refuse(cis_op_t *piece, ucs_status_t status)
 
     piece->is_first = true;
     piece->status   = status;
-    if (is_repeated && (piece->comp == cis_failing_completion) &&
-        (ep->failure == UCS_OK)) {
-        piece->peer_errors = true;
-        ep->repeated       = *piece;
-    }
-
     cis_op_note_failure(piece);
     if (is_repeated || ((piece->comp != NULL) && (piece->kind == CIS_GET) &&
                         iface->never_refuses_get)) {
@@ -213,6 +209,7 @@ static bool join_open_batch(cis_ep_queue_t *ep, cis_op_kind_t kind,
     op->length       = length;
     op->status       = UCS_OK;
     op->is_first     = true;
+    op->is_retry     = false;
     op->peer_errors  = has_peer_errors(rkey);
     op->kernel_reaches =
         cis_local_suits_kernel(&queue->local, queue->open->stream->ctx);

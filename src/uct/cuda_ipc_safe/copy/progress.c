@@ -88,9 +88,9 @@ static unsigned complete_done(cis_iface_queue_t *iface)
             if (ucs_likely(comp->status == UCS_OK)) {
                 comp->func(comp);
             } else {
-                cis_failing_completion = comp;
+                cis_failing_op = op;
                 comp->func(comp);
-                cis_failing_completion = NULL;
+                cis_failing_op = NULL;
             }
         }
     }

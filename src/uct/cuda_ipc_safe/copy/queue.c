@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
-_Thread_local const uct_completion_t *cis_failing_completion;
+_Thread_local const cis_op_t *cis_failing_op;
 
 void cis_iface_queue_wake_if_due(cis_iface_queue_t *iface)
 {
@@ -52,7 +52,11 @@ void cis_op_note_failure(const cis_op_t *op)
     cis_iface_queue_t *iface = ep->queue->iface;
 
     cis_traffic_add(&iface->traffic, CIS_STAT_FAILED_OPS, op->is_first);
-    if (op->peer_errors && (ep->failure == UCS_OK)) {
+    if ((op->peer_errors || op->is_retry) && (ep->failure == UCS_OK)) {
+        if (!op->peer_errors) {
+            ep->repeated = *op;
+        }
+
         ep->failure = op->status;
         ucs_list_add_tail(&iface->failed, &ep->failed_link);
     }

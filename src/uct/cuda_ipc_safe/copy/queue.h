@@ -154,8 +154,8 @@ typedef struct cis_ep_queue {
     ucs_list_link_t link;
 } cis_ep_queue_t;
 
-/* The completion that this thread is calling with an error, or NULL. */
-extern _Thread_local const uct_completion_t *cis_failing_completion;
+/* The failed operation whose completion this thread is calling, or NULL. */
+extern _Thread_local const cis_op_t *cis_failing_op;
 
 static inline bool cis_iface_queue_has_done(const cis_iface_queue_t *iface)
 {

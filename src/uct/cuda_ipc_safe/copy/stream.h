@@ -38,6 +38,7 @@ typedef struct cis_op {
     bool after_fence;
     bool kernel_reaches; /* Its local buffer. */
     bool peer_errors;    /* Its key has CIS_KEY_PEER_ERRORS. */
+    bool is_retry;       /* Its own failed completion has posted it again. */
     bool was_lost;       /* Its memory had gone before its batch was tested. */
 
     /* Until it is in a batch. */

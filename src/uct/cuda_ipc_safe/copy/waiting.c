@@ -138,7 +138,8 @@ void cis_waiting_cancel(cis_ep_queue_t *ep)
 
         if (entry->ep == ep) {
             unlist(iface, link);
-            entry->peer_errors = false; /* The caller is closing it anyway. */
+            /* The caller is closing it anyway. */
+            entry->peer_errors = entry->is_retry = false;
             run(iface, entry, UCS_ERR_CANCELED, NULL);
         } else {
             link = &entry->next_entry;
