@@ -61,12 +61,13 @@ static unsigned release_queue(cis_peer_queue_t *queue)
     return left_in(queue);
 }
 
-/* Its thread may be waiting for the worker, or hold the mutex nearly always. */
-static bool enter_soon(cis_iface_queue_t *iface)
+/* Its holder may be behind a kernel, waiting for the worker, or hold it nearly
+ * always. */
+static bool lock_soon(pthread_mutex_t *mutex)
 {
     const struct timespec until = cis_realtime_in(1000000);
 
-    return pthread_mutex_timedlock(&iface->mutex, &until) == 0;
+    return pthread_mutex_timedlock(mutex, &until) == 0;
 }
 
 unsigned cis_release_pins(void)
@@ -75,9 +76,12 @@ unsigned cis_release_pins(void)
     cis_iface_queue_t *iface;
     unsigned left = 0;
 
-    pthread_mutex_lock(&cis_ifaces_lock);
+    if (!lock_soon(&cis_ifaces_lock)) {
+        return CIS_LEFT_PINS | CIS_LEFT_DRAIN;
+    }
+
     ucs_list_for_each (iface, &cis_ifaces, link) {
-        if (!enter_soon(iface)) {
+        if (!lock_soon(&iface->mutex)) {
             left |= CIS_LEFT_PINS | CIS_LEFT_DRAIN;
             continue;
         }
