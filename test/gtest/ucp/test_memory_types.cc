@@ -213,6 +213,21 @@ TEST(PoolCompat, ThatIsExportableNeedsNoSetting)
     }
 }
 
+/* UCP plans a receive when it first sends, before it has seen a key. */
+TEST(PoolCompat, ThatHasOnlySentStillReceivesDirectly)
+{
+    SKIP_ON_STOCK();
+    Job job;
+
+    job.setting("ENABLE_GET_ZCOPY", "on");
+    run_between(job, Memory::POOL_FD, Memory::POOL_FD, [](Traffic &traffic) {
+        for (const int sender : {0, 1}) {
+            traffic.transfer(Api::TAG, Traffic::MOST, direct_if_offered(),
+                             sender);
+        }
+    });
+}
+
 TEST(PoolCompat, SendsToMemoryThatCannotBeSharedWithNoStaging)
 {
     SKIP_ON_STOCK();
