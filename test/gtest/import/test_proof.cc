@@ -235,3 +235,89 @@ TEST(Proofs, UcpDeliversEveryByteOverOneThatLosesThem)
         });
     }
 }
+
+/* The key's own link is untested too, since its owner was stopped. */
+TEST(Proofs, ACopyThatGoesRoundOneBadLinkTriesTheOther)
+{
+    Stage stage;
+
+    stage.with_default_waits().sim("NVLINKS", "0").sim("DEVICES", "3");
+    stage.sim("DROP_WRITES", "0-2,1-2").allow_log("bad_link");
+    stage.rank(1).device(2);
+    stage.play([](Actor &me, const Remote &owner) {
+        const Offer offer = owner.offer();
+
+        me.rank.stop(owner.id);
+        const Rkey rkey(offer.key);
+        me.rank.resume(owner.id);
+        const Context context(1);
+        const Buffer local(UNIT);
+
+        local.fill(1);
+        EXPECT_EQ(UCS_ERR_UNREACHABLE, me.ep(offer).put_sync(local, rkey));
+        EXPECT_EQ(0U, counter("put_bytes"));
+    });
+}
+
+TEST(Proofs, AHostBufferStartsTheKeysContextIfTheOthersLinkIsBad)
+{
+    Stage stage;
+
+    stage.sim("NVLINKS", "0").sim("DROP_WRITES", "0-1").allow_log("bad_link");
+    stage.rank(0).no_context();
+    stage.play([](Actor &me, const Remote &owner) {
+        const Offer offer = owner.offer();
+        std::optional<Context> first(std::in_place, 0);
+        const Rkey rkey(offer.key);
+
+        first.reset();
+        const Context second(1);
+        const Buffer local(UNIT, Memory::HOST);
+
+        local.fill(1);
+        EXPECT_EQ(UCS_OK, me.ep(offer).put_sync(local, rkey));
+        EXPECT_TRUE(same_bytes(pattern(1, UNIT), owner.contents(offer)));
+        EXPECT_EQ(UNIT, counter("put_bytes"));
+    });
+}
+
+/* Such a copy goes through the host in pieces, inside the post. */
+TEST(Proofs, ACopyRoundABadLinkStopsAtAnInvalidation)
+{
+    NEEDS_SIM();
+    constexpr size_t SIZE = 6 * UNIT;
+    Stage stage;
+
+    stage.with_default_waits().sim("NVLINKS", "0").sim("DROP_WRITES", "0-1");
+    stage.allow_log("bad_link").allow_log("did not confirm");
+    stage.play([](Actor &me, const Remote &owner) {
+        const Offer offer = owner.offer(Memory::PLAIN, SIZE);
+        const Rkey rkey(offer.key);
+        const Context context(1);
+        const Buffer local(SIZE);
+
+        local.fill(offer.seed);
+        ASSERT_EQ(UCS_OK, me.ep(offer).put_sync(local, rkey));
+        local.fill(1);
+        const uint64_t before = sim().calls("cuMemcpyAsync");
+        std::optional<Hold> hold(std::in_place);
+
+        in_threads(2, [&](int thread) {
+            if (thread == 0) {
+                const PushContext scope(context.handle);
+
+                EXPECT_NE(UCS_OK, me.ep(offer).put_sync(local, rkey));
+            } else {
+                wait_until("the first piece", [&] {
+                    return sim().calls("cuMemcpyAsync") > before;
+                });
+                owner.invalidate(offer);
+                hold.reset();
+            }
+        });
+
+        const Bytes now = owner.contents(offer),
+                    old = pattern(offer.seed, SIZE);
+        EXPECT_TRUE(std::equal(old.end() - UNIT, old.end(), now.end() - UNIT));
+    });
+}

@@ -22,7 +22,17 @@ static CUresult copy_and_wait(CUdeviceptr to, CUdeviceptr from, size_t size,
                                     : result;
 }
 
-static CUresult bounce(const cis_op_t *op, CUstream stream, cis_ctx_t *home,
+/* A bounce takes long, and the worker cannot stop it. */
+static bool has_lost_its_memory(cis_op_t *op)
+{
+    if (cis_mapping_validity(op->pin, op->registration) != CIS_VALID) {
+        op->status = cis_status_of(op->pin->words);
+    }
+
+    return op->status != UCS_OK;
+}
+
+static CUresult bounce(cis_op_t *op, CUstream stream, cis_ctx_t *home,
                        CUdeviceptr host)
 {
     /* A put may read what an earlier get writes. */
@@ -34,26 +44,36 @@ static CUresult bounce(const cis_op_t *op, CUstream stream, cis_ctx_t *home,
         const CUdeviceptr local  = op->local + at;
         const CUdeviceptr mapped = op->remote + op->pin->shift + at;
 
+        if (op->kind == CIS_PUT) {
+            result = cis_memory_copy(home, host, local, size);
+        }
+
+        if ((result != CUDA_SUCCESS) || has_lost_its_memory(op)) {
+            break;
+        }
+
         result = (op->kind == CIS_PUT)
-                     ? cis_memory_copy(home, host, local, size)
+                     ? copy_and_wait(mapped, host, size, stream)
                      : copy_and_wait(host, mapped, size, stream);
-        if (result == CUDA_SUCCESS) {
-            result = (op->kind == CIS_PUT)
-                         ? copy_and_wait(mapped, host, size, stream)
-                         : cis_memory_copy(home, local, host, size);
+        if ((result == CUDA_SUCCESS) && (op->kind == CIS_GET)) {
+            result = cis_memory_copy(home, local, host, size);
         }
     }
 
     return result;
 }
 
-CUresult cis_bounce_start(const cis_op_t *op, const cis_stream_t *stream)
+CUresult cis_bounce_start(cis_op_t *op, const cis_stream_t *stream)
 {
     const CUdeviceptr mapped = op->remote + op->pin->shift;
     cis_local_t local        = {.size = 0};
     CUresult result          = CUDA_ERROR_OUT_OF_MEMORY;
     cis_ctx_t *home;
     void *host;
+
+    if (has_lost_its_memory(op)) {
+        return CUDA_SUCCESS;
+    }
 
     if (cis_local_find(op, &local) != UCS_OK) {
         return CUDA_ERROR_INVALID_VALUE;

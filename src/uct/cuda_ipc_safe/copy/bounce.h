@@ -12,7 +12,8 @@
 #include "stream.h"
 
 /* In the stream's context. Starts a pinned operation's copy, which has ended on
- * return if it had to go through the host. */
-CUresult cis_bounce_start(const cis_op_t *op, const cis_stream_t *stream);
+ * return if it had to go through the host. If the peer's memory goes first,
+ * this stops, and sets the operation's status. */
+CUresult cis_bounce_start(cis_op_t *op, const cis_stream_t *stream);
 
 #endif

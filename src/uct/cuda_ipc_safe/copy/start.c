@@ -140,6 +140,21 @@ ucs_status_t cis_post_pin(cis_op_t *post, cis_scope_t *scope)
     return status;
 }
 
+/* A bounce keeps the iface's mutex until it ends, so the timer could start
+ * nothing meanwhile, and must not be left to make it. */
+static void submit_all(cis_peer_queue_t *last, cis_scope_t *scope)
+{
+    cis_peer_queue_t *queue;
+
+    ucs_list_for_each (queue, &last->iface->active, active_link) {
+        if ((queue != last) && (queue->open != NULL)) {
+            cis_peer_queue_submit(queue, scope);
+        }
+    }
+
+    cis_peer_queue_submit(last, scope);
+}
+
 void cis_post_start(cis_op_t *post, cis_scope_t *scope)
 {
     cis_ep_queue_t *ep      = post->ep;
@@ -174,7 +189,9 @@ void cis_post_start(cis_op_t *post, cis_scope_t *scope)
     }
 
     queue->local = ep->last_local;
-    if (cis_ep_queue_is_due(ep, total)) {
+    if (ucs_unlikely(queue->open->has_bounce)) {
+        submit_all(queue, scope);
+    } else if (cis_ep_queue_is_due(ep, total)) {
         cis_peer_queue_submit(queue, scope);
     } else if (queue->opened_at == 0) {
         cis_peer_queue_leave_open(queue, scope);

@@ -6,41 +6,33 @@
 #include "base/process.h"
 #include "ctx_list.h"
 
+#include <string.h>
+
 /* Under the lock. A reset leaves a retain in place, so they add up. */
-static unsigned domains, retains;
-static int revived;
+static unsigned domains, retains[64];
 
-cis_ctx_t *cis_revive_unless_any(int device)
+cis_ctx_t *cis_revive(int device)
 {
-    cis_ctx_t *ctx = cis_ctx_pick(CIS_ANY_DEVICE, NULL);
+    cis_ctx_t *ctx = cis_ctx_pick(device, NULL);
     CUcontext handle;
+    bool is_kept;
 
-    if (ctx != NULL) {
+    if ((ctx != NULL) || ((size_t)device >= ucs_static_array_size(retains)) ||
+        (cis_driver_log("starting a context",
+                        CIS_CU(DevicePrimaryCtxRetain, &handle, device)) !=
+         CUDA_SUCCESS)) {
         return ctx;
     }
 
     cis_lock();
-    if (domains == 0) {
-        cis_unlock();
-        return NULL; /* Nothing would release it. */
-    }
-
-    if (retains++ == 0) {
-        revived = device;
-    }
-    device = revived;
+    is_kept = domains > 0;
+    retains[device] += is_kept;
     cis_unlock();
-
-    if (cis_driver_log("starting a context",
-                       CIS_CU(DevicePrimaryCtxRetain, &handle, device)) ==
-        CUDA_SUCCESS) {
-        return cis_ctx_pick(device, NULL);
+    if (!is_kept) {
+        CIS_CU_RELEASE(DevicePrimaryCtxRelease, device);
     }
 
-    cis_lock();
-    --retains;
-    cis_unlock();
-    return NULL;
+    return cis_ctx_pick(device, NULL);
 }
 
 void cis_revive_enter(void)
@@ -52,18 +44,20 @@ void cis_revive_enter(void)
 
 void cis_revive_leave(void)
 {
-    unsigned count;
-    int device;
+    unsigned counts[ucs_static_array_size(retains)] = {0};
 
     cis_lock();
-    count  = (--domains == 0) ? retains : 0;
-    device = revived;
-    retains -= count;
+    if (--domains == 0) {
+        memcpy(counts, retains, sizeof(counts));
+        memset(retains, 0, sizeof(retains));
+    }
     cis_unlock();
 
-    /* The hooks must see it as they see the application's: it may be the last.
-     */
-    while (count-- > 0) {
-        CIS_CU_RELEASE(DevicePrimaryCtxRelease, device);
+    /* The hooks must see it like the application's: it may be the last. */
+    for (int device = 0; device < (int)ucs_static_array_size(counts);
+         ++device) {
+        while (counts[device]-- > 0) {
+            CIS_CU_RELEASE(DevicePrimaryCtxRelease, device);
+        }
     }
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * A context for a process that has ended all of its own.
+ * A context on a device whose own the process has ended.
  *
  * Stock moves a host buffer by a route that needs none. We have accepted the
  * key by then, so the copy must find a context or fail. Any thread may call
@@ -10,9 +10,9 @@
 
 #include "context.h"
 
-/* Returns a reference to any live context, or else starts the device's primary
- * one. NULL on failure. */
-cis_ctx_t *cis_revive_unless_any(int device);
+/* Returns a reference to a live context on the device, and starts the primary
+ * one if there is none. NULL on failure. */
+cis_ctx_t *cis_revive(int device);
 
 /* A domain calls the first as it opens, and the second once it has closed.
  * After the last, what was started is released. */

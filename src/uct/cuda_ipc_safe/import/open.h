@@ -13,7 +13,7 @@
 typedef struct {
     double patience;      /* Seconds left for waits, of SHORT_TIMEOUT. */
     cis_reason_t failure; /* Of its first try, if it is on its second. */
-    bool trusts_link;     /* The link's proof was tried, and is not repeated. */
+    uint64_t tried_link;  /* Names one whose proof gave no verdict, or 0. */
     bool
         goes_round; /* Its buffer's device was refused, so it uses the key's. */
     struct cis_question *question; /* The one that it waits for, or NULL. */

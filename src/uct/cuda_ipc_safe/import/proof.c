@@ -107,9 +107,10 @@ cis_reason_t cis_proof_get_unlocking(const cis_search_t *search)
         .region = gpu, .end = UINT64_MAX, .flags = CIS_ASK_SCRATCH};
     cis_attempt_t *attempt = search->attempt;
     cis_reason_t reason    = recall_unlocking(search->ctx->device, gpu);
+    uint64_t link          = cis_mix(gpu, search->ctx->device) | 1;
     cis_mapping_set_t answer;
 
-    if ((reason == CIS_NOT_YET) && !attempt->trusts_link &&
+    if ((reason == CIS_NOT_YET) && (attempt->tried_link != link) &&
         (cis_link_reach(search->peer, &search->key->owner) == CIS_USABLE)) {
         answer.count = 0;
         if (cis_question_ask_unlocking(search, &message, &attempt->patience,
@@ -122,8 +123,8 @@ cis_reason_t cis_proof_get_unlocking(const cis_search_t *search)
         }
 
         cis_mapping_set_clear(&answer);
-        attempt->trusts_link = true;
-        reason               = recall_unlocking(search->ctx->device, gpu);
+        attempt->tried_link = link;
+        reason              = recall_unlocking(search->ctx->device, gpu);
     }
 
     return (reason == CIS_NOT_YET) ? CIS_USABLE : reason;

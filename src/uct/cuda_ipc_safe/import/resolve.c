@@ -11,13 +11,15 @@
 #include "fetch.h"
 #include "question.h"
 
-/* A chunk may be replaced again between its opening and its pinning. */
-#define CIS_PIN_TRIES 3
+/* A device may be refused, and a chunk may be replaced again between its
+ * opening and its pinning. */
+#define CIS_PIN_TRIES 4
 
 void cis_attempt_end(cis_attempt_t *attempt)
 {
-    attempt->failure     = CIS_USABLE;
-    attempt->trusts_link = attempt->goes_round = false;
+    attempt->failure    = CIS_USABLE;
+    attempt->tried_link = 0;
+    attempt->goes_round = false;
     if (attempt->question != NULL) {
         cis_lock();
         cis_question_drop(attempt);
@@ -148,63 +150,74 @@ static ucs_status_t pin_existing(cis_rkey_t *rkey, uint64_t address, int device,
                                                        : UCS_ERR_IO_ERROR;
 }
 
-static ucs_status_t pin_on(cis_rkey_t *rkey, uint64_t address, int device,
-                           CUcontext owner, cis_scope_t *scope,
-                           cis_attempt_t *attempt, cis_mapping_t **pin_p)
+/* Takes the reference to ctx, which may be NULL. */
+static ucs_status_t pin_in(cis_rkey_t *rkey, uint64_t address, cis_ctx_t *ctx,
+                           cis_scope_t *scope, cis_attempt_t *attempt,
+                           cis_mapping_t **pin_p)
 {
-    int chosen          = (device == CIS_ANY_DEVICE) ? rkey->device : device;
-    ucs_status_t status = pin_existing(rkey, address, chosen, scope, pin_p);
-    ucs_status_t error  = UCS_ERR_UNREACHABLE;
-    cis_reason_t reason = CIS_USABLE;
+    ucs_status_t status, error;
+    cis_reason_t reason;
+    int device;
 
-    for (int tries = 0; (status == UCS_ERR_NO_ELEM) && (reason == CIS_USABLE) &&
-                        (tries < CIS_PIN_TRIES);
-         ++tries) {
-        cis_ctx_t *ctx = cis_ctx_pick(chosen, owner);
-
-        if ((ctx == NULL) && (device == CIS_ANY_DEVICE)) {
-            ctx = cis_revive_unless_any(chosen);
-        }
-
-        if (ctx == NULL) {
-            return UCS_ERR_IO_ERROR;
-        }
-
-        chosen = ctx->device;
-        cis_lock();
-        reason = resolve_unlocking(CIS_FOR_COPY, rkey, address, ctx, attempt);
-        error  = cis_status_of(rkey->peer->words);
-        cis_unlock();
-        cis_ctx_put(ctx);
-        status = pin_existing(rkey, address, chosen, scope, pin_p);
+    if (ctx == NULL) {
+        return UCS_ERR_IO_ERROR;
     }
 
-    if (status != UCS_ERR_NO_ELEM) {
+    device = ctx->device;
+    cis_lock();
+    reason = resolve_unlocking(CIS_FOR_COPY, rkey, address, ctx, attempt);
+    error  = cis_status_of(rkey->peer->words);
+    cis_unlock();
+    cis_ctx_put(ctx);
+    status = pin_existing(rkey, address, device, scope, pin_p);
+    if ((status != UCS_ERR_NO_ELEM) || (reason == CIS_USABLE)) {
         return status;
     }
 
+    /* It is too late to fall back. The copy goes through the key's device, and
+     * from there by way of the host. */
+    if ((reason != CIS_NOT_YET) && (reason != CIS_REASON_STALE_KEY) &&
+        (device != rkey->device)) {
+        attempt->goes_round = true;
+        attempt->failure    = CIS_USABLE;
+        return pin_existing(rkey, address, rkey->device, scope, pin_p);
+    }
+
     return (reason == CIS_NOT_YET) ? UCS_INPROGRESS : error;
+}
+
+/* A host buffer suits any context, and stock needs none for it. */
+static cis_ctx_t *pick_ctx(const cis_rkey_t *rkey, int device, CUcontext owner,
+                           const cis_attempt_t *attempt)
+{
+    cis_ctx_t *ctx;
+
+    if (attempt->goes_round && (device != rkey->device)) {
+        return cis_revive(rkey->device);
+    }
+
+    if (device != CIS_ANY_DEVICE) {
+        return cis_ctx_pick(device, owner);
+    }
+
+    ctx = cis_ctx_pick(rkey->device, owner);
+    ctx = (ctx != NULL) ? ctx : cis_ctx_pick(device, NULL);
+    return (ctx != NULL) ? ctx : cis_revive(rkey->device);
 }
 
 ucs_status_t cis_resolve_pin(cis_rkey_t *rkey, uint64_t address, int device,
                              CUcontext owner, cis_scope_t *scope,
                              cis_attempt_t *attempt, cis_mapping_t **pin_p)
 {
-    bool is_elsewhere = (device != CIS_ANY_DEVICE) && (device != rkey->device);
+    ucs_status_t status = pin_existing(
+        rkey, address, (device == CIS_ANY_DEVICE) ? rkey->device : device,
+        scope, pin_p);
 
-    if (!is_elsewhere || !attempt->goes_round) {
-        ucs_status_t status =
-            pin_on(rkey, address, device, owner, scope, attempt, pin_p);
-
-        if (!is_elsewhere || (status != UCS_ERR_UNREACHABLE)) {
-            return status;
-        }
-
-        attempt->goes_round = true;
-        attempt->failure    = CIS_USABLE;
+    for (int tries = 0; (status == UCS_ERR_NO_ELEM) && (tries < CIS_PIN_TRIES);
+         ++tries) {
+        status = pin_in(rkey, address, pick_ctx(rkey, device, owner, attempt),
+                        scope, attempt, pin_p);
     }
 
-    /* It is too late to fall back. The copy goes through the key's device, and
-     * from there by way of the host. */
-    return pin_on(rkey, address, rkey->device, NULL, scope, attempt, pin_p);
+    return (status == UCS_ERR_NO_ELEM) ? UCS_ERR_UNREACHABLE : status;
 }
