@@ -327,7 +327,7 @@ TEST_F(Prompt, AReceiveThatHitsTheCacheAllocatesNothing)
     });
 }
 
-TEST_F(Prompt, MoreKeysThanTheReserveHoldsStillWork)
+TEST_F(Prompt, MoreKeysThanAreKeptForReuseStillWork)
 {
     stage.play([](Actor &me, const Remote &exporter) {
         const Offer offer = exporter.offer(Memory::PLAIN, PIECE);

@@ -8,13 +8,16 @@
 
 #include <stdlib.h>
 
-/* UCP unpacks a key for each message that it receives, so the rkeys of a window
- * are used again, with their slots. That would blind AddressSanitizer. */
 #ifdef __SANITIZE_ADDRESS__
-#define CIS_MAX_SPARES 0
+#include <sanitizer/asan_interface.h>
 #else
-#define CIS_MAX_SPARES 256
+#define ASAN_POISON_MEMORY_REGION(address, size)
+#define ASAN_UNPOISON_MEMORY_REGION(address, size)
 #endif
+
+/* UCP unpacks a key for each message that it receives, so the rkeys of a window
+ * are used again, with their slots. */
+#define CIS_MAX_SPARES 256
 
 static cis_rkey_t *spares; /* Under the lock. */
 static int spare_count;
@@ -47,6 +50,7 @@ cis_rkey_t *cis_rkey_create(const cis_key_t *key, int device)
     if (rkey != NULL) {
         spares = rkey->next;
         --spare_count;
+        ASAN_UNPOISON_MEMORY_REGION(rkey, offsetof(cis_rkey_t, slots));
     } else {
         rkey = calloc(1, sizeof(*rkey));
     }
@@ -89,6 +93,7 @@ void cis_rkey_put(cis_rkey_t *rkey)
     }
 
     cis_peer_put(rkey->peer);
+    ASAN_POISON_MEMORY_REGION(rkey, offsetof(cis_rkey_t, slots));
     rkey->next = spares;
     spares     = rkey;
     ++spare_count;
