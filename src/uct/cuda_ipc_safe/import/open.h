@@ -14,8 +14,7 @@ typedef struct {
     double patience;      /* Seconds left for waits, of SHORT_TIMEOUT. */
     cis_reason_t failure; /* Of its first try, if it is on its second. */
     uint64_t tried_link;  /* Names one whose proof gave no verdict, or 0. */
-    bool
-        goes_round; /* Its buffer's device was refused, so it uses the key's. */
+    bool goes_round;      /* By the key's device: its buffer's was refused. */
     struct cis_question *question; /* The one that it waits for, or NULL. */
 } cis_attempt_t;
 
