@@ -48,8 +48,8 @@ TEST(Failover, APutToAPeerThatHasExitedEndsWithAnError)
 TEST(FailoverCompat, APutOrGetOfFreedMemoryEndsWithItsEndpoint)
 {
     SKIP_ON_STOCK();
-    if (ucx_minor() < 21) {
-        GTEST_SKIP() << "needs the failover mode of UCX 1.21";
+    if (ucx_minor() < 22) {
+        GTEST_SKIP() << "an older UCP takes no failure for final in that mode";
     }
 
     Job job;

@@ -447,6 +447,7 @@ const cis_abi_series_t UCS_PP_TOKENPASTE(cis_abi_series_, CIS_UCX_MINOR) = {
 #if CIS_UCX_SINCE(22)
     .device_lkey_flag = UCS_BIT(56), /* UCT_IFACE_FLAG_DEVICE_LKEY */
 #endif
+    .failover_ends_with_ep = CIS_UCX_SINCE(22),
     .lanes_name_gpu        = CIS_UCX_SINCE(20) && !CIS_UCX_SINCE(22),
     .fill_iface_attr       = fill_iface_attr,
     .refused_get_aborts    = !CIS_UCX_SINCE(19),

@@ -20,6 +20,8 @@ typedef struct {
     /* UCP takes a device lane only if its device is the GPU, as stock's is. */
     bool lanes_name_gpu;
     bool refused_get_aborts;
+    /* UCP 1.21 repeats a request even then, until its stack overflows. */
+    bool failover_ends_with_ep;
     /* UCP says which types of memory a put or get is estimated for. */
     bool estimates_name_memory;
     void (*fill_component)(struct uct_component *component);
