@@ -14,22 +14,31 @@ typedef struct {
     size_t length;
     size_t offset; /* It has been posted up to here. */
     uintptr_t buffer;
-    uint64_t unused_too[4];
-    uct_completion_t comp;
 } cis_ucp_send_t;
 
 void cis_abi_fail_ucp_ep(const uct_completion_t *comp, uintptr_t local,
                          ucs_status_t status)
 {
-    const cis_ucp_send_t *send = ucs_container_of(comp, cis_ucp_send_t, comp);
+    /* From there to the completion: 1.22 has the first, and NIXL's 1.23 the
+     * second. The buffer and its offset show which it is. */
+    static const size_t gaps[] = {32, 24};
     void (*fail)(void *ep, uint64_t lanes, ucs_status_t status) =
         cis_loaded_symbol(comp->func, "ucp_ep_set_lanes_failed_schedule");
 
-    if (cis_abi_series->failover_ends_with_ep && (fail != NULL) &&
-        (comp->func ==
-         cis_loaded_symbol(comp->func, "ucp_proto_request_zcopy_completion")) &&
-        ((local - send->buffer) < send->offset) &&
-        (send->offset <= send->length)) {
-        fail(send->ep, 0, status); /* No lanes stands for all. */
+    if (!cis_abi_series->failover_ends_with_ep || (fail == NULL) ||
+        (comp->func !=
+         cis_loaded_symbol(comp->func, "ucp_proto_request_zcopy_completion"))) {
+        return;
+    }
+
+    for (size_t i = 0; i < ucs_static_array_size(gaps); ++i) {
+        const cis_ucp_send_t *send =
+            (const void *)((const char *)comp - gaps[i] - sizeof(*send));
+
+        if (((local - send->buffer) < send->offset) &&
+            (send->offset <= send->length)) {
+            fail(send->ep, 0, status); /* No lanes stands for all. */
+            return;
+        }
     }
 }
