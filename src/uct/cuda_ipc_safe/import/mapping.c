@@ -109,11 +109,16 @@ static void queue_close(cis_mapping_t *mapping, cis_closer_t closer)
     }
 }
 
+static void set_retired(cis_mapping_t *mapping)
+{
+    mapping->uses |= CIS_USE_NO_PINS;
+    set_state(mapping, CIS_MAPPING_RETIRED, NULL);
+}
+
 void cis_mapping_close_now(cis_mapping_t *mapping)
 {
     if (cis_mapping_is_open(mapping)) {
-        mapping->uses |= CIS_USE_NO_PINS;
-        set_state(mapping, CIS_MAPPING_RETIRED, NULL);
+        set_retired(mapping);
     }
 
     if (((mapping->state == CIS_MAPPING_RETIRED) && !is_pinned(mapping)) ||
@@ -248,8 +253,7 @@ void cis_mappings_want_pins(bool wanted)
 static void retire(cis_mapping_t *mapping)
 {
     if (cis_mapping_is_open(mapping)) {
-        mapping->uses |= CIS_USE_NO_PINS;
-        set_state(mapping, CIS_MAPPING_RETIRED, NULL);
+        set_retired(mapping);
         settle(mapping);
     }
 }

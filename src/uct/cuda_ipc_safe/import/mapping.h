@@ -181,7 +181,8 @@ void cis_mapping_count_lasting(cis_mapping_t *mapping, int change);
 /* Ends it for good, and sets its is_lost if lost. */
 void cis_mapping_revoke(cis_mapping_t *mapping, bool lost);
 
-/* Revokes all of the peer's that are watched, or all that are not. */
+/* Revokes all of the peer's that are watched, or all that are not. If the peer
+ * has no link, every mapping also forgets its grants. */
 void cis_mappings_revoke(cis_peer_t *peer, bool watched, bool lost);
 
 /* Retires the mappings of contexts that were found dead since the last call. */

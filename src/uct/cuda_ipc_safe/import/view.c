@@ -64,7 +64,12 @@ static void drop_parts(cis_view_t *view, uint64_t start, uint64_t end)
 
 static void make_empty(cis_view_t *view)
 {
-    drop_parts(view, 0, UINT64_MAX);
+    /* From the last, so that no other has to move. */
+    while (view->parts.count > 0) {
+        drop_parts(view, view->parts.at[view->parts.count - 1]->region.base,
+                   UINT64_MAX);
+    }
+
     if (view->mirror != NULL) {
         cis_mirror_put(view->mirror);
         view->mirror = NULL;
@@ -171,7 +176,7 @@ static bool add_in_place(cis_view_t *view)
         pin = cis_rkey_pin(rkey, at, view->device);
         if ((pin == NULL) || !add_part(view, pin) ||
             (pin->map.private_data != view->parts.at[0]->map.private_data)) {
-            drop_parts(view, 0, UINT64_MAX);
+            make_empty(view);
             view->missing = rkey->size;
             return false;
         }
