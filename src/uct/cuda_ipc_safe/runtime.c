@@ -8,6 +8,7 @@
 #include "copy/drain.h"
 #include "copy/release.h"
 #include "copy/timer.h"
+#include "copy/waiting.h"
 #include "cuda/access.h"
 #include "cuda/ctx_list.h"
 #include "cuda/scope.h"
@@ -198,6 +199,11 @@ static double time_unlocking(void)
     return cis_process.exiting ? INFINITY : cis_timer_work_unlocking();
 }
 
+static double resume_unlocking(void)
+{
+    return cis_process.exiting ? INFINITY : cis_waiting_work_unlocking();
+}
+
 static double reap_unlocking(void)
 {
     if (cis_process.exiting) {
@@ -249,7 +255,7 @@ static double check_unlocking(void)
         cis_exports_check_unlocking();
     }
 
-    if (!cis_clients_have_subscriptions() && (cis_cache->unwatched == 0)) {
+    if (!cis_exports_have_subscribers() && (cis_cache->unwatched == 0)) {
         due = INFINITY;
     } else if (isinf(due)) {
         due = cis_now() + ucs_max(cis_process.settings.check_interval,
@@ -291,7 +297,8 @@ static void before_exit(void)
 
     cis_process.exiting = true;
     deadline            = cis_now() + cis_close_timeout();
-    while ((cis_reaper.working || cis_worker.working || cis_timer.working) &&
+    while ((cis_reaper.working || cis_worker.working || cis_timer.working ||
+            cis_resumer.working) &&
            (cis_now() < deadline)) {
         cis_wait(cis_now() + CIS_FIRST_PIN_POLL);
     }
@@ -311,9 +318,10 @@ static bool init_once(uint64_t salt)
         return false;
     }
 
-    cis_reaper.work = reap_unlocking;
-    cis_worker.work = work_unlocking;
-    cis_timer.work  = time_unlocking;
+    cis_reaper.work  = reap_unlocking;
+    cis_worker.work  = work_unlocking;
+    cis_timer.work   = time_unlocking;
+    cis_resumer.work = resume_unlocking;
     cis_lock_init();
     cis_threads_init(before_exit);
     cis_channel_init(cis_server_admit);
@@ -377,6 +385,7 @@ static void shut_down_unlocking(void)
 
     cis_process.running = false;
     cis_wake_waiters();
+    cis_thread_stop_unlocking(&cis_resumer);
     cis_thread_stop_unlocking(&cis_timer);
     cis_unlock();
     cis_importer_stop();

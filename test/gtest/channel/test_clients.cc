@@ -12,13 +12,13 @@ using namespace cis_test;
 namespace
 {
 
-/* The limits that docs/freed-memory.md states. */
-constexpr size_t MAX_CLIENTS    = 1024;
-constexpr size_t MAX_STRANGERS  = 128;
-constexpr size_t MAX_UNANSWERED = 65536;
+/* The limits of export/client.c and channel/channel.c. */
+constexpr size_t MAX_CLIENTS   = 1024;
+constexpr size_t MAX_STRANGERS = 128;
+constexpr size_t MAX_UNREAD    = 262144;
 
 /* Far more messages than a socket and the exporter's queue hold together. */
-constexpr size_t FLOOD = 100000;
+constexpr size_t FLOOD = 400000;
 
 size_t descriptors_of(const Remote &remote)
 {
@@ -98,7 +98,7 @@ std::vector<Bytes> malformed_messages(const Key &key)
             bytes_of(cis_head(CIS_MESSAGE_KNOCK)),
             bytes_of(cis_head(CIS_MESSAGE_WORDS)),
             bytes_of(cis_head(CIS_MESSAGE_ANSWER)) + Bytes(24, '\0'),
-            bytes_of(cis_revoke_t{cis_head(CIS_MESSAGE_REVOKE), 1, 1}),
+            bytes_of(cis_revoke_t{cis_head(CIS_MESSAGE_REVOKE), 1, 1, 1}),
             bytes_of(cis_drain_t{cis_head(CIS_MESSAGE_DRAIN), 1})};
 }
 
@@ -180,7 +180,7 @@ TEST(Clients, ThatSubscribeToNothingWithoutEndAreDropped)
                                          sent + 1, 1})) {
             ++sent;
         }
-        EXPECT_GE(sent, MAX_UNANSWERED);
+        EXPECT_GE(sent, MAX_UNREAD);
         EXPECT_LT(sent, FLOOD);
         return 1;
     });
@@ -340,7 +340,7 @@ TEST(Clients, CannotAnswerForEachOther)
 
         const cis_revoke_t revoke = importer.receive().revoke;
         const cis_closed_t closed = {cis_head(CIS_MESSAGE_CLOSED),
-                                     revoke.region, 1, 1};
+                                     revoke.receipt, 1};
 
         EXPECT_EQ(CIS_MESSAGE_REVOKE, revoke.head.type);
         other.greet(offer.key).send(closed);
@@ -352,21 +352,62 @@ TEST(Clients, CannotAnswerForEachOther)
     });
 }
 
-/* The importer closes its mapping while another grant is on its way. */
-TEST(Clients, StaySubscribedUntilEveryGrantIsBack)
+TEST(Clients, CannotEndAWaitWithALateAnswer)
 {
-    Stage().play([](Actor &, const Remote &exporter) {
-        const Offer offer         = exporter.offer();
-        const cis_closed_t closed = {cis_head(CIS_MESSAGE_CLOSED),
-                                     contents(offer.key).region.id, 1, 1};
-        const Line line(offer.key);
+    Stage stage;
 
-        EXPECT_TRUE(is_served(line.greet(offer.key), offer.key, 0));
-        EXPECT_TRUE(is_served(line, offer.key, 0));
-        line.send(closed);
-        exporter.start([=](Actor &it) { it.free(offer); });
-        EXPECT_EQ(CIS_MESSAGE_REVOKE, line.receive().head.type);
-        line.send(closed);
+    stage.rank(1).setting("REVOKE_TIMEOUT", std::to_string(scaled(1)) + "s");
+    stage.play([](Actor &, const Remote &exporter) {
+        const Offer first = exporter.offer(), second = exporter.offer(),
+                    third = exporter.offer();
+        const Line line(first.key);
+        const auto answer_to = [](const cis_message_t &message) {
+            return cis_closed_t{cis_head(CIS_MESSAGE_CLOSED),
+                                message.revoke.receipt, 1};
+        };
+
+        EXPECT_TRUE(is_served(line.greet(first.key), first.key, 0));
+        exporter.free(first);
+        const cis_closed_t late = answer_to(line.receive());
+        line.send(late);
+        EXPECT_TRUE(is_served(line, second.key, 0));
+
+        exporter.start([=](Actor &it) { it.free(second); });
+        const cis_closed_t due = answer_to(line.receive());
+        line.send(late);
+        EXPECT_TRUE(is_served(line, third.key, 0));
+        EXPECT_FALSE(
+            eventually([&] { return exporter.finished(); }, nullptr, 0.05));
+        line.send(due);
         exporter.finish();
+        EXPECT_EQ(1U, exporter.counter("revoke_timeouts"));
+    });
+}
+
+/* An export has 64 bits for its subscribers. */
+TEST(Clients, ThatShareABitAreBothToldAndOneWithNoMappingAnswersAtOnce)
+{
+    Stage().play([](Actor &me, const Remote &exporter) {
+        const Offer own = exporter.offer(), offer = exporter.offer();
+        std::list<Line> crowd;
+
+        EXPECT_TRUE(me.reads(own, me.keep(own)));
+        for (int i = 1; i < 64; ++i) {
+            EXPECT_TRUE(is_served(crowd.emplace_back(own.key).greet(own.key),
+                                  own.key, 0));
+        }
+
+        const Line twin(offer.key);
+        const uint64_t sent = counter("messages_sent");
+        EXPECT_TRUE(is_served(twin.greet(offer.key), offer.key, 0));
+        exporter.start([=](Actor &it) { it.free(offer); });
+        twin.send(cis_closed_t{cis_head(CIS_MESSAGE_CLOSED),
+                               twin.receive().revoke.receipt, 1});
+        exporter.finish();
+
+        EXPECT_EQ(sent + 1, counter("messages_sent"));
+        EXPECT_EQ(0U, exporter.counter("revoke_timeouts"));
+        EXPECT_EQ(0U, counter("closes"));
+        EXPECT_TRUE(me.reads(own));
     });
 }

@@ -63,7 +63,7 @@ cis_revoke_t revocation_of(const Key &key)
 {
     const cis_region_t region = contents(key).region;
 
-    return {cis_head(CIS_MESSAGE_REVOKE), region.id, region.base};
+    return {cis_head(CIS_MESSAGE_REVOKE), region.id, region.base, 1};
 }
 
 /* Sends the reply with these descriptors, after a change. */
@@ -134,7 +134,6 @@ TEST(ExporterThreads, BadAnswersFallBackAndLeakNothing)
         sending(std::vector<int>(253, fd)),
         [](const Line &line, Reply reply) {
             line.send(bytes_of(reply), {fd}); /* The driver refuses it. */
-            EXPECT_EQ(CIS_MESSAGE_CLOSED, line.receive().head.type);
             reply.answer.sequence = line.receive().question.sequence;
             line.send(bytes_of(reply), {fd});
         }};
@@ -201,18 +200,19 @@ TEST(ExporterThreads, CanRevokeOnlyTheirOwn)
         const auto line = import_from(listener, me, own, &rkey);
 
         line->send(revocation_of(others.key));
+        EXPECT_EQ(0U, line->receive().closed.took_close);
         line->send(cis_drain_t{cis_head(CIS_MESSAGE_DRAIN), 1});
         EXPECT_EQ(CIS_MESSAGE_DRAINED, line->receive().head.type);
         EXPECT_TRUE(me.reads(others, others_rkey));
         EXPECT_TRUE(me.reads(own, *rkey));
 
         line->send(revocation_of(own.key));
-        EXPECT_EQ(CIS_MESSAGE_CLOSED, line->receive().head.type);
+        EXPECT_EQ(1U, line->receive().closed.took_close);
         EXPECT_EQ(1U, counter("closes"));
     });
 }
 
-/* Each grant that nobody asked for earns it a CLOSED, which it never reads. */
+/* Each REVOKE earns it a CLOSED, which it never reads. */
 TEST(ExporterThreads, ThatFloodAreDropped)
 {
     constexpr size_t FLOOD = 400000;
@@ -227,17 +227,11 @@ TEST(ExporterThreads, ThatFloodAreDropped)
 
         offer.key       = listener.claim(offer.key);
         const auto line = import_from(listener, me, offer, &rkey);
-        Reply reply     = reply_to(question_about(honest.key), honest.key);
-        Bytes grants;
 
-        for (reply.answer.count = 0; reply.answer.count < CIS_MAX_GRANTS;
-             ++reply.answer.count) {
-            reply.grant.region.base += reply.grant.region.size;
-            grants += bytes_of(reply.grant);
+        while ((sent < FLOOD) && line->send(revocation_of(honest.key))) {
+            ++sent;
         }
-        while ((sent < FLOOD) && line->send(bytes_of(reply.answer) + grants)) {
-            sent += CIS_MAX_GRANTS;
-        }
+
         EXPECT_TRUE(line->has_hung_up()) << "after " << sent;
         EXPECT_TRUE(reaches("mappings", 1));
         EXPECT_TRUE(me.reads(honest, honest_rkey));
@@ -264,7 +258,6 @@ TEST(ExporterThreads, ScratchMemoryThatHasEndedIsNotTouched)
                 reply.answer.next = reply.grant.region.base;
                 ++reply.grant.region.id;
                 line.send(bytes_of(reply));
-                EXPECT_EQ(CIS_MESSAGE_CLOSED, line.receive().head.type);
                 line.send(
                     bytes_of(reply_to(line.receive().question, offer.key)));
             });

@@ -123,6 +123,87 @@ TEST_F(Prompt, GatheredCopiesArriveWithNoFurtherCall)
     }
 }
 
+/* The open is for a post that waited for its owner, on another iface. */
+TEST_F(Prompt, GatheredCopiesArriveWhileOurThreadIsInAnOpen)
+{
+    NEEDS_SIM();
+    stage.with_default_waits().setting("GATHER_TIME", "50ms");
+    stage.play([](Actor &me, const Remote &slow, const Remote &prompt) {
+        const Offer offer = slow.offer(Memory::VMM_FD);
+        const Buffer local(UNIT);
+        Importer i(prompt, MiB);
+        Completion done;
+
+        me.rank.stop(slow.id);
+        const Rkey rkey(offer.key);
+        ASSERT_EQ(UCS_INPROGRESS, me.ep(offer).get(local, rkey, 0, &done));
+        sim().block("cuMemSetAccess");
+        me.rank.resume(slow.id);
+        wait_until("the open",
+                   [] { return sim().waiting("cuMemSetAccess") == 1; });
+
+        post(i, 26);
+        EXPECT_TRUE(
+            eventually([&] { return i.remote_bytes() == i.remote_model; }));
+        sim().unblock("cuMemSetAccess");
+        EXPECT_EQ(UCS_OK, done.wait(me.iface));
+        EXPECT_EQ(UCS_OK, i.ep.flush());
+        EXPECT_TRUE(i.route.carried((26 * PIECE) + UNIT));
+        EXPECT_TRUE(local.holds(offer.seed));
+    });
+}
+
+TEST_F(Prompt, GatheredCopiesArriveWhileALaterPostIsInAnOpen)
+{
+    NEEDS_SIM();
+    stage.setting("GATHER_TIME", "1000s");
+    stage.play([](Actor &, const Remote &one, const Remote &other) {
+        Importer i(one, MiB);
+        const Offer offer = other.offer(Memory::VMM_FD);
+        const Rkey rkey(offer.key);
+        const Context second(1);
+        const Buffer local(UNIT);
+        Completion done;
+
+        post(i, 26);
+        sim().block("cuMemSetAccess");
+        in_threads(2, [&](int thread) {
+            if (thread == 0) {
+                EXPECT_EQ(UCS_INPROGRESS,
+                          i.Actor::ep(offer).get(local, rkey, 0, &done));
+                return;
+            }
+
+            wait_until("the open",
+                       [] { return sim().waiting("cuMemSetAccess") == 1; });
+            EXPECT_TRUE(
+                eventually([&] { return i.remote_bytes() == i.remote_model; }));
+            sim().unblock("cuMemSetAccess");
+        });
+        EXPECT_EQ(UCS_OK, done.wait(i.iface));
+        EXPECT_EQ(UCS_OK, i.ep.flush());
+        EXPECT_TRUE(i.route.carried((26 * PIECE) + UNIT));
+        EXPECT_TRUE(local.holds(offer.seed));
+    });
+}
+
+/* The driver may make such a copy wait for those before it. */
+TEST_F(Prompt, APageableBufferIsNotLeftToTheTimer)
+{
+    stage.setting("GATHER_TIME", "1000s");
+    stage.play(MiB, [](Importer &i) {
+        const Buffer host(PIECE, Memory::HOST);
+        const size_t at = MiB - PIECE;
+
+        post(i, 8);
+        const uint64_t batches = counter("batches");
+        ASSERT_TRUE(posted(i.ep.get(host, i.rkey, at)));
+        EXPECT_EQ(batches + 1, counter("batches"));
+        finish(i, 9);
+        EXPECT_TRUE(host.holds(i.theirs.seed, 0, PIECE, at));
+    });
+}
+
 TEST_F(Prompt, TheTimerMissesNoBurst)
 {
     NEEDS_SIM();

@@ -26,7 +26,7 @@ void cis_news_announce(void)
 
     ++cis_news;
     cis_wake_waiters();
-    cis_thread_wake(&cis_timer);
+    cis_thread_wake(&cis_resumer);
     ucs_list_for_each_safe (listener, next, &listeners, link) {
         eventfd_write(listener->fd, 1);
         unlist(listener);

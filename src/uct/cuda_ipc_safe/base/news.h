@@ -20,7 +20,7 @@ typedef struct {
     ucs_list_link_t link;
 } cis_listener_t;
 
-/* With the lock held. It also wakes the timer, and all in cis_wait. */
+/* With the lock held. It also wakes the resumer, and all in cis_wait. */
 void cis_news_announce(void);
 
 /* These two take the lock. The next announcement signals fd, once. */

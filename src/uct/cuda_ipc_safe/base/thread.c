@@ -3,12 +3,15 @@
  */
 #include "thread.h"
 
+#include "process.h"
+
 #include <signal.h>
 #include <stdlib.h>
 
-cis_thread_t cis_reaper = {.name = "cuda_safe_reap"};
-cis_thread_t cis_worker = {.name = "cuda_safe_work"};
-cis_thread_t cis_timer  = {.name = "cuda_safe_timer"};
+cis_thread_t cis_reaper  = {.name = "cuda_safe_reap"};
+cis_thread_t cis_worker  = {.name = "cuda_safe_work"};
+cis_thread_t cis_timer   = {.name = "cuda_safe_timer"};
+cis_thread_t cis_resumer = {.name = "cuda_safe_open"};
 
 static void (*exit_handler)(void); /* NULL once it is registered. */
 static _Thread_local bool is_ours;
@@ -77,6 +80,18 @@ void cis_thread_wake(cis_thread_t *thread)
         thread->woken = true;
         cis_signal(&thread->wake);
     }
+}
+
+bool cis_thread_summon(cis_thread_t *thread)
+{
+    bool is_running;
+
+    cis_lock();
+    is_running = cis_process.running && cis_process.has_hooks &&
+                 !cis_process.exiting && cis_thread_start(thread);
+    cis_thread_wake(thread);
+    cis_unlock();
+    return is_running;
 }
 
 void cis_thread_stop_unlocking(cis_thread_t *thread)

@@ -30,6 +30,9 @@ extern cis_thread_t cis_worker;
 /* Starts the copies that the application has left; see copy/timer.h. */
 extern cis_thread_t cis_timer;
 
+/* Starts the posts that had to wait; see copy/waiting.h. */
+extern cis_thread_t cis_resumer;
+
 /* at_exit is registered when the first thread starts. The driver and the CUDA
  * runtime are in use by then, so their exit handlers run after it. */
 void cis_threads_init(void (*at_exit)(void));
@@ -41,6 +44,10 @@ bool cis_thread_is_ours(void);
 bool cis_thread_start(cis_thread_t *thread);
 
 void cis_thread_wake(cis_thread_t *thread);
+
+/* Without the lock: starts and wakes one that works in the application's
+ * contexts. False if none may enter those now. */
+bool cis_thread_summon(cis_thread_t *thread);
 
 /* Joins it, if it was started. */
 void cis_thread_stop_unlocking(cis_thread_t *thread);

@@ -20,6 +20,9 @@
 /* Messages or callers taken from one socket before the others get a turn. */
 #define CIS_TURN 16
 
+/* We hang up on a peer that leaves this many messages unread. */
+#define CIS_MAX_UNREAD (1U << 18)
+
 /* Seconds without accepting, when there is no descriptor to accept into. */
 #define CIS_ACCEPT_PAUSE 0.1
 
@@ -129,6 +132,11 @@ void cis_conn_send(cis_conn_t *conn, const cis_head_t *message)
 
     if (conn->dropped || ((conn->queued == 0) &&
                           (transmit(conn, message, NULL, 0) != CIS_IO_LATER))) {
+        return;
+    }
+
+    if (conn->queued == CIS_MAX_UNREAD) {
+        cis_conn_expel(conn);
         return;
     }
 

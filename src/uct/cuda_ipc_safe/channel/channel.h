@@ -29,7 +29,7 @@ struct cis_conn {
     int fd;
     bool dropped;
     bool misbehaved; /* Dropped for what it sent, or failed to. */
-    unsigned queued; /* The owner keeps this within bounds. */
+    unsigned queued;
     ucs_list_link_t queue;
     ucs_list_link_t link;
 };
@@ -50,8 +50,8 @@ void cis_channel_describe(cis_owner_t *owner);
 /* conn is zeroed but for its ops, and stays the caller's on failure. */
 cis_connect_t cis_channel_connect(cis_conn_t *conn, const cis_owner_t *owner);
 
-/* Sends a message without grants, now or later. If that is impossible it
- * drops the connection. */
+/* Sends a message without grants, now or later. If that is impossible, or
+ * the peer has left too many unread, it drops the connection. */
 void cis_conn_send(cis_conn_t *conn, const cis_head_t *message);
 
 /* Sends at once or not at all. The descriptors stay the caller's. */

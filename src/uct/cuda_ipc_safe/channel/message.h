@@ -73,8 +73,8 @@ typedef struct {
     uint64_t latest;
 } cis_question_msg_t;
 
-/* A region that the importer may map. The owner will send a REVOKE for it,
- * until a CLOSED has given the grant back. */
+/* A region that the importer may map. It subscribes the importer: the owner
+ * will send a REVOKE when the region ends. */
 typedef struct {
     cis_region_t region;
     uint64_t handle_type; /* For CIS_HANDLE_FD, it takes the next descriptor. */
@@ -92,27 +92,26 @@ typedef struct {
     uint16_t unused;
 } cis_answer_t;
 
-/* Takes a grant without waiting for it, for a handle that is in a key. */
+/* Subscribes without waiting for a grant, for a handle that is in a key. */
 typedef struct {
     cis_head_t head;
     uint64_t region;
     uint64_t base;
 } cis_subscribe_t;
 
-/* The region's word has changed: close it. */
+/* The region's word has changed: close it, if it is mapped. */
 typedef struct {
     cis_head_t head;
     uint64_t region;
     uint64_t base;
+    uint64_t receipt; /* Not 0: answer with a CLOSED that repeats it. */
 } cis_revoke_t;
 
-/* Gives grants back, after a REVOKE or unasked. They are counted, because
- * another may be on its way. */
+/* The region has no mapping left that is going to close soon. */
 typedef struct {
     cis_head_t head;
-    uint64_t region;
-    uint32_t grants;
-    uint32_t took_close; /* Not 0: a mapping had to be closed for it. */
+    uint64_t receipt;
+    uint64_t took_close; /* Not 0: a mapping had to be closed for it. */
 } cis_closed_t;
 
 /* DRAIN: a registration's word has changed. DRAINED answers it and all earlier

@@ -263,12 +263,10 @@ void cis_iface_queues_leave_ctx(const cis_ctx_t *ctx)
     useconds_t nap = 1;
 
     for (bool again = true; again; nap = ucs_min(2 * nap, CIS_LONGEST_NAP)) {
-        cis_iface_queue_t *iface;
         cis_ep_queue_t *ep;
 
         again = false;
-        pthread_mutex_lock(&cis_ifaces_lock);
-        ucs_list_for_each (iface, &cis_ifaces, link) {
+        cis_ifaces_for_each (iface) {
             cis_iface_queue_enter(iface);
             ucs_list_for_each (ep, &iface->eps, link) {
                 again |= try_to_leave(ep->queue, ctx) &&
@@ -279,7 +277,6 @@ void cis_iface_queues_leave_ctx(const cis_ctx_t *ctx)
             cis_iface_queue_leave(iface);
         }
 
-        pthread_mutex_unlock(&cis_ifaces_lock);
         if (again) {
             usleep(nap);
         }

@@ -4,19 +4,48 @@
 
 #include "ifaces.h"
 
-pthread_mutex_t cis_ifaces_lock = PTHREAD_MUTEX_INITIALIZER;
-UCS_LIST_HEAD(cis_ifaces);
+#include <math.h>
+
+static UCS_LIST_HEAD(ifaces); /* Under the lock. */
 
 void cis_ifaces_add(cis_iface_queue_t *iface)
 {
-    pthread_mutex_lock(&cis_ifaces_lock);
-    ucs_list_add_tail(&cis_ifaces, &iface->link);
-    pthread_mutex_unlock(&cis_ifaces_lock);
+    cis_lock();
+    ucs_list_add_tail(&ifaces, &iface->link);
+    cis_unlock();
 }
 
 void cis_ifaces_remove(cis_iface_queue_t *iface)
 {
-    pthread_mutex_lock(&cis_ifaces_lock);
+    cis_lock();
+    iface->is_leaving = true;
+    while ((iface->visitors > 0) && cis_wait(INFINITY)) {
+    }
+
     ucs_list_del(&iface->link);
-    pthread_mutex_unlock(&cis_ifaces_lock);
+    cis_unlock();
+}
+
+cis_iface_queue_t *cis_ifaces_next(cis_iface_queue_t *iface)
+{
+    ucs_list_link_t *link = (iface == NULL) ? &ifaces : &iface->link;
+
+    cis_lock();
+    if ((iface != NULL) && (--iface->visitors == 0) && iface->is_leaving) {
+        cis_wake_waiters();
+    }
+
+    do {
+        link  = link->next;
+        iface = (link == &ifaces)
+                    ? NULL
+                    : ucs_container_of(link, cis_iface_queue_t, link);
+    } while ((iface != NULL) && iface->is_leaving);
+
+    if (iface != NULL) {
+        ++iface->visitors;
+    }
+
+    cis_unlock();
+    return iface;
 }

@@ -128,7 +128,8 @@ static bool find_on_host(const cis_op_t *op, cis_local_t *local)
     if (!cis_range_holds(local->base, local->size, op->local, 1)) {
         *local = (cis_local_t){.base        = op->local,
                                .size        = op->length,
-                               .memory_type = CU_MEMORYTYPE_HOST};
+                               .memory_type = CU_MEMORYTYPE_HOST,
+                               .is_pageable = true};
         if ((query_local(last, &tail, &chunk) == CUDA_SUCCESS) &&
             (tail.base > op->local) && (tail.base <= last)) {
             local->size = tail.base - op->local;

@@ -17,6 +17,7 @@ typedef struct {
     unsigned is_managed;
     CUdeviceptr allocation; /* Where all of it starts. */
     bool may_span_gpus;
+    bool is_pageable;
     bool ends_early; /* The rest of that operation needs a copy of its own. */
 } cis_local_t;
 
@@ -51,6 +52,7 @@ static inline bool cis_local_needs_bounce(const cis_local_t *local,
 static inline void cis_local_describe(const cis_local_t *local, cis_op_t *op)
 {
     op->local_base     = local->base;
+    op->is_pageable    = local->is_pageable;
     op->needs_bounce   = cis_local_needs_bounce(local, op->stream->ctx);
     op->kernel_reaches = cis_local_suits_kernel(local, op->stream->ctx) &&
                          cis_local_holds(local, op);

@@ -9,10 +9,10 @@
  * and outlive their endpoint.
  *
  * The iface's mutex guards all of it. Its own thread almost never contends:
- * the others are UCX's async thread during wire-up, our timer, and our worker
- * while a peer waits for a pin. It is taken before the process lock, and is not
- * held during callbacks, which only progress makes and which may call anything
- * but cis_iface_queue_cleanup.
+ * the others are UCX's async thread during wire-up, our timer, our resumer, and
+ * our worker while a peer waits for a pin. It is taken before the process lock,
+ * and is not held during callbacks, which only progress makes and which may
+ * call anything but cis_iface_queue_cleanup.
  */
 #ifndef CIS_QUEUE_H
 #define CIS_QUEUE_H
@@ -88,7 +88,11 @@ typedef struct {
     int event_fd; /* -1 until it is asked for. */
     bool warned_of_leak;
     bool never_refuses_get; /* Its completion gets the error instead. */
+
+    /* For ifaces.c, under the process lock. */
     ucs_list_link_t link;
+    unsigned visitors;
+    bool is_leaving;
     cis_movers_t movers;
     cis_gather_t gather;
 } cis_iface_queue_t;

@@ -73,14 +73,9 @@ static bool lock_soon(pthread_mutex_t *mutex)
 unsigned cis_release_pins(void)
 {
     cis_peer_queue_t *queue, *next;
-    cis_iface_queue_t *iface;
     unsigned left = 0;
 
-    if (!lock_soon(&cis_ifaces_lock)) {
-        return CIS_LEFT_PINS | CIS_LEFT_DRAIN;
-    }
-
-    ucs_list_for_each (iface, &cis_ifaces, link) {
+    cis_ifaces_for_each (iface) {
         if (!lock_soon(&iface->mutex)) {
             left |= CIS_LEFT_PINS | CIS_LEFT_DRAIN;
             continue;
@@ -94,6 +89,5 @@ unsigned cis_release_pins(void)
         cis_iface_queue_leave(iface);
     }
 
-    pthread_mutex_unlock(&cis_ifaces_lock);
     return left;
 }

@@ -33,6 +33,21 @@ static cis_stream_t *stream_for_chunk(cis_peer_queue_t *queue, int device,
     return stream;
 }
 
+/* For one who is about to block with the iface's mutex, which keeps the timer
+ * from starting them. last goes last. */
+static void submit_all(cis_peer_queue_t *last)
+{
+    cis_peer_queue_t *queue;
+
+    ucs_list_for_each (queue, &last->iface->active, active_link) {
+        if (queue != last) {
+            cis_peer_queue_submit_now(queue);
+        }
+    }
+
+    cis_peer_queue_submit_now(last);
+}
+
 /* local is the buffer of the operation before, and stream is the one that was
  * proved alive for it, or NULL. */
 static ucs_status_t pin_op(cis_op_t *op, cis_local_t *local,
@@ -60,8 +75,14 @@ static ucs_status_t pin_op(cis_op_t *op, cis_local_t *local,
         return UCS_OK;
     }
 
-    status = cis_resolve_pin(op->rkey, op->remote, local->device, local->owner,
-                             scope, &ep->attempt, &op->pin);
+    status = cis_resolve_pin_held(op->rkey, op->remote, local->device, scope,
+                                  &op->pin);
+    if (status == UCS_ERR_NO_ELEM) {
+        submit_all(ep->queue);
+        status = cis_resolve_pin(op->rkey, op->remote, local->device,
+                                 local->owner, scope, &ep->attempt, &op->pin);
+    }
+
     if (status != UCS_OK) {
         return status;
     }
@@ -140,31 +161,17 @@ ucs_status_t cis_post_pin(cis_op_t *post, cis_scope_t *scope)
     return status;
 }
 
-/* A bounce keeps the iface's mutex until it ends, so the timer could start
- * nothing meanwhile, and must not be left to make it. */
-static void submit_all(cis_peer_queue_t *last, cis_scope_t *scope)
-{
-    cis_peer_queue_t *queue;
-
-    ucs_list_for_each (queue, &last->iface->active, active_link) {
-        if ((queue != last) && (queue->open != NULL)) {
-            cis_peer_queue_submit(queue, scope);
-        }
-    }
-
-    cis_peer_queue_submit(last, scope);
-}
-
 void cis_post_start(cis_op_t *post, cis_scope_t *scope)
 {
     cis_ep_queue_t *ep      = post->ep;
     cis_peer_queue_t *queue = ep->queue;
     size_t total            = 0;
-    bool is_added           = true;
+    bool is_added = true, may_block = false;
 
     for (cis_op_t *op = post, *next; op != NULL; op = next) {
         next = op->next;
         total += op->length;
+        may_block |= op->needs_bounce || op->is_pageable;
         if ((queue->open != NULL) &&
             (queue->open_ops >= queue->iface->list_batch_max)) {
             cis_peer_queue_submit(queue, scope);
@@ -189,8 +196,8 @@ void cis_post_start(cis_op_t *post, cis_scope_t *scope)
     }
 
     queue->local = ep->last_local;
-    if (ucs_unlikely(queue->open->has_bounce)) {
-        submit_all(queue, scope);
+    if (ucs_unlikely(may_block)) {
+        submit_all(queue);
     } else if (cis_ep_queue_is_due(ep, total)) {
         cis_peer_queue_submit(queue, scope);
     } else if (queue->opened_at == 0) {

@@ -44,6 +44,7 @@ typedef struct cis_op {
     /* Until it is in a batch. */
     bool holds_rkey;
     bool needs_bounce;
+    bool is_pageable; /* The driver may block on its local buffer. */
     cis_rkey_t *rkey;
     struct cis_stream *stream;
     struct cis_op *next_entry; /* Among those that wait. */

@@ -3,7 +3,6 @@
  */
 #include "submit.h"
 
-#include "base/process.h"
 #include "base/thread.h"
 #include "bounce.h"
 #include "cuda/device.h"
@@ -361,17 +360,10 @@ bool cis_peer_queue_add(cis_peer_queue_t *queue, cis_op_t *op,
     return true;
 }
 
-bool cis_iface_queue_start_timer(cis_iface_queue_t *iface)
+static bool start_timer(cis_iface_queue_t *iface)
 {
-    if (!iface->timer_is_running) {
-        cis_lock();
-        iface->timer_is_running =
-            cis_process.running && cis_process.has_hooks &&
-            !cis_process.exiting && cis_thread_start(&cis_timer);
-        cis_thread_wake(&cis_timer);
-        cis_unlock();
-    }
-
+    iface->timer_is_running =
+        iface->timer_is_running || cis_thread_summon(&cis_timer);
     return iface->timer_is_running;
 }
 
@@ -388,7 +380,7 @@ void cis_peer_queue_leave_open(cis_peer_queue_t *queue, cis_scope_t *scope)
     if ((seems_short &&
          ((now - queue->gathered_at) >= (2 * iface->hold_time))) ||
         ((now - queue->submitted_at) >= iface->hold_time) ||
-        !cis_iface_queue_start_timer(iface)) {
+        !start_timer(iface)) {
         cis_peer_queue_submit(queue, scope);
         return;
     }

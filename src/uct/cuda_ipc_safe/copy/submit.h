@@ -72,9 +72,6 @@ static inline bool cis_ep_queue_is_due(const cis_ep_queue_t *ep, size_t length)
            !cis_ep_queue_may_gather(ep, length);
 }
 
-/* Has the timer look at the iface soon. False if there is no timer. */
-bool cis_iface_queue_start_timer(cis_iface_queue_t *iface);
-
 /* After a post that was not due, and opened the batch: submits it if the post
  * came after a pause, or seems to be one of a few, and otherwise has the timer
  * watch it. */

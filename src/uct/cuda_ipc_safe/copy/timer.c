@@ -1,12 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * Starts what has been posted, when the application makes no further call.
+ * Starts the batches that are open, when the application makes no further call.
  */
 
 #include "timer.h"
 
 #include "ifaces.h"
 #include "submit.h"
-#include "waiting.h"
 
 #include <math.h>
 
@@ -40,10 +39,6 @@ static double look_at(cis_iface_queue_t *iface, double now)
         return later;
     }
 
-    if (iface->waiting != NULL) {
-        cis_waiting_resume(iface);
-    }
-
     start_overdue(iface, now);
     due = ((now - iface->gathered_at) < (2 * iface->hold_time)) ? later
                                                                 : INFINITY;
@@ -64,17 +59,14 @@ static double look_at(cis_iface_queue_t *iface, double now)
 double cis_timer_work_unlocking(void)
 {
     double due = INFINITY, now = cis_now();
-    cis_iface_queue_t *iface;
 
     cis_unlock();
-    pthread_mutex_lock(&cis_ifaces_lock);
-    ucs_list_for_each (iface, &cis_ifaces, link) {
+    cis_ifaces_for_each (iface) {
         double wanted = look_at(iface, now);
 
         due = ucs_min(due, wanted);
     }
 
-    pthread_mutex_unlock(&cis_ifaces_lock);
     cis_lock();
     return due;
 }

@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * Starts what has been posted, when the application makes no further call.
+ * Starts the batches that are open, when the application makes no further call.
  *
  * The timer's thread looks at the ifaces twice in a millisecond while batches
  * are being opened, and sleeps otherwise. So a stream of posts costs no system
- * call, and an idle process does not wake. It also starts the posts that waited
- * for a peer. It needs the hooks, since it enters the application's contexts.
+ * call, and an idle process does not wake. No batch that can block in the
+ * driver is left to it. It needs the hooks, since it enters the application's
+ * contexts.
  */
 
 #ifndef CIS_TIMER_H

@@ -4,10 +4,13 @@
 
 #include "waiting.h"
 
+#include "base/thread.h"
 #include "finish.h"
+#include "ifaces.h"
 #include "start.h"
 #include "submit.h"
 
+#include <math.h>
 #include <sys/eventfd.h>
 
 /* The application may release a key while its operations wait. */
@@ -36,7 +39,7 @@ static unsigned *count_of(cis_iface_queue_t *iface, const cis_op_t *entry)
 static void try_again_soon(cis_iface_queue_t *iface)
 {
     iface->news_seen = cis_news - 1;
-    cis_iface_queue_start_timer(iface);
+    cis_thread_summon(&cis_resumer);
     if (iface->armed) {
         eventfd_write(iface->event_fd, 1);
     }
@@ -147,4 +150,24 @@ void cis_waiting_cancel(cis_ep_queue_t *ep)
     }
 
     try_again_soon(iface);
+}
+
+double cis_waiting_work_unlocking(void)
+{
+    double due = INFINITY;
+
+    cis_unlock();
+    cis_ifaces_for_each (iface) {
+        if (pthread_mutex_trylock(&iface->mutex) != 0) {
+            due = cis_now() + iface->hold_time;
+            continue;
+        }
+
+        cis_waiting_resume(iface);
+        cis_iface_queue_wake_if_due(iface);
+        cis_iface_queue_leave(iface);
+    }
+
+    cis_lock();
+    return due;
 }

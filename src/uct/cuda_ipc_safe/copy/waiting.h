@@ -3,8 +3,9 @@
  * mapping has not closed.
  *
  * They wait in their iface, and so do their endpoint's later posts, flushes and
- * fences, which keeps the order. Progress or the timer tries them again after
- * any news. Call these with the iface's mutex held.
+ * fences, which keeps the order. Progress tries them again after
+ * any news, and so does the resumer, a thread that may block in their opens.
+ * Call these with the iface's mutex held.
  */
 
 #ifndef CIS_WAITING_H
@@ -25,5 +26,9 @@ void cis_waiting_resume(cis_iface_queue_t *iface);
 
 /* Ends the endpoint's posts with UCS_ERR_CANCELED. */
 void cis_waiting_cancel(cis_ep_queue_t *ep);
+
+/* For the resumer, with only the process lock held. Returns when it is due
+ * again. */
+double cis_waiting_work_unlocking(void);
 
 #endif

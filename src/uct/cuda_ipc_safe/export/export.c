@@ -30,6 +30,7 @@ static UCS_LIST_HEAD(unfreed); /* Those that are live, or long FREED. */
 static UCS_LIST_HEAD(freed);   /* Those not looked at since their free. */
 
 static uint64_t chunk_changes;
+static bool has_subscribers; /* Since the last check. */
 
 /* Frees are numbered. All up to returned have come back from the driver. */
 static struct {
@@ -91,23 +92,18 @@ static void set_state(cis_export_t *export, cis_export_state_t state,
     }
 }
 
-static void free_if_unheld(cis_export_t *export)
-{
-    if ((export->state == CIS_EXPORT_ENDED) && (export->holds == 0)) {
-        cis_memory_forget(&export->memory);
-        free(export);
-    }
-}
-
 static void export_end(cis_export_t *export)
 {
     if (export->state != CIS_EXPORT_ENDED) {
         set_state(export, CIS_EXPORT_ENDED, NULL);
-        cis_clients_revoke(&export->subscribers, export->memory.device, NULL);
+        cis_clients_revoke(export->subscribers, &export->region, false);
         cis_ranges_remove(&by_range, &export->range);
     }
 
-    free_if_unheld(export);
+    if (export->holds == 0) {
+        cis_memory_forget(&export->memory);
+        free(export);
+    }
 }
 
 /* Asks the driver, for a handle too unless that is NULL. CIS_REASON_STALE_KEY
@@ -150,8 +146,10 @@ static cis_export_t *next_to_check(void)
 
 void cis_exports_check_unlocking(void)
 {
-    unsigned budget = CIS_CHECK_BUDGET;
+    const uint64_t clients = cis_clients_mask();
+    unsigned budget        = CIS_CHECK_BUDGET;
 
+    has_subscribers = false;
     for (size_t left = ucs_list_length(&unfreed);
          (left > 0) && (budget > 0) && !ucs_list_is_empty(&unfreed) &&
          !cis_process.exiting;
@@ -159,8 +157,34 @@ void cis_exports_check_unlocking(void)
         cis_export_t *export = next_to_check();
 
         /* What is gone costs no budget: a reset takes all of it at once. */
-        budget -= !ucs_list_is_empty(&export->subscribers.list) &&
-                  (ask_driver_unlocking(export, NULL) != CIS_REASON_STALE_KEY);
+        if ((export->subscribers & clients) &&
+            (ask_driver_unlocking(export, NULL) != CIS_REASON_STALE_KEY)) {
+            has_subscribers = true;
+            --budget;
+        }
+    }
+}
+
+bool cis_exports_have_subscribers(void)
+{
+    return has_subscribers;
+}
+
+void cis_export_subscribe(const cis_client_t *client, uint64_t region,
+                          uint64_t base)
+{
+    cis_export_t *export = cis_export_find(region, base);
+
+    if ((export == NULL) || (export->state != CIS_EXPORT_LIVE)) {
+        cis_clients_revoke(client->bit,
+                           &(cis_region_t){.id = region, .base = base}, false);
+        return;
+    }
+
+    export->subscribers |= client->bit;
+    if (!has_subscribers) {
+        has_subscribers = true;
+        cis_thread_wake(&cis_worker);
     }
 }
 
@@ -182,8 +206,6 @@ static bool export_add(cis_export_t *export)
 
     ucs_debug("cuda_safe: made " CIS_REGION_FMT,
               CIS_REGION_ARG(&export->region));
-    export->subscribers.region = &export->region;
-    ucs_list_head_init(&export->subscribers.list);
     ucs_list_add_tail(&unfreed, &export->link);
     cis_ranges_add(&by_range, &export->range, memory->base,
                    memory->base + memory->size);
@@ -376,19 +398,34 @@ static void check_freed_unlocking(void)
     }
 }
 
-/* It takes the export over from whoever else is waiting to end it. */
-static void start_freeing(cis_export_t *export, ucs_list_link_t *freeing,
-                          cis_waiter_t *waiter)
+/* For a list of FREEING exports, which another caller may take over meanwhile.
+ * With is_freed their memory is about to come back to the device. */
+static void revoke_unlocking(ucs_list_link_t *freeing, bool is_freed,
+                             double deadline)
 {
-    set_state(export, CIS_EXPORT_FREEING, freeing);
-    cis_clients_revoke(&export->subscribers, export->memory.device, waiter);
+    cis_export_t *export;
+    size_t bytes = 0;
+    int device   = 0;
+
+    ucs_list_for_each (export, freeing, link) {
+        /* A pool keeps its memory, so waiting would gain the device nothing. */
+        if (is_freed && (export->subscribers != 0) &&
+            (export->region.kind != CIS_KIND_POOL)) {
+            bytes += export->region.size;
+            device = export->memory.device;
+        }
+
+        cis_clients_revoke(export->subscribers, &export->region, true);
+        export->subscribers = 0;
+    }
+
+    cis_clients_await_closes_unlocking(device, bytes, deadline);
 }
 
 /* The analyzer does not see an export leave its list when it ends.
  * NOLINTBEGIN(clang-analyzer-unix.Malloc) */
 void cis_exports_before_free(uint64_t address, size_t length)
 {
-    cis_waiter_t waiter = CIS_WAITER_INIT(waiter);
     UCS_LIST_HEAD(freeing);
     double deadline;
 
@@ -404,10 +441,10 @@ void cis_exports_before_free(uint64_t address, size_t length)
                                    cis_process.settings.short_timeout);
     check_freed_unlocking();
     cis_ranges_for_each (range, &by_range, address, address + length) {
-        start_freeing(export_of(range), &freeing, &waiter);
+        set_state(export_of(range), CIS_EXPORT_FREEING, &freeing);
     }
 
-    cis_clients_await_closes_unlocking(&waiter, INFINITY);
+    revoke_unlocking(&freeing, true, INFINITY);
 
     deadline = cis_now() + cis_process.settings.revoke_timeout;
     while (!ucs_list_is_empty(&freeing)) {
@@ -433,7 +470,6 @@ void cis_exports_before_free(uint64_t address, size_t length)
 
 void cis_exports_end_unused_unlocking(uint64_t md_mask, double deadline)
 {
-    cis_waiter_t waiter = CIS_WAITER_INIT(waiter);
     UCS_LIST_HEAD(ending);
 
     cis_ranges_for_each (range, &by_range, 0, UINT64_MAX) {
@@ -441,14 +477,13 @@ void cis_exports_end_unused_unlocking(uint64_t md_mask, double deadline)
 
         export->md_mask &= md_mask;
         if ((export->md_mask == 0) && (export->state == CIS_EXPORT_LIVE)) {
-            start_freeing(export, &ending, &waiter);
+            set_state(export, CIS_EXPORT_FREEING, &ending);
         } else if (export->md_mask == 0) {
             export_end(export);
         }
     }
 
-    waiter.bytes = 0; /* The memory stays the application's. */
-    cis_clients_await_closes_unlocking(&waiter, deadline);
+    revoke_unlocking(&ending, false, deadline);
     while (!ucs_list_is_empty(&ending)) {
         cis_export_t *export = ucs_list_head(&ending, cis_export_t, link);
 
@@ -463,7 +498,6 @@ void cis_exports_end_unused_unlocking(uint64_t md_mask, double deadline)
 
 void cis_exports_end_in_unlocking(const cis_ctx_t *ctx)
 {
-    cis_waiter_t waiter = CIS_WAITER_INIT(waiter);
     UCS_LIST_HEAD(ending);
     bool is_dead = cis_ctx_is_dead(ctx);
 
@@ -473,11 +507,14 @@ void cis_exports_end_in_unlocking(const cis_ctx_t *ctx)
 
     cis_ranges_for_each (range, &by_range, 0, UINT64_MAX) {
         if (export_of(range)->memory.ctx_id == ctx->id) {
-            start_freeing(export_of(range), &ending, is_dead ? NULL : &waiter);
+            set_state(export_of(range), CIS_EXPORT_FREEING, &ending);
         }
     }
 
-    cis_clients_await_closes_unlocking(&waiter, INFINITY);
+    if (!is_dead) {
+        revoke_unlocking(&ending, true, INFINITY);
+    }
+
     while (!ucs_list_is_empty(&ending)) {
         export_end(ucs_list_head(&ending, cis_export_t, link));
     }

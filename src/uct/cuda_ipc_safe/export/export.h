@@ -50,7 +50,7 @@ typedef struct {
     pthread_t freed_by;
     uint64_t free_number;
 
-    cis_subscribers_t subscribers;
+    uint64_t subscribers; /* The bits of the clients that may have it mapped. */
     cis_range_t range;
     ucs_list_link_t link; /* In the list for its state. */
 } cis_export_t;
@@ -92,6 +92,11 @@ static inline uint64_t cis_export_reservation(const cis_export_t *export)
 /* That registration's keys may grow into the chunk. */
 void cis_export_note_follower(cis_export_t *export, uint64_t registration);
 
+/* The client may have the region mapped. If that is not live, it gets a REVOKE
+ * at once. */
+void cis_export_subscribe(const cis_client_t *client, uint64_t region,
+                          uint64_t base);
+
 /* The application has packed it, which may show that its free was refused. */
 void cis_export_note_packed(cis_export_t *export);
 
@@ -115,6 +120,9 @@ void cis_exports_end_in_unlocking(const cis_ctx_t *ctx);
 /* For the worker: goes on through the exports that others have mapped, and ends
  * those whose memory went without a word from UCM. */
 void cis_exports_check_unlocking(void);
+
+/* Whether such a check may find anything. */
+bool cis_exports_have_subscribers(void);
 
 /* For the reaper: if somebody needs to know, waits until the frees that were
  * reported have returned. */

@@ -6,6 +6,7 @@
 
 #include "base/process.h"
 #include "base/stats.h"
+#include "base/table.h"
 #include "base/thread.h"
 #include "channel/words.h"
 #include "chunks.h"
@@ -36,7 +37,6 @@ struct cis_registration {
 static UCS_LIST_HEAD(domains);
 static UCS_LIST_HEAD(listed); /* Those with a key that names the table. */
 static cis_table_t by_id;
-static uint64_t invalidations;
 
 cis_registration_t *cis_registration_create(cis_domain_t *domain,
                                             uint64_t address, size_t length)
@@ -75,8 +75,8 @@ static void registration_free(cis_registration_t *registration)
 static void invalidate_unlocking(const cis_registration_t *registration)
 {
     double deadline = cis_now() + cis_close_timeout();
-    uint64_t at     = registration->packed_start, sequence;
-    cis_export_t *export;
+    uint64_t at = registration->packed_start, subscribers = 0;
+    const cis_export_t *export;
 
     ucs_debug("cuda_safe: invalidating registration %" PRIx64,
               registration->id);
@@ -84,15 +84,14 @@ static void invalidate_unlocking(const cis_registration_t *registration)
 
     /* A SUBSCRIBE in our socket may stand for a copy that is running. */
     cis_channel_catch_up_unlocking(deadline);
-    sequence = ++invalidations;
     while (
         (at < registration->packed_end) &&
         ((export = cis_export_first(at, registration->packed_end)) != NULL)) {
-        cis_clients_drain(&export->subscribers, sequence);
+        subscribers |= export->subscribers;
         at = export->range.end;
     }
 
-    cis_clients_await_drain_unlocking(sequence, deadline);
+    cis_clients_drain_unlocking(subscribers, deadline);
     cis_word_set(registration->id, CIS_WORD_GONE);
 }
 

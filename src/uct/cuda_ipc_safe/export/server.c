@@ -16,9 +16,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* A client with more unread answers than this is dropped. */
-#define CIS_MAX_UNREAD_ANSWERS 256
-
 /* A client with more questions than this at the worker must ask again. */
 #define CIS_MAX_REQUESTS 64
 
@@ -161,15 +158,6 @@ static cis_reason_t look_up_unlocking(const cis_question_msg_t *question,
                : add_grant_unlocking(export, question->flags, reply);
 }
 
-static bool grant(cis_client_t *client, uint64_t region, uint64_t base)
-{
-    cis_export_t *export = cis_export_find(region, base);
-    bool is_live = (export != NULL) && (export->state == CIS_EXPORT_LIVE);
-
-    return cis_client_grant(client, region, base,
-                            is_live ? &export->subscribers : NULL);
-}
-
 static void send_answer(cis_client_t *client, cis_msg_with_fds_t *reply)
 {
     cis_answer_t *answer = &reply->packet.answer;
@@ -184,9 +172,7 @@ static void send_answer(cis_client_t *client, cis_msg_with_fds_t *reply)
     for (unsigned i = 0; i < answer->count; ++i) {
         const cis_region_t *region = &reply->packet.grants[i].region;
 
-        if (!grant(client, region->id, region->base)) {
-            cis_conn_expel(&client->conn);
-        }
+        cis_export_subscribe(client, region->id, region->base);
     }
 }
 
@@ -244,8 +230,7 @@ static bool handle_question(cis_client_t *client,
     cis_request_t *request;
     unsigned count = 0;
 
-    if ((question->start >= question->end) ||
-        (client->conn.queued > (client->unanswered + CIS_MAX_UNREAD_ANSWERS))) {
+    if (question->start >= question->end) {
         return false;
     }
 
@@ -299,9 +284,9 @@ static bool client_received(cis_conn_t *conn, cis_msg_with_fds_t *msg)
     case CIS_MESSAGE_QUESTION:
         return handle_question(client, &message->question);
     case CIS_MESSAGE_SUBSCRIBE:
-        return grant(client, message->subscribe.region,
-                     message->subscribe.base) &&
-               (conn->queued <= (client->unanswered + CIS_MAX_UNREAD_ANSWERS));
+        cis_export_subscribe(client, message->subscribe.region,
+                             message->subscribe.base);
+        return true;
     case CIS_MESSAGE_CLOSED:
         cis_client_handle_closed(client, &message->closed);
         return true;

@@ -39,13 +39,7 @@ static bool handle(cis_peer_t *peer, cis_msg_with_fds_t *msg)
     case CIS_MESSAGE_ANSWER:
         return (peer->words != NULL) && cis_questions_handle_answer(peer, msg);
     case CIS_MESSAGE_REVOKE:
-        cis_ranges_for_each (range, &peer->mappings, message->revoke.base,
-                             message->revoke.base + 1) {
-            if (cis_mapping_at(range)->region.id == message->revoke.region) {
-                cis_mapping_revoke(cis_mapping_at(range), false);
-            }
-        }
-
+        cis_mappings_handle_revoke(peer, &message->revoke);
         return true;
     case CIS_MESSAGE_DRAIN:
         peer->drain_asked = message->drain.sequence;

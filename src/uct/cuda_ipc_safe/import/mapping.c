@@ -87,11 +87,41 @@ static cis_closer_t closer_for(const cis_mapping_t *mapping, bool is_urgent)
                                                        : CIS_BY_NOBODY;
 }
 
-static void give_back(cis_mapping_t *mapping, bool took_close)
+static bool is_left_to_nobody(const cis_mapping_t *mapping)
 {
-    cis_peer_give_back(mapping->peer, mapping->region.id, mapping->grants,
-                       took_close);
-    mapping->grants = 0;
+    return (mapping->state == CIS_MAPPING_CLOSING) &&
+           (mapping->closer == CIS_BY_NOBODY);
+}
+
+/* Sends the answer, or leaves that to a mapping that has yet to close. */
+static void answer(cis_peer_t *peer, uint64_t region, uint64_t base,
+                   uint64_t receipt, bool took_close)
+{
+    const cis_closed_t closed = {cis_head(CIS_MESSAGE_CLOSED), receipt,
+                                 took_close};
+
+    if (receipt == 0) {
+        return;
+    }
+
+    cis_ranges_for_each (range, &peer->mappings, base, base + 1) {
+        cis_mapping_t *other = cis_mapping_at(range);
+
+        if ((other->region.id == region) && other->is_revoked &&
+            !is_left_to_nobody(other)) {
+            other->receipt = receipt;
+            return;
+        }
+    }
+
+    cis_peer_send(peer, &closed.head);
+}
+
+static void pass_receipt_on(cis_mapping_t *mapping, bool took_close)
+{
+    answer(mapping->peer, mapping->region.id, mapping->region.base,
+           mapping->receipt, took_close);
+    mapping->receipt = 0;
 }
 
 static void queue_close(cis_mapping_t *mapping, cis_closer_t closer)
@@ -103,7 +133,7 @@ static void queue_close(cis_mapping_t *mapping, cis_closer_t closer)
     if (closer == CIS_BY_APPLICATION) {
         cache.application_has_closes = true;
     } else if (closer == CIS_BY_NOBODY) {
-        give_back(mapping, false); /* Waiting would not help the owner. */
+        pass_receipt_on(mapping, false); /* Waiting would not help the owner. */
     } else {
         cis_thread_wake((closer == CIS_BY_REAPER) ? &cis_reaper : &cis_worker);
     }
@@ -122,8 +152,7 @@ void cis_mapping_close_now(cis_mapping_t *mapping)
     }
 
     if (((mapping->state == CIS_MAPPING_RETIRED) && !is_pinned(mapping)) ||
-        ((mapping->state == CIS_MAPPING_CLOSING) &&
-         (mapping->closer == CIS_BY_NOBODY) &&
+        (is_left_to_nobody(mapping) &&
          (closer_for(mapping, true) != CIS_BY_NOBODY))) {
         queue_close(mapping, closer_for(mapping, true));
     }
@@ -167,9 +196,9 @@ static void set_closed(cis_mapping_t *mapping)
     }
 
     cis_fd_close(&mapping->handle.fd);
-    give_back(mapping, mapping->state == CIS_MAPPING_CLOSING);
-    set_state(mapping, CIS_MAPPING_CLOSED, NULL);
     cis_ranges_remove(&mapping->peer->mappings, &mapping->range);
+    pass_receipt_on(mapping, mapping->state == CIS_MAPPING_CLOSING);
+    set_state(mapping, CIS_MAPPING_CLOSED, NULL);
     cis_peer_put(mapping->peer);
 }
 
@@ -307,9 +336,8 @@ static cis_mapping_t *create(cis_peer_t *peer, const cis_region_t *region,
         ucs_list_head_init(&mapping->link);
         cis_ranges_add(&peer->mappings, &mapping->range, region->base,
                        cis_region_end(region));
-        if (subscribes && mapping->is_watched) {
+        if (subscribes) {
             cis_peer_send(peer, &subscribe.head);
-            mapping->grants = 1;
         }
     }
 
@@ -328,7 +356,6 @@ bool cis_mapping_set_add(cis_mapping_set_t *set, cis_peer_t *peer,
 
     if (mapping == NULL) {
         cis_fd_close(&handle.fd);
-        cis_peer_give_back(peer, region->id, is_granted ? 1 : 0, false);
         return false;
     }
 
@@ -339,7 +366,6 @@ bool cis_mapping_set_add(cis_mapping_set_t *set, cis_peer_t *peer,
         cis_fd_close(&handle.fd);
     }
 
-    mapping->grants += is_granted;
     cis_mapping_get(set->at[set->count++] = mapping);
     return true;
 }
@@ -355,11 +381,12 @@ cis_mapping_t *cis_mapping_create_alias(const cis_mapping_t *source,
                                         const cis_local_map_t *map)
 {
     cis_mapping_t *alias =
-        create(source->peer, &source->region, source->device, true);
+        create(source->peer, &source->region, source->device, false);
 
     if (alias != NULL) {
         alias->map        = *map;
         alias->is_alias   = true;
+        alias->is_watched = source->is_watched;
         alias->is_lost    = source->is_lost;
         alias->is_revoked = source->is_revoked;
         alias->uses       = CIS_USE_NO_PINS | CIS_USE_PIN;
@@ -447,17 +474,23 @@ void cis_mapping_revoke(cis_mapping_t *mapping, bool lost)
     }
 }
 
+void cis_mappings_handle_revoke(cis_peer_t *peer, const cis_revoke_t *revoke)
+{
+    cis_ranges_for_each (range, &peer->mappings, revoke->base,
+                         revoke->base + 1) {
+        if (cis_mapping_at(range)->region.id == revoke->region) {
+            cis_mapping_revoke(cis_mapping_at(range), false);
+        }
+    }
+
+    answer(peer, revoke->region, revoke->base, revoke->receipt, false);
+}
+
 void cis_mappings_revoke(cis_peer_t *peer, bool watched, bool lost)
 {
     cis_ranges_for_each (range, &peer->mappings, 0, UINT64_MAX) {
-        cis_mapping_t *mapping = cis_mapping_at(range);
-
-        if (peer->link == NULL) {
-            mapping->grants = 0; /* No new link must get them. */
-        }
-
-        if (mapping->is_watched == watched) {
-            cis_mapping_revoke(mapping, lost);
+        if (cis_mapping_at(range)->is_watched == watched) {
+            cis_mapping_revoke(cis_mapping_at(range), lost);
         }
     }
 }

@@ -10,9 +10,9 @@
  * being evicted, and keeps the struct; a revocation still closes it. A pin,
  * which a copy or a view has, keeps the memory mapped whatever happens.
  *
- * A grant is the owner's promise to send a REVOKE when the region ends, and to
- * wait briefly for us. A mapping gives its grants back when it has closed, or
- * once nobody is going to close it soon.
+ * An owner sends a REVOKE when a region ends, and waits briefly for the answer.
+ * That goes out once each of the region's mappings has closed, or has been left
+ * to nobody.
  *
  * Only mapping.c writes a mapping. Call everything with the lock held, unless a
  * comment says otherwise.
@@ -69,10 +69,10 @@ typedef struct {
     unsigned lasting;    /* Pins that will not end by themselves. */
     double idle_since;   /* Infinite until the worker has seen it idle. */
     bool is_revoked;     /* It is never opened or found again. */
-    unsigned grants;
-    cis_handle_t handle;  /* Until it is open. */
-    cis_peer_t *peer;     /* A reference, until it is closed. */
-    cis_range_t range;    /* Among the peer's, until then. */
+    uint64_t receipt;    /* Of the REVOKE whose answer waits for it, or 0. */
+    cis_handle_t handle; /* Until it is open. */
+    cis_peer_t *peer;    /* A reference, until it is closed. */
+    cis_range_t range;   /* Among the peer's, until then. */
     ucs_list_link_t link; /* Among the idle, or those to be closed. */
 } cis_mapping_t;
 
@@ -181,8 +181,10 @@ void cis_mapping_count_lasting(cis_mapping_t *mapping, int change);
 /* Ends it for good, and sets its is_lost if lost. */
 void cis_mapping_revoke(cis_mapping_t *mapping, bool lost);
 
-/* Revokes all of the peer's that are watched, or all that are not. If the peer
- * has no link, every mapping also forgets its grants. */
+/* Revokes the region's mappings, and sees to the answer. */
+void cis_mappings_handle_revoke(cis_peer_t *peer, const cis_revoke_t *revoke);
+
+/* Revokes all of the peer's that are watched, or all that are not. */
 void cis_mappings_revoke(cis_peer_t *peer, bool watched, bool lost);
 
 /* Retires the mappings of contexts that were found dead since the last call. */

@@ -10,9 +10,6 @@
 
 #include <stdlib.h>
 
-/* We hang up on an owner that leaves this many messages unread. */
-#define CIS_MAX_UNREAD (1U << 18)
-
 /* Static, so that a key may be released at any time after the last close. */
 UCS_LIST_HEAD(cis_peers);
 static cis_table_t by_process;
@@ -84,25 +81,8 @@ void cis_peer_set_link(cis_peer_t *peer, cis_link_t *link)
 
 void cis_peer_send(cis_peer_t *peer, const cis_head_t *message)
 {
-    if (peer->link == NULL) {
-        return;
-    }
-
-    if (peer->link->conn.queued < CIS_MAX_UNREAD) {
+    if (peer->link != NULL) {
         cis_conn_send(&peer->link->conn, message);
-    } else {
-        cis_conn_expel(&peer->link->conn);
-    }
-}
-
-void cis_peer_give_back(cis_peer_t *peer, uint64_t region, unsigned grants,
-                        bool took_close)
-{
-    const cis_closed_t closed = {cis_head(CIS_MESSAGE_CLOSED), region, grants,
-                                 took_close};
-
-    if (grants > 0) {
-        cis_peer_send(peer, &closed.head);
     }
 }
 

@@ -56,10 +56,6 @@ void cis_peer_set_link(cis_peer_t *peer, cis_link_t *link);
 /* Does nothing without a link. */
 void cis_peer_send(cis_peer_t *peer, const cis_head_t *message);
 
-/* Tells the owner that it need not wait for so many grants, which may be 0. */
-void cis_peer_give_back(cis_peer_t *peer, uint64_t region, unsigned grants,
-                        bool took_close);
-
 /* A DRAIN is noted, then seen by the worker before it looks at the queues, and
  * answered when it has found nothing running. */
 

@@ -123,24 +123,24 @@ static bool fits(const cis_packet_t *packet, const cis_question_msg_t *asked)
     return all_fit;
 }
 
-/* Either way the grant is dealt with. *fds counts the descriptors taken. */
+/* *fds counts the descriptors taken. */
 static cis_reason_t take_grant(cis_question_t *question,
                                const cis_grant_t *grant,
                                cis_msg_with_fds_t *msg, unsigned *fds)
 {
     cis_handle_t handle = cis_fabric_handle(grant->fabric);
-    bool lacks_handle   = (question->message.flags & CIS_ASK_HANDLES) &&
-                          (grant->handle_type == CIS_HANDLE_NONE);
 
     handle.type = grant->handle_type;
-    if (lacks_handle ||
-        ((handle.type == CIS_HANDLE_FD) && (*fds == msg->fd_count))) {
-        cis_peer_give_back(question->peer, grant->region.id, 1, false);
-        return lacks_handle ? CIS_REASON_EXPORT_FAILED
-                            : CIS_REASON_OUT_OF_MEMORY;
+    if ((question->message.flags & CIS_ASK_HANDLES) &&
+        (handle.type == CIS_HANDLE_NONE)) {
+        return CIS_REASON_EXPORT_FAILED;
     }
 
     if (handle.type == CIS_HANDLE_FD) {
+        if (*fds == msg->fd_count) {
+            return CIS_REASON_OUT_OF_MEMORY;
+        }
+
         handle.fd          = msg->fds[*fds];
         msg->fds[(*fds)++] = -1;
     }
@@ -157,42 +157,33 @@ bool cis_questions_handle_answer(cis_peer_t *peer, cis_msg_with_fds_t *msg)
     cis_question_t *question   = find_asked(peer, answer->sequence);
     unsigned fds               = 0;
 
-    if (question != NULL) {
-        if (!fits(&msg->packet, &question->message)) {
-            return false;
-        }
-
-        if (answer->ask_again) {
-            cis_peer_send(peer, &question->message.head);
-            return true;
-        }
-
-        question->reason      = cis_reason_from_wire(answer->reason);
-        question->answer.next = answer->next;
-        cis_news_announce();
+    if ((question == NULL) || !fits(&msg->packet, &question->message)) {
+        return question == NULL;
     }
 
+    if (answer->ask_again) {
+        cis_peer_send(peer, &question->message.head);
+        return true;
+    }
+
+    question->reason      = cis_reason_from_wire(answer->reason);
+    question->answer.next = answer->next;
     for (unsigned i = 0; i < answer->count; ++i) {
         const cis_grant_t *grant = &msg->packet.grants[i];
-        cis_reason_t reason      = CIS_USABLE;
+        cis_reason_t reason      = take_grant(question, grant, msg, &fds);
 
-        if (question == NULL) {
-            cis_peer_give_back(peer, grant->region.id, 1, false);
-        } else {
-            reason = take_grant(question, grant, msg, &fds);
-        }
-
+        /* The answer ends before a region that we cannot take. */
         if (reason != CIS_USABLE) {
-            /* The answer ends before a region that we cannot take. */
             question->answer.next = grant->region.base;
             if (grant->region.base <= question->message.start) {
                 question->reason = reason;
             }
 
-            question = NULL;
+            break;
         }
     }
 
+    cis_news_announce();
     return true;
 }
 

@@ -127,11 +127,12 @@ cis_reason_t cis_resolve_all(cis_rkey_t *rkey, cis_ctx_t *ctx)
     return reason;
 }
 
-/* UCS_ERR_NO_ELEM if the rkey has no such mapping in a live context. */
-static ucs_status_t pin_existing(cis_rkey_t *rkey, uint64_t address, int device,
-                                 cis_scope_t *scope, cis_mapping_t **pin_p)
+ucs_status_t cis_resolve_pin_held(cis_rkey_t *rkey, uint64_t address,
+                                  int device, cis_scope_t *scope,
+                                  cis_mapping_t **pin_p)
 {
-    cis_mapping_t *pin = cis_rkey_pin(rkey, address, device);
+    cis_mapping_t *pin = cis_rkey_pin(
+        rkey, address, (device == CIS_ANY_DEVICE) ? rkey->device : device);
     CUresult result;
 
     if (pin == NULL) {
@@ -169,7 +170,7 @@ static ucs_status_t pin_in(cis_rkey_t *rkey, uint64_t address, cis_ctx_t *ctx,
     error  = cis_status_of(rkey->peer->words);
     cis_unlock();
     cis_ctx_put(ctx);
-    status = pin_existing(rkey, address, device, scope, pin_p);
+    status = cis_resolve_pin_held(rkey, address, device, scope, pin_p);
     if ((status != UCS_ERR_NO_ELEM) || (reason == CIS_USABLE)) {
         return status;
     }
@@ -180,7 +181,7 @@ static ucs_status_t pin_in(cis_rkey_t *rkey, uint64_t address, cis_ctx_t *ctx,
         (device != rkey->device)) {
         attempt->goes_round = true;
         attempt->failure    = CIS_USABLE;
-        return pin_existing(rkey, address, rkey->device, scope, pin_p);
+        return cis_resolve_pin_held(rkey, address, rkey->device, scope, pin_p);
     }
 
     return (reason == CIS_NOT_YET) ? UCS_INPROGRESS : error;
@@ -209,9 +210,7 @@ ucs_status_t cis_resolve_pin(cis_rkey_t *rkey, uint64_t address, int device,
                              CUcontext owner, cis_scope_t *scope,
                              cis_attempt_t *attempt, cis_mapping_t **pin_p)
 {
-    ucs_status_t status = pin_existing(
-        rkey, address, (device == CIS_ANY_DEVICE) ? rkey->device : device,
-        scope, pin_p);
+    ucs_status_t status = UCS_ERR_NO_ELEM;
 
     for (int tries = 0; (status == UCS_ERR_NO_ELEM) && (tries < CIS_PIN_TRIES);
          ++tries) {

@@ -4,7 +4,7 @@
  *
  * A call waits for the owner only while its attempt has patience. After that an
  * unpack accepts the key, and a copy keeps its attempt and tries again after
- * the next news. Application threads and the timer call these, without the
+ * the next news. Application threads and the resumer call these, without the
  * lock.
  */
 
@@ -25,7 +25,13 @@ cis_reason_t cis_resolve_unpack(const cis_key_t *key, cis_ctx_t *ctx,
                                 cis_rkey_t **rkey_p);
 
 /* Pins the mapping of address for a local buffer on device, and proves its
- * context in scope. owner is the buffer's context, if any. UCS_INPROGRESS means
+ * context in scope. UCS_ERR_NO_ELEM if the rkey has none in a live context. */
+ucs_status_t cis_resolve_pin_held(cis_rkey_t *rkey, uint64_t address,
+                                  int device, cis_scope_t *scope,
+                                  cis_mapping_t **pin_p);
+
+/* The same after that error. It may open one, which can block in the driver.
+ * owner is the buffer's context, if any. UCS_INPROGRESS means
  * that the caller must try again with the same attempt. */
 ucs_status_t cis_resolve_pin(cis_rkey_t *rkey, uint64_t address, int device,
                              CUcontext owner, cis_scope_t *scope,
