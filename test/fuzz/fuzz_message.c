@@ -46,16 +46,24 @@ static void check_accepted(const cis_msg_with_fds_t *msg, const uint8_t *data,
     unsigned grants        = is_answer ? msg->packet.answer.count : 0;
     unsigned fds =
         (head->type == CIS_MESSAGE_KNOCK) || (head->type == CIS_MESSAGE_WORDS);
-    uint64_t end = 0;
+    const cis_question_msg_t *question = &msg->packet.question;
+    bool is_write                      = (head->type == CIS_MESSAGE_QUESTION) &&
+                                         (question->flags & CIS_ASK_WRITE);
+    uint64_t bytes = is_answer  ? msg->packet.answer.bytes
+                     : is_write ? (question->end - question->start)
+                                : 0;
+    uint64_t end   = 0;
 
     REQUIRE((head->magic == CIS_MESSAGE_MAGIC) &&
             (head->version == CIS_WIRE_VERSION));
     REQUIRE((head->type >= CIS_MESSAGE_KNOCK) &&
             (head->type < CIS_MESSAGE_LAST));
     REQUIRE(grants <= CIS_MAX_GRANTS);
-    REQUIRE(is_answer ? (size == (sizeof(cis_answer_t) +
-                                  (grants * sizeof(cis_grant_t))))
-                      : (size <= sizeof(cis_message_t)));
+    REQUIRE(bytes <= ((grants == 0) ? CIS_MAX_RELAYED : 0));
+    REQUIRE(is_answer  ? (size == (sizeof(cis_answer_t) + bytes +
+                                   (grants * sizeof(cis_grant_t))))
+            : is_write ? (size == (sizeof(*question) + bytes))
+                       : (size <= sizeof(cis_message_t)));
     REQUIRE(memcmp((const char *)&msg->packet, data, size) == 0);
 
     for (unsigned i = 0; i < grants; ++i) {

@@ -61,6 +61,7 @@ test_cuda_safe_SOURCES = \
     copy/test_lists.cc \
     copy/test_promptness.cc \
     copy/test_refused_get.cc \
+    copy/test_relay.cc \
     copy/test_retries.cc \
     copy/test_transfer.cc \
     copy/test_wakeup.cc \

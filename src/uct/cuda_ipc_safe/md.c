@@ -7,7 +7,6 @@
 #include "cuda/ctx_list.h"
 #include "cuda/device.h"
 #include "cuda/memory.h"
-#include "cuda/revive.h"
 #include "hooks.h"
 #include "memory_types.h"
 #include "settings.h"
@@ -43,7 +42,6 @@ ucs_status_t cis_md_open(const void *config, uct_md_h *md_p)
     }
 
     cis_hooks_set();
-    cis_revive_enter();
     md->takes_managed = cis_memory_types_include_managed();
     md->fabric = (settings->enable_mnnvl == UCS_NO) ? 0 : cis_device_fabric();
     if ((settings->enable_mnnvl == UCS_YES) && (md->fabric == 0)) {
@@ -87,7 +85,6 @@ void cis_md_close(uct_md_h tl_md)
     }
 
     left = cis_domain_close(&md->domain);
-    cis_revive_leave();
     free(md);
 
     if ((left.registrations > 0) || (left.keys > 0) || (ifaces > 0)) {

@@ -95,6 +95,11 @@ std::vector<Bytes> malformed_messages(const Key &key)
             changed([](Question &m) { m.head.type = CIS_MESSAGE_LAST; }),
             changed([](Question &m) { m.head.type = CIS_MESSAGE_CLOSED; }),
             changed([](Question &m) { m.end = m.start; }),
+            changed([](Question &m) { m.flags = CIS_ASK_READ; }),
+            changed([](Question &m) {
+                m.flags = CIS_ASK_WRITE;
+                m.end   = m.start + 1;
+            }),
             bytes_of(cis_head(CIS_MESSAGE_KNOCK)),
             bytes_of(cis_head(CIS_MESSAGE_WORDS)),
             bytes_of(cis_head(CIS_MESSAGE_ANSWER)) + Bytes(24, '\0'),
@@ -202,6 +207,24 @@ TEST(Clients, ThatSendMalformedOrOversizedMessagesAreDropped)
             }
         }
         return 2 * messages.size();
+    });
+}
+
+TEST(Clients, CannotWritePastTheirRegion)
+{
+    Stage().play([](Actor &, const Remote &exporter) {
+        const Offer offer           = exporter.offer(Memory::PLAIN, 512),
+                    neighbour       = exporter.offer(Memory::PLAIN, 512);
+        cis_question_msg_t question = question_about(offer.key, CIS_ASK_WRITE);
+        const Line line(offer.key);
+
+        ASSERT_EQ(question.end, neighbour.key.address);
+        question.end += 512;
+        line.greet(offer.key).send(bytes_of(question) + pattern(1, KiB));
+        EXPECT_EQ(neighbour.key.address, line.receive().answer.next);
+        EXPECT_TRUE(same_bytes(pattern(1, 512), exporter.contents(offer)));
+        EXPECT_TRUE(same_bytes(pattern(neighbour.seed, 512),
+                               exporter.contents(neighbour)));
     });
 }
 

@@ -123,6 +123,11 @@ TEST(ExporterThreads, BadAnswersFallBackAndLeakNothing)
         sending({fd}, [](Reply &r) { r.answer.head.type = CIS_MESSAGE_HELLO; }),
         sending({fd}, [](Reply &r) { ++r.answer.count; }),
         sending({fd}, [](Reply &r) { r.answer.next = 0; }),
+        sending({},
+                [](Reply &r) {
+                    r.answer.count = 0;
+                    r.answer.bytes = sizeof(r.grant);
+                }),
         sending({fd}, [](Reply &r) { r.grant.handle_type = 3; }),
         sending({fd}, [](Reply &r) { r.grant.region.size = 0; }),
         sending({fd}, [](Reply &r) { r.grant.region.size = UINT64_MAX; }),

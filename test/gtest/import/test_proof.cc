@@ -138,13 +138,16 @@ TEST(Proofs, FromOneDeviceDoNotSpoilThoseFromAnother)
                   other_ep.get(second, second_key, 0, &done[1]));
 
         me.rank.resume(owner.id);
-        EXPECT_EQ(UCS_ERR_UNREACHABLE, done[0].wait(me.iface));
-        EXPECT_EQ(UCS_ERR_UNREACHABLE, done[1].wait(other));
+        EXPECT_EQ(UCS_OK, done[0].wait(me.iface));
+        EXPECT_EQ(UCS_OK, done[1].wait(other));
+        EXPECT_TRUE(first.holds(offer.seed));
+        EXPECT_TRUE(second.holds(offer.seed));
+        EXPECT_EQ(2 * UNIT, counter("relayed_bytes"));
     });
 }
 
-/* The key is unpacked for the owner's GPU, so no link is tried until then. */
-/* A key that was unpacked while its owner was stopped has no mapping yet. */
+/* The key is unpacked for the owner's GPU, so no link is tried until the copy.
+ * With its owner stopped, a VMM key has no mapping by then. */
 TEST(Proofs, ABufferOnAnotherDeviceGetsNoWrongBytes)
 {
     for (const bool is_mapped : {true, false}) {
@@ -167,34 +170,47 @@ TEST(Proofs, ABufferOnAnotherDeviceGetsNoWrongBytes)
             local.fill(1);
             EXPECT_EQ(UCS_OK, me.ep(offer).put_sync(local, rkey));
             EXPECT_TRUE(same_bytes(pattern(1, UNIT), owner.contents(offer)));
-            EXPECT_EQ(UNIT, counter("put_bytes"));
+            EXPECT_EQ(UNIT, counter("relayed_bytes"));
         });
     }
 }
 
-/* It is too late to fall back then, but not to keep wrong bytes away. */
-TEST(Proofs, ACopyWaitsForTheProofFromASlowOwner)
+/* It is too late to fall back then, so the owner makes the copy. */
+TEST_P(Proof, FromASlowOwnerIsWaitedForAndABadLinkIsGoneRound)
 {
-    for (const bool is_bad : {false, true}) {
-        Stage stage;
+    for (const char *bad : {"0-1", "1-2"}) {
+        for (const Memory kind : {Memory::PLAIN, Memory::HOST}) {
+            Stage stage(GetParam());
 
-        over_pcie(stage).with_default_waits().sim("DROP_READS",
-                                                  is_bad ? "0-1" : "1-2");
-        stage.play([=](Actor &me, const Remote &owner) {
-            const Offer offer = owner.offer();
-            const Buffer local(UNIT);
-            Completion done;
+            over_pcie(stage)
+                .with_default_waits()
+                .sim("DROP_READS", bad)
+                .sim("DROP_WRITES", bad);
+            stage.play([=](Actor &me, const Remote &owner) {
+                const Offer offer = owner.offer(GetParam());
+                const Buffer local(UNIT, kind);
+                Completion done;
 
-            local.fill(1);
-            me.rank.stop(owner.id);
-            const Rkey rkey(offer.key);
-            ASSERT_EQ(UCS_INPROGRESS, me.ep(offer).get(local, rkey, 0, &done));
-            me.rank.resume(owner.id);
-            EXPECT_EQ(is_bad ? UCS_ERR_UNREACHABLE : UCS_OK,
-                      done.wait(me.iface));
-            EXPECT_TRUE(local.holds(is_bad ? 1 : offer.seed));
-            EXPECT_EQ(is_bad ? 0 : UNIT, counter("get_bytes"));
-        });
+                local.fill(1);
+                me.rank.stop(owner.id);
+                const Rkey rkey(offer.key);
+                ASSERT_EQ(UCS_INPROGRESS,
+                          me.ep(offer).get(local, rkey, 0, &done));
+                me.rank.resume(owner.id);
+                EXPECT_EQ(UCS_OK, done.wait(me.iface));
+                EXPECT_TRUE(local.holds(offer.seed));
+
+                local.fill(2);
+                EXPECT_EQ(UCS_OK, me.ep(offer).put_sync(local, rkey));
+                EXPECT_TRUE(
+                    same_bytes(pattern(2, UNIT), owner.contents(offer)));
+                EXPECT_EQ(2 * UNIT, counter("get_bytes") +
+                                        counter("put_bytes") +
+                                        counter("relayed_bytes"));
+                EXPECT_EQ(bad == std::string("0-1"),
+                          counter("relayed_bytes") != 0);
+            });
+        }
     }
 }
 
@@ -237,7 +253,7 @@ TEST(Proofs, UcpDeliversEveryByteOverOneThatLosesThem)
 }
 
 /* The key's own link is untested too, since its owner was stopped. */
-TEST(Proofs, ACopyThatGoesRoundOneBadLinkTriesTheOther)
+TEST(Proofs, ACopyThatGoesRoundOneBadLinkTakesNoOther)
 {
     Stage stage;
 
@@ -254,12 +270,13 @@ TEST(Proofs, ACopyThatGoesRoundOneBadLinkTriesTheOther)
         const Buffer local(UNIT);
 
         local.fill(1);
-        EXPECT_EQ(UCS_ERR_UNREACHABLE, me.ep(offer).put_sync(local, rkey));
-        EXPECT_EQ(0U, counter("put_bytes"));
+        EXPECT_EQ(UCS_OK, me.ep(offer).put_sync(local, rkey));
+        EXPECT_TRUE(same_bytes(pattern(1, UNIT), owner.contents(offer)));
+        EXPECT_EQ(UNIT, counter("relayed_bytes"));
     });
 }
 
-TEST(Proofs, AHostBufferStartsTheKeysContextIfTheOthersLinkIsBad)
+TEST(Proofs, AHostBufferIsServedIfTheOnlyContextsLinkIsBad)
 {
     Stage stage;
 
@@ -277,47 +294,6 @@ TEST(Proofs, AHostBufferStartsTheKeysContextIfTheOthersLinkIsBad)
         local.fill(1);
         EXPECT_EQ(UCS_OK, me.ep(offer).put_sync(local, rkey));
         EXPECT_TRUE(same_bytes(pattern(1, UNIT), owner.contents(offer)));
-        EXPECT_EQ(UNIT, counter("put_bytes"));
-    });
-}
-
-/* Such a copy goes through the host in pieces, inside the post. */
-TEST(Proofs, ACopyRoundABadLinkStopsAtAnInvalidation)
-{
-    NEEDS_SIM();
-    constexpr size_t SIZE = 6 * UNIT;
-    Stage stage;
-
-    stage.with_default_waits().sim("NVLINKS", "0").sim("DROP_WRITES", "0-1");
-    stage.allow_log("bad_link").allow_log("did not confirm");
-    stage.play([](Actor &me, const Remote &owner) {
-        const Offer offer = owner.offer(Memory::PLAIN, SIZE);
-        const Rkey rkey(offer.key);
-        const Context context(1);
-        const Buffer local(SIZE);
-
-        local.fill(offer.seed);
-        ASSERT_EQ(UCS_OK, me.ep(offer).put_sync(local, rkey));
-        local.fill(1);
-        const uint64_t before = sim().calls("cuMemcpyAsync");
-        std::optional<Hold> hold(std::in_place);
-
-        in_threads(2, [&](int thread) {
-            if (thread == 0) {
-                const PushContext scope(context.handle);
-
-                EXPECT_NE(UCS_OK, me.ep(offer).put_sync(local, rkey));
-            } else {
-                wait_until("the first piece", [&] {
-                    return sim().calls("cuMemcpyAsync") > before;
-                });
-                owner.invalidate(offer);
-                hold.reset();
-            }
-        });
-
-        const Bytes now = owner.contents(offer),
-                    old = pattern(offer.seed, SIZE);
-        EXPECT_TRUE(std::equal(old.end() - UNIT, old.end(), now.end() - UNIT));
+        EXPECT_EQ(UNIT, counter("relayed_bytes"));
     });
 }

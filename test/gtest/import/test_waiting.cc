@@ -246,7 +246,7 @@ TEST(FirstChunk, BesideAKernelThatNeverEndsFallsBack)
 }
 
 /* Its tries are made in different calls, and must still be counted. */
-TEST_P(SlowOwner, AnOperationWhoseOpenIsRefusedForGoodEnds)
+TEST_P(SlowOwner, AnOperationWhoseOpenIsRefusedForGoodIsRelayed)
 {
     NEEDS_SIM();
     Stage(GetParam())
@@ -261,7 +261,9 @@ TEST_P(SlowOwner, AnOperationWhoseOpenIsRefusedForGoodEnds)
             ASSERT_EQ(UCS_INPROGRESS, me.ep(offer).get(local, rkey, 0, &done));
             sim().fail(OPEN_CALLS, 1, 1, CUDA_ERROR_UNKNOWN);
             me.rank.resume(owner.id);
-            EXPECT_EQ(UCS_ERR_UNREACHABLE, done.wait(me.iface));
+            EXPECT_EQ(UCS_OK, done.wait(me.iface));
+            EXPECT_TRUE(local.holds(offer.seed));
+            EXPECT_EQ(UNIT, counter("relayed_bytes"));
             EXPECT_EQ(2U, sim().counter(CUDASIM_INJECTED));
         });
 }

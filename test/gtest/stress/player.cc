@@ -263,12 +263,12 @@ Switches &Switches::of(const Job &job)
 void run_player(Rank &rank, const Job &job, const Program &program)
 {
     Player player(rank, job, program);
-    uint64_t imported = 0;
+    uint64_t imported = 0, relayed = 0;
 
     rank.barrier();
     for (;;) {
         const auto call = rank.recv<Call>(0, &player);
-        Reply reply     = {true, 0};
+        Reply reply     = {true, 0, 0};
 
         if (call.verb == Call::QUIT) {
             return;
@@ -283,6 +283,8 @@ void run_player(Rank &rank, const Job &job, const Program &program)
 
         reply.imported = sim().counter(CUDASIM_BYTES_IMPORTED) - imported;
         imported += reply.imported;
+        reply.relayed = is_stock() ? 0 : (counter("relayed_bytes") - relayed);
+        relayed += reply.relayed;
         rank.send(0, reply);
     }
 }

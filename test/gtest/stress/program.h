@@ -91,6 +91,7 @@ struct Switches {
 struct Reply {
     bool done;         /* with no error, and every byte right */
     uint64_t imported; /* bytes copied by IPC since the player's last reply */
+    uint64_t relayed;  /* the same, by their owner */
 };
 
 /* Carries out the calls that rank 0 sends, and replies to each. */

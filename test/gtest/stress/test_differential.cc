@@ -59,6 +59,7 @@ public:
     void end(bool well);
 
 private:
+    Reply take_reply(int id);
     void put_in(int id, State state);
     void put_all(bool eased);
     bool is_alive(int id) const;
@@ -95,6 +96,16 @@ bool Director::has_answered(int id, double seconds) const
                       nullptr, seconds);
 }
 
+/* Beside a kernel a relay may stand in for IPC, which would have to wait. */
+Reply Director::take_reply(int id)
+{
+    const auto reply = m_rank.recv<Reply>(id);
+
+    m_imported += reply.imported +
+                  ((m_states[id] == State::IN_KERNEL) ? reply.relayed : 0);
+    return reply;
+}
+
 void Director::put_in(int id, State state)
 {
     const State old = m_switches.wanted[id].exchange(state);
@@ -115,7 +126,7 @@ void Director::put_in(int id, State state)
     /* Once it has replied it is outside UCX, so it blocks no shared queue. */
     if ((state == State::STOPPED) || (state == State::COMPUTING)) {
         m_rank.send(id, Call{Call::BECOME, id});
-        m_imported += m_rank.recv<Reply>(id).imported;
+        take_reply(id);
     }
 
     if (state == State::STOPPED) {
@@ -154,10 +165,8 @@ Outcome Director::perform(const Call &call, double patience, bool ease)
     if (!has_answered(call.rank, NEVER_RETURNS)) {
         outcome.ending = Outcome::HUNG;
     } else if (m_rank.can_recv(call.rank)) {
-        const auto reply = m_rank.recv<Reply>(call.rank);
-
-        outcome.ending = reply.done ? Outcome::DONE : Outcome::FAILED;
-        m_imported += reply.imported;
+        outcome.ending =
+            take_reply(call.rank).done ? Outcome::DONE : Outcome::FAILED;
     } else if (call.verb != Call::EXIT) {
         outcome.ending = Outcome::DIED;
     }
@@ -368,7 +377,6 @@ TEST(DifferentialOverPcie, DeliversLikeStockOverALinkThatDropsReads)
         program.calls[i].may_wait = true;
     }
 
-    ours.setting("SHORT_TIMEOUT", "1000s");
     cast(ours, program, [&](Director &director) {
         compare_with_stock(director, program, outcomes);
     });

@@ -150,9 +150,8 @@ bool transfer(Actor &me, const Offer &offer, const Buffer &local,
            (flushed == UCS_OK) && pointed;
 }
 
-bool import_once(Rank &r, const Fault &fault)
+bool import_once(Rank &r, const Fault &fault, const Buffer &local)
 {
-    const Buffer local(SIZE);
     const auto offer = r.recv<std::optional<Offer>>(0);
     Bytes without    = pattern(1, SIZE);
     Bytes with       = without;
@@ -229,7 +228,24 @@ using Life = bool (*)(Rank &r, Memory kind, const Fault &fault);
 
 bool life_of_buffer(Rank &r, Memory kind, const Fault &fault)
 {
-    return (r.id() == 0) ? export_once(r, kind) : import_once(r, fault);
+    return (r.id() == 0) ? export_once(r, kind)
+                         : import_once(r, fault, Buffer(SIZE));
+}
+
+/* The local buffer's GPU has no access to the owner's. */
+bool life_by_relay(Rank &r, Memory kind, const Fault &fault)
+{
+    if (r.id() == 0) {
+        return export_once(r, kind);
+    }
+
+    CUcontext first       = current_context();
+    const uint64_t before = counter("relayed_bytes");
+    const Context second(1);
+    const Buffer local(SIZE, Memory::VMM_FD);
+    const PushContext scope(first);
+
+    return import_once(r, fault, local) && (counter("relayed_bytes") > before);
 }
 
 bool life_of_arena(Rank &r, Memory, const Fault &)
@@ -276,9 +292,18 @@ void sweep(Memory kind, const Fault &fault, Life life = life_of_buffer)
 {
     Job job;
 
-    job.no_context().sim("STEPPED", "1").allow_log("cuda_safe: ");
+    job.no_context()
+        .sim("STEPPED", "1")
+        .sim("NO_PEERS", "all")
+        .allow_log("cuda_safe: ");
     job.time_limit(120).setting("PEER_TIMEOUT", "500ms");
     job.add(2, [&](Rank &r) {
+        std::optional<Context> second; /* A refused release would strand it. */
+
+        if (life == life_by_relay) {
+            second.emplace(1);
+        }
+
         run_cycle(r, life, kind, fault, -1, 0);
         for (const int victim : {0, 1}) {
             uint64_t nth = 1;
@@ -390,4 +415,15 @@ TEST(ArenaSweep, OneAllocationFails)
 TEST(ArenaSweep, OneSystemCallFails)
 {
     sweep(Memory::VMM_FD, request_fault(Request::SYSTEM, false), life_of_arena);
+}
+
+TEST(RelaySweep, OneDriverCallFails)
+{
+    sweep(Memory::PLAIN, driver_fault(CUDA_ERROR_OUT_OF_MEMORY, false),
+          life_by_relay);
+}
+
+TEST(RelaySweep, OneAllocationFails)
+{
+    sweep(Memory::PLAIN, request_fault(Request::MEMORY, false), life_by_relay);
 }

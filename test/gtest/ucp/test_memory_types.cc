@@ -50,7 +50,8 @@ bool run_beside_stock(Job &stock, Job &ours, const std::string &host_route,
 }
 
 /* Rank 0 unpacks a key to rank 1's plain memory. Then `later` runs, and calls
- * its argument with a local buffer, which is got into and put from. */
+ * its argument with a local buffer that no mapping can serve, which is got into
+ * and put from. */
 using Access = std::function<void(const Buffer &)>;
 
 Body access_after_unpack(const std::function<void(const Access &)> &later)
@@ -80,7 +81,7 @@ Body access_after_unpack(const std::function<void(const Access &)> &later)
         });
         if (!is_stock()) {
             EXPECT_EQ((ucx_minor() >= 20) ? 2 * SIZE : 0,
-                      counter("get_bytes") + counter("put_bytes"));
+                      counter("relayed_bytes"));
         }
         r.barrier(&ucp);
     };

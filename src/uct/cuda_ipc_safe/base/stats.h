@@ -19,6 +19,7 @@
     X(PUT_BYTES, put_bytes)                                                    \
     X(GET_OPS, get_ops)                                                        \
     X(GET_BYTES, get_bytes)                                                    \
+    X(RELAYED_BYTES, relayed_bytes)                                            \
     X(FAILED_OPS, failed_ops)                                                  \
     X(BATCHES, batches)                                                        \
     X(KERNEL_LAUNCHES, kernel_launches)

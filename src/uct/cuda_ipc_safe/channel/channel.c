@@ -27,8 +27,8 @@
 #define CIS_ACCEPT_PAUSE 0.1
 
 typedef struct {
-    cis_message_t message;
     ucs_list_link_t link;
+    cis_head_t message[]; /* With all that follows the head. */
 } cis_queued_t;
 
 /* Under the lock. Only the service thread closes a descriptor while it runs,
@@ -140,7 +140,7 @@ void cis_conn_send(cis_conn_t *conn, const cis_head_t *message)
         return;
     }
 
-    queued = malloc(sizeof(*queued));
+    queued = malloc(sizeof(*queued) + cis_message_length(message));
     if ((queued == NULL) ||
         ((conn->queued == 0) &&
          !watch(EPOLL_CTL_MOD, conn->fd, EPOLLIN | EPOLLOUT, conn))) {
@@ -149,7 +149,7 @@ void cis_conn_send(cis_conn_t *conn, const cis_head_t *message)
         return;
     }
 
-    memcpy(&queued->message, message, cis_message_length(message));
+    memcpy(queued->message, message, cis_message_length(message));
     ucs_list_add_tail(&conn->queue, &queued->link);
     ++conn->queued;
 }
@@ -162,7 +162,7 @@ static void conn_send_queued(cis_conn_t *conn)
     /* No faster than we read, or the answers would pile up at the peer. */
     ucs_list_for_each_safe (queued, next, &conn->queue, link) {
         if ((++sent > (CIS_TURN / 2)) ||
-            (transmit(conn, &queued->message.head, NULL, 0) != CIS_IO_DONE)) {
+            (transmit(conn, queued->message, NULL, 0) != CIS_IO_DONE)) {
             return;
         }
 

@@ -27,9 +27,23 @@ static unsigned grant_count(const cis_head_t *message)
                : 0;
 }
 
+static uint64_t byte_count(const cis_head_t *message)
+{
+    const cis_question_msg_t *question = (const cis_question_msg_t *)message;
+
+    if (message->type == CIS_MESSAGE_ANSWER) {
+        return ((const cis_answer_t *)message)->bytes;
+    }
+
+    return ((message->type == CIS_MESSAGE_QUESTION) &&
+            (question->flags & CIS_ASK_WRITE))
+               ? cis_relayed_size(question)
+               : 0;
+}
+
 size_t cis_message_length(const cis_head_t *message)
 {
-    return lengths[message->type] +
+    return lengths[message->type] + byte_count(message) +
            (grant_count(message) * sizeof(cis_grant_t));
 }
 
@@ -74,5 +88,7 @@ bool cis_packet_is_valid(const cis_packet_t *packet, size_t length)
            (head->type >= CIS_MESSAGE_KNOCK) &&
            (head->type < CIS_MESSAGE_LAST) && (length >= lengths[head->type]) &&
            (grant_count(head) <= CIS_MAX_GRANTS) &&
+           (byte_count(head) <=
+            ((grant_count(head) == 0) ? CIS_MAX_RELAYED : 0)) &&
            (length == cis_message_length(head)) && grants_are_valid(packet);
 }

@@ -18,6 +18,9 @@
 
 #define CIS_SCRATCH_PLACE 4096
 
+/* Bytes. A socket's buffer holds three such messages. */
+#define CIS_MAX_RELAYED ((size_t)64 << 10)
+
 typedef enum {
     /* To an owner. */
     CIS_MESSAGE_KNOCK = 1, /* A head and one descriptor; see door.h. */
@@ -56,7 +59,13 @@ enum {
     /* For scratch memory on the GPU that `region` names. The grant has its IPC
      * handle, and `next` is where the asker may write CIS_SCRATCH_PLACE bytes.
      */
-    CIS_ASK_SCRATCH = 4
+    CIS_ASK_SCRATCH = 4,
+
+    /* These two have the owner copy the range, as far as its first region goes,
+     * and grant nothing. The bytes follow the answer, or the question. */
+    CIS_ASK_READ  = 8,
+    CIS_ASK_WRITE = 16,
+    CIS_ASK_RELAY = CIS_ASK_READ | CIS_ASK_WRITE
 };
 
 /* Which regions lie between start and end? */
@@ -81,15 +90,15 @@ typedef struct {
     uint8_t fabric[CIS_OPAQUE_SIZE];
 } cis_grant_t;
 
-/* count grants follow it, in the order of their addresses. */
+/* count grants follow it, in the order of their addresses, or else bytes. */
 typedef struct {
     cis_head_t head;
     uint64_t sequence;
     uint64_t next; /* The owner has looked at the addresses before this. */
-    uint32_t count;
+    uint16_t count;
     uint8_t reason;    /* cis_reason_t */
     uint8_t ask_again; /* The owner's socket or its queue was full. */
-    uint16_t unused;
+    uint32_t bytes;
 } cis_answer_t;
 
 /* Subscribes without waiting for a grant, for a handle that is in a key. */
@@ -121,7 +130,7 @@ typedef struct {
     uint64_t sequence;
 } cis_drain_t;
 
-/* Any message but an answer with grants. */
+/* Any message, without what follows it. */
 typedef union {
     cis_head_t head;
     cis_hello_t hello;
@@ -138,7 +147,14 @@ typedef union {
 
     struct {
         cis_answer_t answer;
-        cis_grant_t grants[CIS_MAX_GRANTS];
+        union {
+            cis_grant_t grants[CIS_MAX_GRANTS];
+            uint8_t read[CIS_MAX_RELAYED];
+        };
+    };
+    struct {
+        cis_question_msg_t question;
+        uint8_t written[CIS_MAX_RELAYED];
     };
 } cis_packet_t;
 
@@ -147,6 +163,13 @@ static inline cis_head_t cis_head(cis_message_type_t type)
     cis_head_t head = {CIS_MESSAGE_MAGIC, CIS_WIRE_VERSION, (uint8_t)type, 0};
 
     return head;
+}
+
+/* How many bytes a question asks its owner to copy. */
+static inline uint64_t cis_relayed_size(const cis_question_msg_t *question)
+{
+    return (question->flags & CIS_ASK_RELAY) ? (question->end - question->start)
+                                             : 0;
 }
 
 /* How many bytes and descriptors make up a well-formed message. */

@@ -199,6 +199,11 @@ void cis_word_give_back(uint64_t id, cis_word_use_t use)
     table.free[use].last = id % CIS_WORD_COUNT;
 }
 
+const cis_words_t *cis_words_own(void)
+{
+    return table.words;
+}
+
 uint64_t cis_words_latest(void)
 {
     return table.latest;

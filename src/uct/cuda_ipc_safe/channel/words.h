@@ -108,6 +108,9 @@ uint64_t cis_word_take(cis_word_use_t use);
 void cis_word_set(uint64_t id, cis_word_state_t state);
 void cis_word_give_back(uint64_t id, cis_word_use_t use);
 
+/* Our own table, once there is one. */
+const cis_words_t *cis_words_own(void);
+
 /* The id that was taken last. */
 uint64_t cis_words_latest(void);
 

@@ -2,7 +2,6 @@
 
 libcis_la_SOURCES += \
 	device_api.c device_api.h \
-	copy/bounce.c copy/bounce.h \
 	copy/drain.c copy/drain.h \
 	copy/finish.c copy/finish.h \
 	copy/flush.c copy/flush.h \
@@ -15,6 +14,7 @@ libcis_la_SOURCES += \
 	copy/post.c copy/post.h \
 	copy/progress.c copy/progress.h \
 	copy/queue.c copy/queue.h \
+	copy/relay.c copy/relay.h \
 	copy/release.c copy/release.h \
 	copy/run.h \
 	copy/start.c copy/start.h \

@@ -38,11 +38,12 @@ static CUresult query_local(uint64_t address, cis_local_t *local,
         CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
         CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
         CU_POINTER_ATTRIBUTE_IS_MANAGED,
+        CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE,
         CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR,
         CU_POINTER_ATTRIBUTE_MAPPING_SIZE};
     void *data[] = {&local->owner,       &local->base,   &local->size,
                     &local->memory_type, &local->device, &local->is_managed,
-                    &chunk->base,        &chunk->size};
+                    &local->pool,        &chunk->base,   &chunk->size};
 
     *local = (cis_local_t){.owner = NULL};
     *chunk = (cis_extent_t){.size = 0};

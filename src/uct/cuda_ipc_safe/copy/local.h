@@ -10,6 +10,7 @@
 /* The allocation that holds it, or as much of that as is on one device. */
 typedef struct {
     CUcontext owner;
+    CUmemoryPool pool;
     CUdeviceptr base;
     size_t size;
     unsigned memory_type;
@@ -37,23 +38,11 @@ static inline bool cis_local_suits_kernel(const cis_local_t *local,
            ((local->owner == ctx->handle) || (local->owner == NULL));
 }
 
-/* Whether a copy in ctx must go by bounce.h. Between two GPUs with no peer
- * access the driver takes cuMemAlloc memory through the host itself. */
-static inline bool cis_local_needs_bounce(const cis_local_t *local,
-                                          const cis_ctx_t *ctx)
-{
-    return ucs_unlikely(local->device != ctx->device) &&
-           (local->device != CIS_ANY_DEVICE) &&
-           ((local->owner == NULL) ||
-            cis_device_may_reach(ctx->device, cis_device_gpu(local->device)));
-}
-
 /* Tells a pinned operation what its batch must know of the buffer. */
 static inline void cis_local_describe(const cis_local_t *local, cis_op_t *op)
 {
     op->local_base     = local->base;
     op->is_pageable    = local->is_pageable;
-    op->needs_bounce   = cis_local_needs_bounce(local, op->stream->ctx);
     op->kernel_reaches = cis_local_suits_kernel(local, op->stream->ctx) &&
                          cis_local_holds(local, op);
 }

@@ -132,6 +132,14 @@ typedef struct {
     ucs_list_link_t fenced_link;
 } cis_peer_queue_t;
 
+/* Of an endpoint's first waiting post; see relay.h. */
+typedef enum {
+    CIS_RELAY_OFF,
+    CIS_RELAY_ON,
+    CIS_RELAY_ASKING, /* A piece is with the owner. */
+    CIS_RELAY_REFUSED
+} cis_relay_state_t;
+
 typedef struct cis_ep_queue {
     cis_peer_queue_t *queue;
     cis_peer_t *peer; /* A reference. */
@@ -143,6 +151,8 @@ typedef struct cis_ep_queue {
     uint64_t blocked_in;    /* The resumption in which one could not start. */
     cis_attempt_t attempt;  /* Of the post that is being pinned. */
     cis_local_t last_local; /* The buffer of that post's last operation. */
+    cis_relay_state_t relay;
+    uint64_t relay_closes; /* The cache's count when that began. */
 
     /* A failure that a flush must report: one that a waiting flush covers, or
      * one that had no completion to go to. */
@@ -215,6 +225,16 @@ void cis_op_put(cis_iface_queue_t *iface, cis_op_t *op);
 
 /* The same for a chain of them, which may be empty. */
 void cis_ops_put(cis_iface_queue_t *iface, cis_op_t *ops);
+
+/* The first of a chain that has bytes left to move, or NULL. */
+static inline cis_op_t *cis_ops_skip_empty(cis_op_t *ops)
+{
+    while ((ops != NULL) && (ops->length == 0)) {
+        ops = ops->next;
+    }
+
+    return ops;
+}
 
 /* Leaves it for progress to complete. */
 static inline void cis_op_done(cis_iface_queue_t *iface, cis_op_t *op)

@@ -6,6 +6,7 @@
 
 #include "cuda/ctx_list.h"
 #include "finish.h"
+#include "relay.h"
 #include "submit.h"
 
 /* A chunk is mapped for a whole device, so its copies may run in any context
@@ -48,6 +49,40 @@ static void submit_all(cis_peer_queue_t *last)
     cis_peer_queue_submit_now(last);
 }
 
+/* For an operation that has met its attempt's obstacle, with that status. */
+static ucs_status_t go_round(cis_op_t *op, const cis_local_t *local,
+                             ucs_status_t status, cis_scope_t *scope)
+{
+    cis_ep_queue_t *ep = op->ep;
+    int device         = op->rkey->device;
+    bool may_relay     = cis_relay_is_possible(op);
+    bool is_on_gpu = (local->device != CIS_ANY_DEVICE) && !local->is_managed &&
+                     (local->pool == NULL);
+
+    /* With such a buffer stock waits for the close too, and then is fast. */
+    if (is_on_gpu && (ep->attempt.obstacle == CIS_OBSTACLE_CLOSE)) {
+        return status;
+    }
+
+    /* The key's GPU can copy cuMemAlloc memory of another. Without peer access
+     * the driver takes it through the host, and so over no untested link. */
+    if (is_on_gpu && (local->owner != NULL) &&
+        !(may_relay &&
+          cis_device_may_reach(device, cis_device_gpu(local->device))) &&
+        (cis_resolve_pin_held(op->rkey, op->remote, device, scope, &op->pin) ==
+         UCS_OK)) {
+        return UCS_OK;
+    }
+
+    if (!may_relay) {
+        return status;
+    }
+
+    cis_attempt_end(&ep->attempt);
+    cis_relay_begin(ep);
+    return UCS_INPROGRESS;
+}
+
 /* local is the buffer of the operation before, and stream is the one that was
  * proved alive for it, or NULL. */
 static ucs_status_t pin_op(cis_op_t *op, cis_local_t *local,
@@ -81,6 +116,9 @@ static ucs_status_t pin_op(cis_op_t *op, cis_local_t *local,
         submit_all(ep->queue);
         status = cis_resolve_pin(op->rkey, op->remote, local->device,
                                  local->owner, scope, &ep->attempt, &op->pin);
+        if ((status != UCS_OK) && (ep->attempt.obstacle != CIS_OBSTACLE_NONE)) {
+            status = go_round(op, local, status, scope);
+        }
     }
 
     if (status != UCS_OK) {
@@ -171,7 +209,7 @@ void cis_post_start(cis_op_t *post, cis_scope_t *scope)
     for (cis_op_t *op = post, *next; op != NULL; op = next) {
         next = op->next;
         total += op->length;
-        may_block |= op->needs_bounce || op->is_pageable;
+        may_block |= op->is_pageable;
         if ((queue->open != NULL) &&
             (queue->open_ops >= queue->iface->list_batch_max)) {
             cis_peer_queue_submit(queue, scope);

@@ -24,7 +24,7 @@ static inline cis_mapping_t *cis_pin_in(cis_rkey_t *rkey, uint64_t address,
 
 /* Checks the local buffers, splits the operations where their mappings end, and
  * pins those. Unless it answers UCS_OK, nothing is left pinned. UCS_INPROGRESS
- * means that the post has to wait for news. */
+ * means that the post has to wait for news, or is to be relayed. */
 ucs_status_t cis_post_pin(cis_op_t *post, cis_scope_t *scope);
 
 /* Puts the operations of a pinned post in batches. It takes them all; a failure

@@ -43,7 +43,6 @@ typedef struct cis_op {
 
     /* Until it is in a batch. */
     bool holds_rkey;
-    bool needs_bounce;
     bool is_pageable; /* The driver may block on its local buffer. */
     cis_rkey_t *rkey;
     struct cis_stream *stream;
@@ -91,7 +90,6 @@ typedef struct cis_batch {
     cis_batch_state_t state;
     CUresult result;
     bool has_launch;
-    bool has_bounce;
     double first_seen, last_seen; /* Running, if it has a launch; or 0. */
     cis_op_t *ops;
     cis_op_t **ops_end;

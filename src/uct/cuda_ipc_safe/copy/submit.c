@@ -4,7 +4,6 @@
 #include "submit.h"
 
 #include "base/thread.h"
-#include "bounce.h"
 #include "cuda/device.h"
 
 #include <ucs/debug/log_def.h>
@@ -162,13 +161,17 @@ static bool gather_ops(cis_gather_t *gather, cis_batch_t *batch)
 static CUresult start_one_by_one(cis_batch_t *batch, unsigned run)
 {
     for (cis_op_t *op = batch->ops; op != NULL; op = op->next) {
+        CUdeviceptr mapped;
         CUresult result;
 
         if ((op->pin == NULL) || (op->run < run)) {
             continue;
         }
 
-        result = cis_bounce_start(op, batch->stream);
+        mapped = op->remote + op->pin->shift;
+        result = CIS_CU(MemcpyAsync, (op->kind == CIS_PUT) ? mapped : op->local,
+                        (op->kind == CIS_PUT) ? op->local : mapped, op->length,
+                        batch->stream->handle);
         if (cis_driver_is_final(result)) {
             return result;
         }
@@ -204,9 +207,7 @@ static CUresult start_batch(cis_peer_queue_t *queue, cis_batch_t *batch,
         return result;
     }
 
-    result = batch->has_bounce ? start_one_by_one(batch, 0)
-                               : cis_gather_issue(&iface->gather,
-                                                  &iface->movers, &venue, &run);
+    result = cis_gather_issue(&iface->gather, &iface->movers, &venue, &run);
     if (ucs_unlikely(result != CUDA_SUCCESS) && !cis_driver_is_final(result)) {
         result = start_one_by_one(batch, run);
     }
@@ -355,7 +356,6 @@ bool cis_peer_queue_add(cis_peer_queue_t *queue, cis_op_t *op,
         return false;
     }
 
-    queue->open->has_bounce |= op->needs_bounce;
     cis_peer_queue_append(queue, op);
     return true;
 }

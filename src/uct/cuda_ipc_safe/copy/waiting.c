@@ -7,6 +7,7 @@
 #include "base/thread.h"
 #include "finish.h"
 #include "ifaces.h"
+#include "relay.h"
 #include "start.h"
 #include "submit.h"
 
@@ -67,20 +68,60 @@ static void unlist(cis_iface_queue_t *iface, cis_op_t **link)
     }
 }
 
-/* status is that of a post, which is pinned if it is UCS_OK. */
+/* UCS_OK once all of the post is pinned or has been relayed. */
+static ucs_status_t advance(cis_op_t *post, cis_scope_t *scope)
+{
+    cis_ep_queue_t *ep  = post->ep;
+    ucs_status_t status = UCS_ERR_NO_ELEM;
+
+    ep->attempt.patience = 0;
+    while (status == UCS_ERR_NO_ELEM) {
+        if (!cis_relay_is_on(ep)) {
+            status = cis_post_pin(cis_ops_skip_empty(post), scope);
+        }
+
+        if (cis_relay_is_on(ep)) {
+            status = cis_relay(post);
+        }
+    }
+
+    if (status != UCS_INPROGRESS) {
+        cis_attempt_end(&ep->attempt);
+        ep->relay = CIS_RELAY_OFF;
+    }
+
+    return status;
+}
+
+/* Drops the operations that have been relayed, but leaves one. */
+static cis_op_t *drop_empty(cis_iface_queue_t *iface, cis_op_t *post)
+{
+    while ((post->length == 0) && (post->next != NULL)) {
+        cis_op_t *next = post->next;
+
+        cis_op_put(iface, post);
+        post           = next;
+        post->is_first = true;
+    }
+
+    return post;
+}
+
+/* status is that of a post, as advance gives it. */
 static void run(cis_iface_queue_t *iface, cis_op_t *entry, ucs_status_t status,
                 cis_scope_t *scope)
 {
     cis_ep_queue_t *ep = entry->ep;
 
     hold_rkeys(entry, false);
+    entry = drop_empty(iface, entry);
     if ((ep == NULL) || (entry->kind == CIS_FENCE)) {
         cis_iface_queue_put_fence(iface, ep);
         cis_op_put(iface, entry);
     } else if ((entry->kind == CIS_FLUSH) && (ep->outstanding > 0)) {
         cis_peer_queue_submit_now(ep->queue);
         cis_batch_append(ep->last, entry);
-    } else if ((entry->kind != CIS_FLUSH) && (status == UCS_OK)) {
+    } else if ((entry->length > 0) && (status == UCS_OK)) {
         cis_post_start(entry, scope);
     } else {
         cis_ops_put(iface, entry->next);
@@ -110,8 +151,7 @@ void cis_waiting_resume(cis_iface_queue_t *iface)
         if ((ep != NULL) && (ep->blocked_in == iface->resumptions)) {
             status = UCS_INPROGRESS;
         } else if ((ep != NULL) && (entry->kind <= CIS_GET)) {
-            ep->attempt.patience = 0;
-            status               = cis_post_pin(entry, &scope);
+            status = advance(entry, &scope);
         }
 
         if (status == UCS_INPROGRESS) {
@@ -136,6 +176,7 @@ void cis_waiting_cancel(cis_ep_queue_t *ep)
     }
 
     cis_attempt_end(&ep->attempt);
+    ep->relay = CIS_RELAY_OFF;
     while ((ep->waiting > 0) && (*link != NULL)) {
         cis_op_t *entry = *link;
 
@@ -164,6 +205,10 @@ double cis_waiting_work_unlocking(void)
         }
 
         cis_waiting_resume(iface);
+        if (iface->news_seen != cis_news) {
+            due = cis_now() + iface->hold_time;
+        }
+
         cis_iface_queue_wake_if_due(iface);
         cis_iface_queue_leave(iface);
     }

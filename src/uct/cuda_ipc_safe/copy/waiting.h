@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Posts that cannot start yet, because their owner has not answered or an old
- * mapping has not closed.
+ * mapping has not closed, and posts that are being relayed (relay.h).
  *
  * They wait in their iface, and so do their endpoint's later posts, flushes and
  * fences, which keeps the order. Progress tries them again after

@@ -279,6 +279,28 @@ CUresult cis_memory_copy(cis_ctx_t *ctx, CUdeviceptr to, CUdeviceptr from,
     return cis_driver_log("a copy of our own", result);
 }
 
+CUresult cis_memory_move(CUdeviceptr address, void *host, size_t size,
+                         bool to_gpu)
+{
+    CUresult result = CUDA_ERROR_INVALID_CONTEXT;
+    cis_pointer_t pointer;
+    cis_ctx_t *ctx =
+        (query(address, &pointer) != CUDA_SUCCESS)
+            ? NULL
+            : cis_ctx_pick((pointer.memory_type == CU_MEMORYTYPE_DEVICE)
+                               ? pointer.device
+                               : CIS_ANY_DEVICE,
+                           pointer.owner);
+
+    if (ctx != NULL) {
+        result = to_gpu ? cis_memory_copy(ctx, address, (uintptr_t)host, size)
+                        : cis_memory_copy(ctx, (uintptr_t)host, address, size);
+        cis_ctx_put(ctx);
+    }
+
+    return result;
+}
+
 CUresult cis_local_map_open(cis_kind_id_t kind, const cis_ticket_t *ticket,
                             const cis_handle_t *handle, cis_ctx_t *ctx,
                             cis_local_map_t *map)

@@ -39,6 +39,10 @@ cis_reason_t cis_memory_share(const cis_memory_t *memory,
 CUresult cis_memory_copy(cis_ctx_t *ctx, CUdeviceptr to, CUdeviceptr from,
                          size_t size);
 
+/* The same between host memory and a GPU's, in the context that owns that. */
+CUresult cis_memory_move(CUdeviceptr address, void *host, size_t size,
+                         bool to_gpu);
+
 /* The caller has set map->size, and for a chunk all of map. */
 CUresult cis_local_map_open(cis_kind_id_t kind, const cis_ticket_t *ticket,
                             const cis_handle_t *handle, cis_ctx_t *ctx,

@@ -120,9 +120,8 @@ static cis_reason_t ask_driver_unlocking(cis_export_t *export,
                   : cis_memory_share(&export->memory, handle->type, handle);
     cis_lock();
     --export->holds;
-
+    cis_wake_waiters();
     if (export->state == CIS_EXPORT_FREEING) {
-        cis_wake_waiters();
         return CIS_REASON_STALE_KEY;
     }
 
@@ -375,6 +374,45 @@ cis_reason_t cis_export_share_unlocking(cis_export_t *export,
     return reason;
 }
 
+cis_reason_t cis_export_copy_unlocking(cis_export_t *export,
+                                       uint64_t registration,
+                                       cis_extent_t range, void *host,
+                                       bool is_write)
+{
+    const cis_words_t *words = cis_words_own();
+    cis_handle_t none        = CIS_NO_HANDLE;
+    cis_reason_t reason      = cis_export_share_unlocking(export, &none);
+    CUresult result;
+    bool is_lost;
+
+    if ((reason != CIS_USABLE) || cis_process.exiting) {
+        return (reason != CIS_USABLE) ? reason : CIS_REASON_EXPORT_FAILED;
+    }
+
+    if (cis_registration_validity(words, registration) != CIS_VALID) {
+        return CIS_REASON_STALE_KEY;
+    }
+
+    ++export->holds;
+    cis_unlock();
+    result = cis_memory_move(range.base, host, range.size, is_write);
+    cis_lock();
+    --export->holds;
+    cis_wake_waiters();
+
+    /* The application may watch a put arrive, and then free. */
+    is_lost =
+        (!is_write && (export->state > CIS_EXPORT_FREEING)) ||
+        (cis_registration_validity(words, registration) == CIS_INVALIDATED);
+    if (export->state == CIS_EXPORT_ENDED) {
+        export_end(export);
+    }
+
+    return is_lost                    ? CIS_REASON_STALE_KEY
+           : (result == CUDA_SUCCESS) ? CIS_USABLE
+                                      : CIS_REASON_EXPORT_FAILED;
+}
+
 void cis_exports_await_frees_unlocking(void)
 {
     uint64_t wanted = frees.wanted;
@@ -422,11 +460,25 @@ static void revoke_unlocking(ucs_list_link_t *freeing, bool is_freed,
     cis_clients_await_closes_unlocking(device, bytes, deadline);
 }
 
+/* The list's first, once it has no hold or deadline has passed, or NULL. */
+static cis_export_t *first_unheld_unlocking(ucs_list_link_t *list,
+                                            double deadline)
+{
+    while (!ucs_list_is_empty(list) &&
+           (ucs_list_head(list, cis_export_t, link)->holds > 0) &&
+           cis_wait(deadline)) {
+    }
+
+    return ucs_list_is_empty(list) ? NULL
+                                   : ucs_list_head(list, cis_export_t, link);
+}
+
 /* The analyzer does not see an export leave its list when it ends.
  * NOLINTBEGIN(clang-analyzer-unix.Malloc) */
 void cis_exports_before_free(uint64_t address, size_t length)
 {
     UCS_LIST_HEAD(freeing);
+    cis_export_t *export;
     double deadline;
 
     cis_lock();
@@ -447,13 +499,7 @@ void cis_exports_before_free(uint64_t address, size_t length)
     revoke_unlocking(&freeing, true, INFINITY);
 
     deadline = cis_now() + cis_process.settings.revoke_timeout;
-    while (!ucs_list_is_empty(&freeing)) {
-        cis_export_t *export = ucs_list_head(&freeing, cis_export_t, link);
-
-        if ((export->holds > 0) && cis_wait(deadline)) {
-            continue;
-        }
-
+    while ((export = first_unheld_unlocking(&freeing, deadline)) != NULL) {
         /* The driver must not be asked about a pool's pointer after its free.
          */
         if (export->region.kind == CIS_KIND_POOL) {
@@ -471,10 +517,10 @@ void cis_exports_before_free(uint64_t address, size_t length)
 void cis_exports_end_unused_unlocking(uint64_t md_mask, double deadline)
 {
     UCS_LIST_HEAD(ending);
+    cis_export_t *export;
 
     cis_ranges_for_each (range, &by_range, 0, UINT64_MAX) {
-        cis_export_t *export = export_of(range);
-
+        export = export_of(range);
         export->md_mask &= md_mask;
         if ((export->md_mask == 0) && (export->state == CIS_EXPORT_LIVE)) {
             set_state(export, CIS_EXPORT_FREEING, &ending);
@@ -484,9 +530,7 @@ void cis_exports_end_unused_unlocking(uint64_t md_mask, double deadline)
     }
 
     revoke_unlocking(&ending, false, deadline);
-    while (!ucs_list_is_empty(&ending)) {
-        cis_export_t *export = ucs_list_head(&ending, cis_export_t, link);
-
+    while ((export = first_unheld_unlocking(&ending, deadline)) != NULL) {
         /* Another domain may have packed it meanwhile. */
         if (export->md_mask != 0) {
             set_state(export, CIS_EXPORT_LIVE, &unfreed);
@@ -499,7 +543,9 @@ void cis_exports_end_unused_unlocking(uint64_t md_mask, double deadline)
 void cis_exports_end_in_unlocking(const cis_ctx_t *ctx)
 {
     UCS_LIST_HEAD(ending);
-    bool is_dead = cis_ctx_is_dead(ctx);
+    bool is_dead    = cis_ctx_is_dead(ctx);
+    double deadline = 0;
+    cis_export_t *export;
 
     if (!is_dead) {
         cis_channel_catch_up_unlocking(cis_now() + cis_close_timeout());
@@ -513,10 +559,12 @@ void cis_exports_end_in_unlocking(const cis_ctx_t *ctx)
 
     if (!is_dead) {
         revoke_unlocking(&ending, true, INFINITY);
+        deadline = cis_now() + cis_process.settings.revoke_timeout;
     }
 
-    while (!ucs_list_is_empty(&ending)) {
-        export_end(ucs_list_head(&ending, cis_export_t, link));
+    while ((export = first_unheld_unlocking(&ending, deadline)) != NULL) {
+        export_end(export);
     }
 }
+
 /* NOLINTEND(clang-analyzer-unix.Malloc) */

@@ -42,8 +42,8 @@ typedef struct {
     uint64_t md_mask;  /* Of the domains that packed it. */
     uint64_t follower; /* As in the table of chunks. */
 
-    /* Threads that ask the driver about it without the lock. It stays
-     * meanwhile, and a free of its memory waits. */
+    /* Threads that ask the driver about it, or copy it, without the lock. It
+     * stays meanwhile, and a free of its memory waits. */
     unsigned holds;
 
     /* About its latest free. */
@@ -105,6 +105,13 @@ void cis_export_note_packed(cis_export_t *export);
  * CIS_USABLE, the export may be gone. */
 cis_reason_t cis_export_share_unlocking(cis_export_t *export,
                                         cis_handle_t *handle);
+
+/* Copies for an importer that has no mapping, under a key with that
+ * registration. The answers are as above, but the export may always be gone. */
+cis_reason_t cis_export_copy_unlocking(cis_export_t *export,
+                                       uint64_t registration,
+                                       cis_extent_t range, void *host,
+                                       bool is_write);
 
 /* Without the lock, just before the range is freed. */
 void cis_exports_before_free(uint64_t address, size_t length);

@@ -87,6 +87,12 @@ static void invalidate_unlocking(const cis_registration_t *registration)
     while (
         (at < registration->packed_end) &&
         ((export = cis_export_first(at, registration->packed_end)) != NULL)) {
+        /* The worker may be copying it for a client. */
+        if ((export->holds > 0) && (cis_now() < deadline)) {
+            cis_wait(deadline);
+            continue;
+        }
+
         subscribers |= export->subscribers;
         at = export->range.end;
     }

@@ -25,9 +25,10 @@
 /* A question that waits for the worker. */
 typedef struct {
     cis_client_t *client; /* NULL once it has hung up. */
-    cis_question_msg_t question;
     double not_before;
     ucs_list_link_t link;
+    cis_question_msg_t question;
+    uint8_t written[];
 } cis_request_t;
 
 static UCS_LIST_HEAD(requests); /* Oldest first. Under the lock. */
@@ -128,6 +129,32 @@ static cis_reason_t list_chunks_unlocking(const cis_question_msg_t *question,
     return cis_process.running ? CIS_USABLE : CIS_REASON_STALE_KEY;
 }
 
+static cis_reason_t relay_unlocking(cis_request_t *request, cis_packet_t *reply)
+{
+    const cis_question_msg_t *question = &request->question;
+    bool is_write                      = question->flags & CIS_ASK_WRITE;
+    uint64_t at                        = question->start;
+    cis_export_t *export               = cis_export_find(question->region, at);
+    cis_reason_t reason = (export != NULL) ? CIS_USABLE : CIS_REASON_STALE_KEY;
+    cis_extent_t range  = {.base = at};
+
+    if (question->region == 0) {
+        reason = next_chunk_unlocking(question, &at, &export);
+    }
+
+    if (reason == CIS_USABLE) {
+        reply->answer.next = ucs_min(question->end, export->range.end);
+        range.size         = reply->answer.next - range.base;
+        reason             = cis_export_copy_unlocking(
+            export, question->registration, range,
+            is_write ? request->written : reply->read, is_write);
+    }
+
+    reply->answer.bytes =
+        ((reason == CIS_USABLE) && !is_write) ? range.size : 0;
+    return (reason == CIS_REASON_VMM_HOLE) ? CIS_REASON_STALE_KEY : reason;
+}
+
 static cis_reason_t look_up_unlocking(const cis_question_msg_t *question,
                                       cis_msg_with_fds_t *reply)
 {
@@ -161,11 +188,12 @@ static cis_reason_t look_up_unlocking(const cis_question_msg_t *question,
 static void send_answer(cis_client_t *client, cis_msg_with_fds_t *reply)
 {
     cis_answer_t *answer = &reply->packet.answer;
+    bool is_laden        = (answer->count > 0) || (answer->bytes > 0);
 
-    /* Descriptors in a queue would pin memory for a stalled client. */
-    if ((answer->count == 0) || !cis_conn_try_send(&client->conn, reply)) {
-        answer->ask_again = answer->count > 0;
-        answer->count     = 0;
+    /* Descriptors or bytes in a queue would pin memory for a stalled client. */
+    if (!is_laden || !cis_conn_try_send(&client->conn, reply)) {
+        answer->ask_again = is_laden;
+        answer->bytes = answer->count = 0;
         cis_conn_send(&client->conn, &answer->head);
     }
 
@@ -186,7 +214,9 @@ static void serve_unlocking(cis_request_t *request)
         (cis_answer_t){.head     = cis_head(CIS_MESSAGE_ANSWER),
                        .sequence = request->question.sequence};
     if (request->client != NULL) {
-        reason = look_up_unlocking(&request->question, &reply);
+        reason = (request->question.flags & CIS_ASK_RELAY)
+                     ? relay_unlocking(request, &reply.packet)
+                     : look_up_unlocking(&request->question, &reply);
     }
 
     if (reason == CIS_NOT_YET) {
@@ -230,7 +260,8 @@ static bool handle_question(cis_client_t *client,
     cis_request_t *request;
     unsigned count = 0;
 
-    if (question->start >= question->end) {
+    if ((question->start >= question->end) ||
+        (cis_relayed_size(question) > CIS_MAX_RELAYED)) {
         return false;
     }
 
@@ -238,14 +269,18 @@ static bool handle_question(cis_client_t *client,
         count += request->client == client;
     }
 
-    request = (count < CIS_MAX_REQUESTS) ? malloc(sizeof(*request)) : NULL;
+    request = (count < CIS_MAX_REQUESTS)
+                  ? malloc(sizeof(*request) + cis_relayed_size(question))
+                  : NULL;
     if (request == NULL) {
         refusal.ask_again = count >= CIS_MAX_REQUESTS;
         cis_conn_send(&client->conn, &refusal.head);
         return true;
     }
 
-    *request = (cis_request_t){.client = client, .question = *question};
+    *request = (cis_request_t){.client = client};
+    memcpy((char *)request + offsetof(cis_request_t, question), question,
+           cis_message_length(&question->head));
     ucs_list_add_tail(&requests, &request->link);
     cis_thread_wake(&cis_worker);
     return true;

@@ -71,29 +71,18 @@ static cis_reason_t ask_unlocking(cis_gap_t *gap, double *patience)
 {
     const cis_search_t *search  = gap->search;
     const cis_key_t *key        = search->key;
-    cis_question_msg_t question = {
-        .region       = key->region.id,
-        .start        = key->region.base,
-        .end          = cis_region_end(&key->region),
-        .flags        = (key->region.handle_types != 0) ? CIS_ASK_HANDLES : 0,
-        .registration = key->registration};
+    cis_question_msg_t question = cis_question_about(key, gap->start, gap->end);
 
-    if (key->region.kind == CIS_KIND_VMM) {
-        question.region      = 0;
-        question.start       = gap->start;
-        question.end         = gap->end;
-        question.reservation = key->ticket.span.reservation;
-        question.latest      = key->ticket.span.latest;
-        if ((search->purpose == CIS_FOR_COPY) ||
-            (gap->rkey->size == key->region.size)) {
-            question.flags |= CIS_ASK_RUN;
-        }
+    question.flags = (key->region.handle_types != 0) ? CIS_ASK_HANDLES : 0;
+    if ((search->purpose == CIS_FOR_COPY) ||
+        (gap->rkey->size == key->region.size)) {
+        question.flags |= CIS_ASK_RUN;
     }
 
     /* An unpack would drop its question before an answer could come. */
     return (search->peer->silent && (search->purpose == CIS_FOR_UNPACK))
                ? CIS_NOT_YET
-               : cis_question_ask_unlocking(search, &question, patience,
+               : cis_question_ask_unlocking(search, &question, NULL, patience,
                                             &gap->found);
 }
 

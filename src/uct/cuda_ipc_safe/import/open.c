@@ -247,7 +247,9 @@ static cis_reason_t open_run_unlocking(const cis_search_t *search,
             cis_room_clear_way_unlocking(run[i], &search->attempt->patience);
     }
 
-    if (reason == CIS_USABLE) {
+    if (reason == CIS_NOT_YET) {
+        search->attempt->obstacle = CIS_OBSTACLE_CLOSE;
+    } else if (reason == CIS_USABLE) {
         reason = reason_of(&opening, try_unlocking(&opening));
     }
 

@@ -8,13 +8,20 @@
 
 #include "mapping.h"
 
+/* Why a copy has got no mapping of memory that is there. */
+typedef enum {
+    CIS_OBSTACLE_NONE,
+    CIS_OBSTACLE_CLOSE, /* An old one's, which may be behind a kernel. */
+    CIS_OBSTACLE_REFUSAL
+} cis_obstacle_t;
+
 /* One copy's search for its mappings, over as many calls as that takes. A
  * zeroed one is ready, and has no patience. */
 typedef struct {
-    double patience;      /* Seconds left for waits, of SHORT_TIMEOUT. */
-    cis_reason_t failure; /* Of its first try, if it is on its second. */
-    uint64_t tried_link;  /* Names one whose proof gave no verdict, or 0. */
-    bool goes_round;      /* By the key's device: its buffer's was refused. */
+    double patience;         /* Seconds left for waits, of SHORT_TIMEOUT. */
+    cis_reason_t failure;    /* Of its first try, if it is on its second. */
+    uint64_t tried_link;     /* Names one whose proof gave no verdict, or 0. */
+    cis_obstacle_t obstacle; /* In its latest call. */
     struct cis_question *question; /* The one that it waits for, or NULL. */
 } cis_attempt_t;
 
@@ -24,7 +31,8 @@ typedef enum {
     CIS_FOR_POINTER /* It can do neither. */
 } cis_purpose_t;
 
-/* What one call is looking for: mappings for a key, on the device of ctx. */
+/* What one call is looking for: mappings for a key, on the device of ctx. That
+ * is NULL for a relay. */
 typedef struct {
     cis_purpose_t purpose;
     const cis_key_t *key;

@@ -113,7 +113,8 @@ cis_reason_t cis_proof_get_unlocking(const cis_search_t *search)
     if ((reason == CIS_NOT_YET) && (attempt->tried_link != link) &&
         (cis_link_reach(search->peer, &search->key->owner) == CIS_USABLE)) {
         answer.count = 0;
-        if (cis_question_ask_unlocking(search, &message, &attempt->patience,
+        if (cis_question_ask_unlocking(search, &message, NULL,
+                                       &attempt->patience,
                                        &answer) == CIS_NOT_YET) {
             return CIS_NOT_YET;
         }

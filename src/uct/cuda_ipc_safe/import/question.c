@@ -12,10 +12,11 @@
 typedef struct cis_question {
     cis_peer_t *peer; /* A reference. */
     int device;
-    cis_question_msg_t message;
     ucs_list_link_t link;
     cis_reason_t reason; /* CIS_NOT_YET until it is answered. */
     cis_mapping_set_t answer;
+    cis_question_msg_t message;
+    uint8_t bytes[]; /* Of a relay. */
 } cis_question_t;
 
 void cis_question_drop(cis_attempt_t *attempt)
@@ -32,13 +33,12 @@ void cis_question_drop(cis_attempt_t *attempt)
 }
 
 /* Where its range ends does not matter. */
-static bool is_same(const cis_question_t *question, const cis_search_t *search,
-                    const cis_question_msg_t *message)
+static bool is_same(const cis_question_t *question, const cis_peer_t *peer,
+                    int device, const cis_question_msg_t *message)
 {
     const cis_question_msg_t *asked = &question->message;
 
-    return (question->peer == search->peer) &&
-           (question->device == search->ctx->device) &&
+    return (question->peer == peer) && (question->device == device) &&
            (asked->region == message->region) &&
            (asked->start == message->start) &&
            (asked->flags == message->flags) &&
@@ -48,23 +48,31 @@ static bool is_same(const cis_question_t *question, const cis_search_t *search,
 
 cis_reason_t cis_question_ask_unlocking(const cis_search_t *search,
                                         const cis_question_msg_t *message,
-                                        double *patience,
+                                        void *bytes, double *patience,
                                         cis_mapping_set_t *set)
 {
     static uint64_t last_sequence;
     cis_question_t *question = search->attempt->question;
     cis_peer_t *peer         = search->peer;
+    int device = (search->ctx == NULL) ? CIS_ANY_DEVICE : search->ctx->device;
+    bool waits = *patience > 0;
     cis_reason_t reason;
 
-    if ((question == NULL) || !is_same(question, search, message)) {
+    if ((question == NULL) || !is_same(question, peer, device, message)) {
         cis_question_drop(search->attempt);
-        search->attempt->question = question = malloc(sizeof(*question));
+        search->attempt->question = question =
+            malloc(sizeof(*question) + cis_relayed_size(message));
         if (question == NULL) {
             return CIS_REASON_OUT_OF_MEMORY;
         }
 
-        *question = (cis_question_t){cis_peer_hold(peer), search->ctx->device,
-                                     *message, .reason = CIS_NOT_YET};
+        *question =
+            (cis_question_t){cis_peer_hold(peer), device, .reason = CIS_NOT_YET,
+                             .message = *message};
+        if (message->flags & CIS_ASK_WRITE) {
+            memcpy(question->bytes, bytes, cis_relayed_size(message));
+        }
+
         question->message.head     = cis_head(CIS_MESSAGE_QUESTION);
         question->message.sequence = ++last_sequence;
         ucs_list_add_tail(&peer->questions, &question->link);
@@ -78,9 +86,13 @@ cis_reason_t cis_question_ask_unlocking(const cis_search_t *search,
 
         if ((peer->silent && (search->purpose != CIS_FOR_POINTER)) ||
             !cis_wait_within(patience)) {
-            peer->silent = true;
+            peer->silent |= waits;
             return CIS_NOT_YET;
         }
+    }
+
+    if ((reason == CIS_USABLE) && (message->flags & CIS_ASK_READ)) {
+        memcpy(bytes, question->bytes, question->answer.next - message->start);
     }
 
     *set                   = question->answer;
@@ -106,8 +118,13 @@ static cis_question_t *find_asked(const cis_peer_t *peer, uint64_t sequence)
 static bool fits(const cis_packet_t *packet, const cis_question_msg_t *asked)
 {
     const cis_answer_t *answer = &packet->answer;
-    bool all_fit = (answer->reason != CIS_USABLE) || answer->ask_again ||
-                   (answer->next > asked->start);
+    bool is_done = (answer->reason == CIS_USABLE) && !answer->ask_again;
+    bool is_read = is_done && (asked->flags & CIS_ASK_READ);
+    bool all_fit =
+        (!is_done || (answer->next > asked->start)) &&
+        (answer->bytes == (is_read ? (answer->next - asked->start) : 0)) &&
+        (!(asked->flags & CIS_ASK_RELAY) ||
+         ((answer->count == 0) && (answer->next <= asked->end)));
 
     for (unsigned i = 0; i < answer->count; ++i) {
         const cis_region_t *region = &packet->grants[i].region;
@@ -168,6 +185,7 @@ bool cis_questions_handle_answer(cis_peer_t *peer, cis_msg_with_fds_t *msg)
 
     question->reason      = cis_reason_from_wire(answer->reason);
     question->answer.next = answer->next;
+    memcpy(question->bytes, msg->packet.read, answer->bytes);
     for (unsigned i = 0; i < answer->count; ++i) {
         const cis_grant_t *grant = &msg->packet.grants[i];
         cis_reason_t reason      = take_grant(question, grant, msg, &fds);

@@ -11,12 +11,30 @@
 
 #include "open.h"
 
+/* For the key's regions between start and end, with no flags. */
+static inline cis_question_msg_t
+cis_question_about(const cis_key_t *key, uint64_t start, uint64_t end)
+{
+    cis_question_msg_t message = {
+        .start = start, .end = end, .registration = key->registration};
+
+    if (key->region.kind == CIS_KIND_VMM) {
+        message.reservation = key->ticket.span.reservation;
+        message.latest      = key->ticket.span.latest;
+    } else {
+        message.region = key->region.id;
+    }
+
+    return message;
+}
+
 /* Asks the search's peer, which has a link, unless the attempt has asked that
  * already. CIS_NOT_YET if *patience ends first. Otherwise the answer is in
- * *set, which was empty. The message needs no head and no sequence. */
+ * *set, which was empty. The message needs no head and no sequence. bytes is
+ * NULL, or what a relay writes or reads. */
 cis_reason_t cis_question_ask_unlocking(const cis_search_t *search,
                                         const cis_question_msg_t *message,
-                                        double *patience,
+                                        void *bytes, double *patience,
                                         cis_mapping_set_t *set);
 
 /* Drops the attempt's question, if it has one. An answer may still come. */

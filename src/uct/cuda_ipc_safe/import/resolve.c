@@ -7,19 +7,16 @@
 #include "base/process.h"
 #include "base/stats.h"
 #include "cuda/ctx_list.h"
-#include "cuda/revive.h"
 #include "fetch.h"
 #include "question.h"
 
-/* A device may be refused, and a chunk may be replaced again between its
- * opening and its pinning. */
-#define CIS_PIN_TRIES 4
+/* A chunk may be replaced again between its opening and its pinning. */
+#define CIS_PIN_TRIES 3
 
 void cis_attempt_end(cis_attempt_t *attempt)
 {
     attempt->failure    = CIS_USABLE;
     attempt->tried_link = 0;
-    attempt->goes_round = false;
     if (attempt->question != NULL) {
         cis_lock();
         cis_question_drop(attempt);
@@ -151,72 +148,41 @@ ucs_status_t cis_resolve_pin_held(cis_rkey_t *rkey, uint64_t address,
                                                        : UCS_ERR_IO_ERROR;
 }
 
-/* Takes the reference to ctx, which may be NULL. */
-static ucs_status_t pin_in(cis_rkey_t *rkey, uint64_t address, cis_ctx_t *ctx,
-                           cis_scope_t *scope, cis_attempt_t *attempt,
-                           cis_mapping_t **pin_p)
-{
-    ucs_status_t status, error;
-    cis_reason_t reason;
-    int device;
-
-    if (ctx == NULL) {
-        return UCS_ERR_IO_ERROR;
-    }
-
-    device = ctx->device;
-    cis_lock();
-    reason = resolve_unlocking(CIS_FOR_COPY, rkey, address, ctx, attempt);
-    error  = cis_status_of(rkey->peer->words);
-    cis_unlock();
-    cis_ctx_put(ctx);
-    status = cis_resolve_pin_held(rkey, address, device, scope, pin_p);
-    if ((status != UCS_ERR_NO_ELEM) || (reason == CIS_USABLE)) {
-        return status;
-    }
-
-    /* It is too late to fall back. The copy goes through the key's device, and
-     * from there by way of the host. */
-    if ((reason != CIS_NOT_YET) && (reason != CIS_REASON_STALE_KEY) &&
-        (device != rkey->device)) {
-        attempt->goes_round = true;
-        attempt->failure    = CIS_USABLE;
-        return cis_resolve_pin_held(rkey, address, rkey->device, scope, pin_p);
-    }
-
-    return (reason == CIS_NOT_YET) ? UCS_INPROGRESS : error;
-}
-
-/* A host buffer suits any context, and stock needs none for it. */
-static cis_ctx_t *pick_ctx(const cis_rkey_t *rkey, int device, CUcontext owner,
-                           const cis_attempt_t *attempt)
-{
-    cis_ctx_t *ctx;
-
-    if (attempt->goes_round && (device != rkey->device)) {
-        return cis_revive(rkey->device);
-    }
-
-    if (device != CIS_ANY_DEVICE) {
-        return cis_ctx_pick(device, owner);
-    }
-
-    ctx = cis_ctx_pick(rkey->device, owner);
-    ctx = (ctx != NULL) ? ctx : cis_ctx_pick(device, NULL);
-    return (ctx != NULL) ? ctx : cis_revive(rkey->device);
-}
-
 ucs_status_t cis_resolve_pin(cis_rkey_t *rkey, uint64_t address, int device,
                              CUcontext owner, cis_scope_t *scope,
                              cis_attempt_t *attempt, cis_mapping_t **pin_p)
 {
-    ucs_status_t status = UCS_ERR_NO_ELEM;
+    ucs_status_t status = UCS_ERR_NO_ELEM, error = UCS_ERR_UNREACHABLE;
+    cis_reason_t reason = CIS_USABLE;
 
-    for (int tries = 0; (status == UCS_ERR_NO_ELEM) && (tries < CIS_PIN_TRIES);
+    attempt->obstacle = CIS_OBSTACLE_NONE;
+    for (int tries = 0; (status == UCS_ERR_NO_ELEM) && (reason == CIS_USABLE) &&
+                        (tries < CIS_PIN_TRIES);
          ++tries) {
-        status = pin_in(rkey, address, pick_ctx(rkey, device, owner, attempt),
-                        scope, attempt, pin_p);
+        /* A host buffer suits any context. */
+        cis_ctx_t *ctx = (device == CIS_ANY_DEVICE)
+                             ? cis_ctx_pick(rkey->device, owner)
+                             : NULL;
+
+        ctx = (ctx != NULL) ? ctx : cis_ctx_pick(device, owner);
+        if (ctx == NULL) {
+            attempt->obstacle = CIS_OBSTACLE_REFUSAL;
+            return UCS_ERR_IO_ERROR;
+        }
+
+        cis_lock();
+        reason = resolve_unlocking(CIS_FOR_COPY, rkey, address, ctx, attempt);
+        error  = cis_status_of(rkey->peer->words);
+        cis_unlock();
+        status = cis_resolve_pin_held(rkey, address, ctx->device, scope, pin_p);
+        cis_ctx_put(ctx);
     }
 
-    return (status == UCS_ERR_NO_ELEM) ? UCS_ERR_UNREACHABLE : status;
+    if ((status != UCS_ERR_NO_ELEM) || (reason == CIS_NOT_YET)) {
+        return (status != UCS_ERR_NO_ELEM) ? status : UCS_INPROGRESS;
+    }
+
+    attempt->obstacle = (reason == CIS_REASON_STALE_KEY) ? CIS_OBSTACLE_NONE
+                                                         : CIS_OBSTACLE_REFUSAL;
+    return error;
 }

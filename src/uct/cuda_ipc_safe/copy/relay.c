@@ -1,0 +1,169 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Having the owner copy what we cannot map.
+ */
+
+#include "relay.h"
+
+#include "cuda/memory.h"
+#include "finish.h"
+#include "import/question.h"
+#include "submit.h"
+
+#include <limits.h>
+#include <stdlib.h>
+
+bool cis_relay_is_possible(const cis_op_t *op)
+{
+    bool has_link;
+
+    cis_lock();
+    has_link = op->rkey->peer->link != NULL;
+    cis_unlock();
+    return has_link && (op->ep->relay != CIS_RELAY_REFUSED);
+}
+
+static uint64_t closes(void)
+{
+    uint64_t count;
+
+    cis_lock();
+    count = cis_cache->closed;
+    cis_unlock();
+    return count;
+}
+
+void cis_relay_begin(cis_ep_queue_t *ep)
+{
+    ucs_debug("cuda_safe: relaying a copy that has no mapping");
+    ep->relay        = CIS_RELAY_ON;
+    ep->relay_closes = closes();
+}
+
+/* No stream orders the owner's copy behind ours, so those that a fence may have
+ * put before it must have ended. */
+static bool has_its_turn(cis_ep_queue_t *ep)
+{
+    cis_iface_queue_t *iface = ep->queue->iface;
+    cis_scope_t scope        = CIS_SCOPE_INIT;
+    cis_peer_queue_t *queue, *next;
+
+    ucs_list_for_each_safe (queue, next, &iface->active, active_link) {
+        cis_peer_queue_submit_now(queue);
+        cis_peer_queue_finish(queue, &scope, UINT_MAX, NULL);
+    }
+
+    cis_scope_leave(&scope);
+    return (ep->outstanding == 0) && ucs_list_is_empty(&iface->fenced) &&
+           (iface->gate == NULL);
+}
+
+/* Between bytes and the operation's local buffer. */
+static ucs_status_t copy_local(const cis_op_t *op, void *bytes, size_t size)
+{
+    cis_local_t local   = {.size = 0};
+    ucs_status_t status = cis_local_find(op, &local);
+    bool is_get         = op->kind == CIS_GET;
+
+    if (status != UCS_OK) {
+        return status;
+    }
+
+    if (local.memory_type == CU_MEMORYTYPE_DEVICE) {
+        return (cis_memory_move(op->local, bytes, size, is_get) == CUDA_SUCCESS)
+                   ? UCS_OK
+                   : UCS_ERR_IO_ERROR;
+    }
+
+    memcpy(is_get ? (void *)op->local : bytes,
+           is_get ? bytes : (void *)op->local, size);
+    return UCS_OK;
+}
+
+/* Cuts *size to what the owner has copied. */
+static ucs_status_t ask(const cis_op_t *op, void *bytes, size_t *size)
+{
+    cis_ep_queue_t *ep        = op->ep;
+    cis_rkey_t *rkey          = op->rkey;
+    const cis_search_t search = {CIS_FOR_COPY, &rkey->key, rkey->peer, NULL,
+                                 &ep->attempt};
+    cis_question_msg_t question =
+        cis_question_about(&rkey->key, op->remote, op->remote + *size);
+    cis_reason_t reason = CIS_REASON_PEER_UNREACHABLE;
+    cis_mapping_set_t answer;
+    double patience = 0;
+    ucs_status_t error;
+
+    question.flags = (op->kind == CIS_PUT) ? CIS_ASK_WRITE : CIS_ASK_READ;
+    cis_lock();
+    if ((rkey->peer->link != NULL) || (ep->relay == CIS_RELAY_ASKING)) {
+        reason = cis_question_ask_unlocking(&search, &question, bytes,
+                                            &patience, &answer);
+    }
+
+    error = cis_status_of(rkey->peer->words);
+    cis_unlock();
+
+    switch (reason) {
+    case CIS_USABLE:
+        ep->relay = CIS_RELAY_ON;
+        *size     = answer.next - op->remote;
+        return UCS_OK;
+    case CIS_NOT_YET:
+        ep->relay = CIS_RELAY_ASKING;
+        return UCS_INPROGRESS;
+    default:
+        ep->relay = CIS_RELAY_REFUSED;
+        return (reason == CIS_REASON_STALE_KEY) ? error : UCS_ERR_NO_ELEM;
+    }
+}
+
+static ucs_status_t move_piece(cis_op_t *op)
+{
+    size_t size         = ucs_min(op->length, CIS_MAX_RELAYED);
+    void *bytes         = malloc(size);
+    ucs_status_t status = (bytes != NULL) ? UCS_OK : UCS_ERR_NO_MEMORY;
+
+    if ((status == UCS_OK) && (op->kind == CIS_PUT) &&
+        (op->ep->relay == CIS_RELAY_ON)) {
+        status = copy_local(op, bytes, size);
+    }
+
+    status = (status == UCS_OK) ? ask(op, bytes, &size) : status;
+    if ((status == UCS_OK) && (op->kind == CIS_GET)) {
+        status = copy_local(op, bytes, size);
+    }
+
+    if (status == UCS_OK) {
+        op->local += size;
+        op->remote += size;
+        op->length -= size;
+        cis_traffic_add(&op->ep->queue->iface->traffic, CIS_STAT_RELAYED_BYTES,
+                        size);
+    }
+
+    free(bytes);
+    return status;
+}
+
+ucs_status_t cis_relay(cis_op_t *ops)
+{
+    cis_ep_queue_t *ep  = ops->ep;
+    ucs_status_t status = UCS_OK;
+
+    while ((status == UCS_OK) && ((ops = cis_ops_skip_empty(ops)) != NULL)) {
+        if (ep->relay == CIS_RELAY_ASKING) {
+            status = move_piece(ops);
+        } else if (closes() != ep->relay_closes) {
+            /* That may have made way for the mapping. */
+            ep->relay = CIS_RELAY_OFF;
+            status    = UCS_ERR_NO_ELEM;
+        } else if (has_its_turn(ep)) {
+            status = move_piece(ops);
+        } else {
+            --ep->queue->iface->news_seen; /* The end of a copy is no news. */
+            status = UCS_INPROGRESS;
+        }
+    }
+
+    return status;
+}

@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Having the owner copy what we cannot map, through the channel.
+ *
+ * UCP unpacks a key before it knows the local buffer, and cannot change route
+ * afterwards. So this slow route serves a post whose mapping is refused later,
+ * or is held up by a kernel that may be waiting for it. The post waits
+ * (waiting.h) while its pieces go one by one. Call these with the iface's mutex
+ * held.
+ */
+
+#ifndef CIS_RELAY_H
+#define CIS_RELAY_H
+
+#include "queue.h"
+
+static inline bool cis_relay_is_on(const cis_ep_queue_t *ep)
+{
+    return (ep->relay == CIS_RELAY_ON) || (ep->relay == CIS_RELAY_ASKING);
+}
+
+/* False if the operation's owner has no channel, or has refused its post. */
+bool cis_relay_is_possible(const cis_op_t *op);
+
+/* For the post that the endpoint is pinning. */
+void cis_relay_begin(cis_ep_queue_t *ep);
+
+/* Takes what has been moved off the operations, which may leave them empty.
+ * UCS_OK once all are. After UCS_ERR_NO_ELEM the rest is to be pinned. */
+ucs_status_t cis_relay(cis_op_t *ops);
+
+#endif

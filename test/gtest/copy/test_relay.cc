@@ -1,0 +1,338 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * The owner copies what its importer cannot map, once it is too late to fall
+ * back. */
+
+#include "common/fixture.h"
+
+using namespace cis_test;
+
+namespace
+{
+
+/* Several of the relay's pieces, and an odd rest. */
+constexpr size_t SIZE = (300 * KiB) + 1;
+
+FOR_KINDS(RelayBesideAKernel, Memory::HOST, Memory::PINNED, Memory::MANAGED,
+          Memory::POOL_DEFAULT, Memory::POOL_FD);
+FOR_NODE_KINDS(Relay);
+
+/* Begins a kernel, and returns a buffer at the address of one whose mapping
+ * cannot close until that ends. */
+Offer offer_behind_a_kernel(Actor &me, const Remote &owner)
+{
+    const Offer old = owner.offer(Memory::PLAIN, SIZE);
+
+    EXPECT_TRUE(me.reads(old));
+    sim().kernel_begin();
+    owner.free(old);
+
+    const Offer offer = owner.offer(Memory::PLAIN, SIZE);
+    EXPECT_EQ(old.key.address, offer.key.address);
+    return offer;
+}
+
+/* A key that was unpacked on the owner's GPU, and a local buffer on another
+ * that has no access to that. */
+struct CutOff {
+    explicit CutOff(const Offer &offer)
+        : rkey(offer.key), second(1), local(offer.key.length, Memory::VMM_FD)
+    {
+        local.fill(1);
+    }
+
+    Rkey rkey;
+    const Context second;
+    const Buffer local;
+};
+
+Stage &without_peers(Stage &stage)
+{
+    stage.sim("NO_PEERS", "all");
+    return stage;
+}
+
+/* Has post start a relay, and returns when the owner is in its first copy. */
+void block_first_piece(const Remote &owner,
+                       const std::function<ucs_status_t()> &post)
+{
+    owner.call([](Actor &) { sim().block("cuMemcpyAsync"); });
+    ASSERT_EQ(UCS_INPROGRESS, post());
+    owner.call([](Actor &) {
+        wait_until("the first piece",
+                   [] { return sim().waiting("cuMemcpyAsync") == 1; });
+    });
+}
+
+void unblock(const Remote &owner)
+{
+    owner.call([](Actor &) { sim().unblock("cuMemcpyAsync"); });
+}
+
+/* The owner's action must wait for the piece that is being written, and no
+ * other may follow. */
+template <typename F> void expect_to_end_a_put(Memory kind, const F &action)
+{
+    Stage stage(kind);
+
+    without_peers(stage).play([=](Actor &me, const Remote &owner) {
+        const Offer offer = owner.offer(kind);
+        const CutOff cut(offer);
+        Completion done;
+
+        block_first_piece(owner, [&] {
+            return me.ep(offer).put(cut.local, cut.rkey, 0, &done);
+        });
+        owner.call([=](Actor &it) {
+            std::atomic<bool> has_returned = false;
+            CUcontext context              = current_context();
+
+            in_threads(2, [&](int thread) {
+                if (thread == 0) {
+                    const PushContext scope(context);
+
+                    action(it, offer);
+                    has_returned = true;
+                } else {
+                    EXPECT_FALSE(eventually([&] { return bool(has_returned); },
+                                            nullptr, scaled(0.2)));
+                    sim().unblock("cuMemcpyAsync");
+                }
+            });
+        });
+        EXPECT_EQ(UCS_ERR_UNREACHABLE, done.wait(me.iface));
+        EXPECT_EQ(1, done.calls);
+        EXPECT_EQ(64 * KiB, owner.counter("own_bytes"));
+    });
+    EXPECT_EQ("", stage.hazards());
+}
+
+} // namespace
+
+/* Stock stages such a buffer, so the kernel may be waiting for the copy. */
+TEST_P(RelayBesideAKernel, ServesAReusedAddressUntilItCanBeMapped)
+{
+    NEEDS_SIM();
+    Stage().with_default_waits().play([](Actor &me, const Remote &owner) {
+        const Buffer local(SIZE, GetParam());
+        const Offer offer = offer_behind_a_kernel(me, owner);
+        const Rkey rkey(offer.key);
+
+        EXPECT_EQ(UCS_OK, me.ep(offer).get_sync(local, rkey));
+        EXPECT_TRUE(local.holds(offer.seed));
+        local.fill(1);
+        EXPECT_EQ(UCS_OK, me.ep(offer).put_sync(local, rkey));
+        EXPECT_TRUE(same_bytes(pattern(1, SIZE), owner.contents(offer)));
+        EXPECT_EQ(2 * SIZE, counter("relayed_bytes"));
+
+        sim().kernel_end();
+        EXPECT_TRUE(reaches("closes", 1));
+        local.fill(2);
+        EXPECT_EQ(UCS_OK, me.ep(offer).put_sync(local, rkey));
+        EXPECT_TRUE(same_bytes(pattern(2, SIZE), owner.contents(offer)));
+        EXPECT_EQ(SIZE, counter("put_bytes"));
+    });
+}
+
+TEST(Relays, LeaveTheRestToAMappingOnceTheKernelHasEnded)
+{
+    NEEDS_SIM();
+    Stage().with_default_waits().play([](Actor &me, const Remote &owner) {
+        const Buffer local(SIZE, Memory::PINNED);
+        const Offer offer = offer_behind_a_kernel(me, owner);
+        const Rkey rkey(offer.key);
+        Completion done;
+
+        block_first_piece(owner, [&] {
+            return me.ep(offer).getv(
+                {{local, 0, 100}, {local, 100, 100}, {local, 200, SIZE - 200}},
+                rkey, 0, &done);
+        });
+        sim().kernel_end();
+        EXPECT_TRUE(reaches("closes", 1));
+        unblock(owner);
+        EXPECT_EQ(UCS_OK, done.wait(me.iface));
+        EXPECT_EQ(1, done.calls);
+        EXPECT_TRUE(local.holds(offer.seed));
+        EXPECT_EQ(100U, counter("relayed_bytes"));
+        EXPECT_EQ((2 * SIZE) - 100, counter("get_bytes"));
+        EXPECT_EQ(2U, counter("get_ops"));
+    });
+}
+
+TEST(Relays, ThatTheOwnerRefusesLeaveTheCopyToWaitOrFail)
+{
+    NEEDS_SIM();
+    Stage stage;
+
+    without_peers(stage).with_default_waits();
+    stage.play([](Actor &me, const Remote &owner) {
+        const Buffer local(SIZE, Memory::HOST);
+        const Offer offer = offer_behind_a_kernel(me, owner);
+        const Rkey rkey(offer.key);
+        Completion done;
+
+        owner.call([](Actor &) {
+            sim().fail("cuStreamCreate", 1, 1, CUDA_ERROR_UNKNOWN);
+        });
+        ASSERT_EQ(UCS_INPROGRESS, me.ep(offer).get(local, rkey, 0, &done));
+        EXPECT_FALSE(
+            eventually([&] { return done.calls > 0; }, &me.iface, 0.1));
+        sim().kernel_end();
+        EXPECT_EQ(UCS_OK, done.wait(me.iface));
+        EXPECT_TRUE(local.holds(offer.seed));
+
+        const CutOff cut(offer);
+        EXPECT_EQ(UCS_ERR_UNREACHABLE,
+                  me.ep(offer).get_sync(cut.local, cut.rkey));
+        EXPECT_TRUE(cut.local.holds(1));
+        EXPECT_EQ(0U, counter("relayed_bytes"));
+    });
+}
+
+TEST_P(Relay, CrossesChunksAndNeedsNoFurtherCall)
+{
+    NEEDS_SIM();
+    Stage stage(GetParam());
+
+    without_peers(stage).play([](Actor &me, const Remote &owner) {
+        const Offer offer = owner.offer(GetParam(), 2 * UNIT, 2);
+        const size_t at   = UNIT - (100 * KiB) - 1;
+        Bytes model       = pattern(offer.seed, 2 * UNIT);
+        CutOff cut(offer);
+        Completion put, get;
+
+        model.replace(at, SIZE, pattern(1, SIZE));
+        ASSERT_EQ(UCS_INPROGRESS,
+                  me.ep(offer).put({cut.local, 0, SIZE}, cut.rkey, at, &put));
+        ASSERT_EQ(UCS_OK, uct_ep_fence(me.ep(offer).handle, 0));
+        ASSERT_EQ(UCS_INPROGRESS,
+                  me.ep(offer).get(cut.local, cut.rkey, 0, &get));
+        cut.rkey.release();
+        EXPECT_TRUE(reaches("relayed_bytes", SIZE + (2 * UNIT)));
+        EXPECT_TRUE(same_bytes(model, owner.contents(offer)));
+        EXPECT_TRUE(same_bytes(model, cut.local.read()));
+        EXPECT_EQ(UCS_OK, put.wait(me.iface));
+        EXPECT_EQ(UCS_OK, get.wait(me.iface));
+    });
+}
+
+TEST(Relays, StayBehindAFencedCopyThatIsRunning)
+{
+    NEEDS_SIM();
+    for (const bool of_iface : {false, true}) {
+        Stage stage;
+
+        without_peers(stage).play([=](Actor &me, const Remote &owner) {
+            const Offer offer = owner.offer();
+            const Buffer source(UNIT);
+            const CutOff cut(offer);
+            const Ep other(me.iface, offer.address);
+            Completion put, get;
+
+            source.fill(2);
+            Hold hold;
+            ASSERT_EQ(UCS_INPROGRESS, (of_iface ? other : me.ep(offer))
+                                          .put(source, cut.rkey, 0, &put));
+            ASSERT_EQ(UCS_OK, of_iface ? uct_iface_fence(me.iface.handle, 0)
+                                       : uct_ep_fence(me.ep(offer).handle, 0));
+            ASSERT_EQ(UCS_INPROGRESS,
+                      me.ep(offer).get(cut.local, cut.rkey, 0, &get));
+            EXPECT_FALSE(
+                eventually([&] { return owner.counter("own_bytes") > 0; },
+                           &me.iface, 0.1));
+            hold.release();
+            EXPECT_TRUE(reaches("relayed_bytes", UNIT));
+            EXPECT_EQ(UCS_OK, get.wait(me.iface));
+            EXPECT_EQ(UCS_OK, put.wait(me.iface));
+            EXPECT_TRUE(cut.local.holds(2));
+        });
+    }
+}
+
+TEST_P(Relay, EndsWithAFree)
+{
+    NEEDS_SIM();
+    expect_to_end_a_put(GetParam(),
+                        [](Actor &it, const Offer &offer) { it.free(offer); });
+}
+
+TEST_P(Relay, EndsWithAnInvalidation)
+{
+    NEEDS_SIM();
+    expect_to_end_a_put(GetParam(), [](Actor &it, const Offer &offer) {
+        it.invalidate(offer);
+    });
+}
+
+TEST(Relays, EndWithTheOwnersContext)
+{
+    NEEDS_SIM();
+    expect_to_end_a_put(Memory::PLAIN, [](Actor &it, const Offer &offer) {
+        it.buffer(offer).forget();
+        reset_primary_context(0);
+    });
+}
+
+TEST(Relays, EndWithTheirOwnerOrAForcedClose)
+{
+    NEEDS_SIM();
+    for (const bool dies : {true, false}) {
+        Stage stage;
+
+        without_peers(stage).play([=](Actor &me, const Remote &owner) {
+            const Offer offer = owner.offer();
+            const CutOff cut(offer);
+            const Ep &ep = me.ep(offer);
+            Completion done;
+
+            block_first_piece(
+                owner, [&] { return ep.get(cut.local, cut.rkey, 0, &done); });
+            if (dies) {
+                me.rank.kill(owner.id);
+            } else {
+                uct_ep_flush(ep.handle, UCT_FLUSH_FLAG_CANCEL, nullptr);
+                unblock(owner);
+            }
+
+            EXPECT_EQ(dies ? UCS_ERR_CONNECTION_RESET : UCS_ERR_CANCELED,
+                      done.wait(me.iface));
+            EXPECT_TRUE(cut.local.holds(1));
+            EXPECT_EQ(dies, ep.get_sync(cut.local, cut.rkey) != UCS_OK);
+            EXPECT_TRUE(cut.local.holds(dies ? 1 : offer.seed));
+        });
+    }
+}
+
+/* More pieces are under way than the socket holds. */
+TEST(Relays, OnManyEndpointsShareTheChannel)
+{
+    NEEDS_SIM();
+    constexpr size_t COUNT = 16, PART = UNIT / COUNT;
+    Stage stage;
+
+    without_peers(stage).play([](Actor &me, const Remote &owner) {
+        const Offer offer = owner.offer();
+        const CutOff cut(offer);
+        Bytes model = pattern(offer.seed, UNIT);
+        std::list<Ep> eps;
+        Completion done(COUNT);
+
+        for (size_t at = 0; at < UNIT; at += PART) {
+            const Ep &ep = eps.emplace_back(me.iface, offer.address);
+
+            if ((eps.size() % 2) == 0) {
+                model.replace(at, PART, pattern(1, PART, at));
+                EXPECT_TRUE(
+                    posted(ep.put({cut.local, at, PART}, cut.rkey, at, &done)));
+            } else {
+                EXPECT_TRUE(
+                    posted(ep.get({cut.local, at, PART}, cut.rkey, at, &done)));
+            }
+        }
+
+        EXPECT_EQ(UCS_OK, done.wait(me.iface));
+        EXPECT_TRUE(same_bytes(model, owner.contents(offer)));
+        EXPECT_TRUE(same_bytes(model, cut.local.read()));
+        EXPECT_EQ(UNIT, counter("relayed_bytes"));
+    });
+}
