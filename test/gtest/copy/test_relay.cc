@@ -189,6 +189,60 @@ TEST(Relays, ThatTheOwnerRefusesLeaveTheCopyToWaitOrFail)
     });
 }
 
+TEST(Relays, ThatTheOwnerRefusesTakeNoLinkThatIsBad)
+{
+    NEEDS_SIM();
+    Stage stage;
+
+    stage.sim("NVLINKS", "0")
+        .sim("DROP_READS", "0-1")
+        .sim("DROP_WRITES", "0-1");
+    stage.play([](Actor &me, const Remote &owner) {
+        const Offer offer = owner.offer();
+        const Rkey rkey(offer.key);
+        const Context second(1);
+        const Buffer local(UNIT);
+
+        owner.call([](Actor &) {
+            sim().fail("cuStreamCreate", 1, 1, CUDA_ERROR_UNKNOWN);
+        });
+        EXPECT_EQ(UCS_ERR_UNREACHABLE, me.ep(offer).put_sync(local, rkey));
+    });
+}
+
+TEST(Relays, MoveNothingIfALaterBufferIsBad)
+{
+    NEEDS_SIM();
+    Stage stage;
+
+    without_peers(stage).play([](Actor &me, const Remote &owner) {
+        const Offer offer = owner.offer();
+        const CutOff cut(offer);
+        const Buffer small(KiB);
+
+        EXPECT_EQ(UCS_ERR_INVALID_ADDR,
+                  me.ep(offer).putv({{cut.local, 0, KiB}, {small, 0, 2 * KiB}},
+                                    cut.rkey));
+        EXPECT_EQ(UCS_OK, me.ep(offer).flush());
+        EXPECT_TRUE(
+            same_bytes(pattern(offer.seed, UNIT), owner.contents(offer)));
+    });
+}
+
+TEST(Relays, LeaveTheDriversHostMemoryToTheDriver)
+{
+    NEEDS_SIM();
+    Stage().with_default_waits().play([](Actor &me, const Remote &owner) {
+        const Buffer local(SIZE, Memory::PINNED);
+        const Offer offer = offer_behind_a_kernel(me, owner);
+
+        EXPECT_EQ(UCS_OK, me.ep(offer).get_sync(local, Rkey(offer.key)));
+        EXPECT_TRUE(local.holds(offer.seed));
+        EXPECT_EQ(SIZE, counter("own_bytes"));
+        sim().kernel_end();
+    });
+}
+
 TEST_P(Relay, CrossesChunksAndNeedsNoFurtherCall)
 {
     NEEDS_SIM();
@@ -240,6 +294,8 @@ TEST(Relays, StayBehindAFencedCopyThatIsRunning)
             EXPECT_FALSE(
                 eventually([&] { return owner.counter("own_bytes") > 0; },
                            &me.iface, 0.1));
+            wait_until(
+                "an arm", [&] { return me.iface.arm() == UCS_OK; }, &me.iface);
             hold.release();
             EXPECT_TRUE(reaches("relayed_bytes", UNIT));
             EXPECT_EQ(UCS_OK, get.wait(me.iface));

@@ -96,4 +96,41 @@ TEST(FailoverCompat, APutOrGetOfFreedMemoryEndsWithItsEndpoint)
         r.notify(1);
     });
 }
+/* The relay has shortened the operation by the time that it fails. */
+TEST(Failover, ARelayedPutThatMeetsAHoleEndsWithAnError)
+{
+    NEEDS_SIM();
+    Job job;
+
+    job.env("UCX_POSIX_ERROR_HANDLING", "y")
+        .sim("NO_PEERS", "all")
+        .allow_log("");
+    job.run(2, [](Rank &r) {
+        Ucp ucp;
+        const UcpEp ep(ucp, r, r.peer(), UCP_ERR_HANDLING_MODE_FAILOVER);
+
+        if (r.id() == 1) {
+            Buffer arena(2 * UNIT, Memory::VMM_FD, 2);
+            const UcpMemory memory(ucp, arena);
+
+            r.send_bytes(0, memory.pack());
+            r.await(0, &ucp);
+            arena.unmap_chunk(1);
+            r.notify(0);
+            r.await(0, &ucp);
+            return;
+        }
+
+        const UcpRkey rkey(ep, r.recv_bytes(1, &ucp));
+        const Context second(1);
+        const Buffer local(2 * UNIT, Memory::VMM_FD);
+
+        r.notify(1);
+        r.await(1, &ucp);
+        EXPECT_NE(UCS_OK, ucp.wait(ep.put(local.ptr(), 2 * UNIT, rkey)));
+        EXPECT_GE(counter("relayed_bytes"), UNIT);
+        r.notify(1);
+    });
+}
+
 #endif

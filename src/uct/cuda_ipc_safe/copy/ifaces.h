@@ -17,7 +17,7 @@ void cis_ifaces_remove(cis_iface_queue_t *iface);
 cis_iface_queue_t *cis_ifaces_next(cis_iface_queue_t *iface);
 
 #define cis_ifaces_for_each(iface)                                             \
-    for (cis_iface_queue_t *iface = cis_ifaces_next(NULL); (iface) != NULL;    \
-         (iface)                  = cis_ifaces_next(iface))
+    for (cis_iface_queue_t * (iface) = cis_ifaces_next(NULL); (iface) != NULL; \
+         (iface)                     = cis_ifaces_next(iface))
 
 #endif

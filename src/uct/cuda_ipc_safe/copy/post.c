@@ -40,6 +40,16 @@ static bool is_same_post(const cis_op_t *a, const cis_op_t *b)
            (a->length == b->length);
 }
 
+/* The operation may be only a part of the post, or what a relay has left. */
+static bool repeats(const cis_op_t *post, const cis_op_t *failed)
+{
+    return (failed != NULL) && (post->comp == failed->comp) &&
+           (post->kind == failed->kind) &&
+           ((post->local - post->remote) == (failed->local - failed->remote)) &&
+           cis_range_holds(post->remote, post->length, failed->remote,
+                           failed->length);
+}
+
 static ucs_status_t draft_add(cis_draft_t *draft, void *buffer, size_t length,
                               uint64_t remote, cis_rkey_t *rkey)
 {
@@ -53,8 +63,7 @@ static ucs_status_t draft_add(cis_draft_t *draft, void *buffer, size_t length,
     piece->remote      = remote;
     piece->length      = length;
     piece->peer_errors = has_peer_errors(rkey);
-    piece->is_retry =
-        (cis_failing_op != NULL) && is_same_post(piece, cis_failing_op);
+    piece->is_retry    = repeats(piece, cis_failing_op);
     if (rkey == NULL) {
         return UCS_ERR_INVALID_PARAM;
     }

@@ -32,11 +32,25 @@ static uint64_t closes(void)
     return count;
 }
 
-void cis_relay_begin(cis_ep_queue_t *ep)
+ucs_status_t cis_relay_begin(const cis_op_t *op)
 {
+    cis_ep_queue_t *ep = op->ep;
+    cis_local_t local  = {.size = 0};
+
+    while ((op = op->next) != NULL) {
+        ucs_status_t status =
+            cis_local_holds(&local, op) ? UCS_OK : cis_local_find(op, &local);
+
+        if (status != UCS_OK) {
+            return status;
+        }
+    }
+
     ucs_debug("cuda_safe: relaying a copy that has no mapping");
+    cis_attempt_end(&ep->attempt);
     ep->relay        = CIS_RELAY_ON;
     ep->relay_closes = closes();
+    return UCS_INPROGRESS;
 }
 
 /* No stream orders the owner's copy behind ours, so those that a fence may have
@@ -68,7 +82,8 @@ static ucs_status_t copy_local(const cis_op_t *op, void *bytes, size_t size)
         return status;
     }
 
-    if (local.memory_type == CU_MEMORYTYPE_DEVICE) {
+    /* Not all of the driver's host memory is open to the CPU. */
+    if (!local.is_pageable && !local.ends_early) {
         return (cis_memory_move(op->local, bytes, size, is_get) == CUDA_SUCCESS)
                    ? UCS_OK
                    : UCS_ERR_IO_ERROR;
@@ -151,18 +166,18 @@ ucs_status_t cis_relay(cis_op_t *ops)
     ucs_status_t status = UCS_OK;
 
     while ((status == UCS_OK) && ((ops = cis_ops_skip_empty(ops)) != NULL)) {
-        if (ep->relay == CIS_RELAY_ASKING) {
-            status = move_piece(ops);
-        } else if (closes() != ep->relay_closes) {
-            /* That may have made way for the mapping. */
+        /* A close may have made way for the mapping. */
+        if ((ep->relay == CIS_RELAY_ON) && (closes() != ep->relay_closes)) {
             ep->relay = CIS_RELAY_OFF;
-            status    = UCS_ERR_NO_ELEM;
-        } else if (has_its_turn(ep)) {
-            status = move_piece(ops);
-        } else {
-            --ep->queue->iface->news_seen; /* The end of a copy is no news. */
-            status = UCS_INPROGRESS;
+            return UCS_ERR_NO_ELEM;
         }
+
+        if ((ep->relay == CIS_RELAY_ON) && !has_its_turn(ep)) {
+            ep->queue->iface->awaits_copies = true;
+            return UCS_INPROGRESS;
+        }
+
+        status = move_piece(ops);
     }
 
     return status;

@@ -21,8 +21,9 @@ static inline bool cis_relay_is_on(const cis_ep_queue_t *ep)
 /* False if the operation's owner has no channel, or has refused its post. */
 bool cis_relay_is_possible(const cis_op_t *op);
 
-/* For the post that the endpoint is pinning. */
-void cis_relay_begin(cis_ep_queue_t *ep);
+/* For a post that has been pinned as far as op. UCS_INPROGRESS, unless a later
+ * local buffer is bad. */
+ucs_status_t cis_relay_begin(const cis_op_t *op);
 
 /* Takes what has been moved off the operations, which may leave them empty.
  * UCS_OK once all are. After UCS_ERR_NO_ELEM the rest is to be pinned. */

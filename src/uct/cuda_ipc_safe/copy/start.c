@@ -64,23 +64,17 @@ static ucs_status_t go_round(cis_op_t *op, const cis_local_t *local,
         return status;
     }
 
-    /* The key's GPU can copy cuMemAlloc memory of another. Without peer access
-     * the driver takes it through the host, and so over no untested link. */
+    /* The key's GPU can copy cuMemAlloc memory of another. With peer access
+     * that takes a link which nobody has tested, so it is the last resort. */
     if (is_on_gpu && (local->owner != NULL) &&
-        !(may_relay &&
-          cis_device_may_reach(device, cis_device_gpu(local->device))) &&
+        ((!may_relay && (ep->attempt.obstacle != CIS_OBSTACLE_BAD_LINK)) ||
+         !cis_device_may_reach(device, cis_device_gpu(local->device))) &&
         (cis_resolve_pin_held(op->rkey, op->remote, device, scope, &op->pin) ==
          UCS_OK)) {
         return UCS_OK;
     }
 
-    if (!may_relay) {
-        return status;
-    }
-
-    cis_attempt_end(&ep->attempt);
-    cis_relay_begin(ep);
-    return UCS_INPROGRESS;
+    return may_relay ? cis_relay_begin(op) : status;
 }
 
 /* local is the buffer of the operation before, and stream is the one that was

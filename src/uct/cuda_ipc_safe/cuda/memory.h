@@ -39,7 +39,8 @@ cis_reason_t cis_memory_share(const cis_memory_t *memory,
 CUresult cis_memory_copy(cis_ctx_t *ctx, CUdeviceptr to, CUdeviceptr from,
                          size_t size);
 
-/* The same between host memory and a GPU's, in the context that owns that. */
+/* The same between host memory and the driver's, in the context that owns that.
+ */
 CUresult cis_memory_move(CUdeviceptr address, void *host, size_t size,
                          bool to_gpu);
 

@@ -183,6 +183,8 @@ ucs_status_t cis_resolve_pin(cis_rkey_t *rkey, uint64_t address, int device,
     }
 
     attempt->obstacle = (reason == CIS_REASON_STALE_KEY) ? CIS_OBSTACLE_NONE
-                                                         : CIS_OBSTACLE_REFUSAL;
+                        : (reason == CIS_REASON_BAD_LINK)
+                            ? CIS_OBSTACLE_BAD_LINK
+                            : CIS_OBSTACLE_REFUSAL;
     return error;
 }
