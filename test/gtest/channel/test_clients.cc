@@ -407,6 +407,28 @@ TEST(Clients, CannotEndAWaitWithALateAnswer)
     });
 }
 
+TEST(Clients, ThatComeAndGoLeaveOthersABitOfTheirOwn)
+{
+    Stage().play([](Actor &me, const Remote &exporter) {
+        const Offer own = exporter.offer();
+
+        EXPECT_TRUE(me.reads(own, me.keep(own)));
+        const uint64_t received  = counter("messages_received");
+        const size_t descriptors = descriptors_of(exporter);
+        for (int i = 0; i < 70; ++i) {
+            const Offer offer = exporter.offer(Memory::PLAIN, KiB);
+
+            EXPECT_TRUE(
+                is_served(Line(offer.key).greet(offer.key), offer.key, 0));
+            EXPECT_TRUE(eventually(
+                [&] { return descriptors_of(exporter) == descriptors; }));
+            exporter.free(offer);
+        }
+
+        EXPECT_EQ(received, counter("messages_received"));
+    });
+}
+
 /* An export has 64 bits for its subscribers. */
 TEST(Clients, ThatShareABitAreBothToldAndOneWithNoMappingAnswersAtOnce)
 {

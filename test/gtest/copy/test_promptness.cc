@@ -198,7 +198,7 @@ TEST_F(Prompt, APageableBufferIsNotLeftToTheTimer)
         post(i, 8);
         const uint64_t batches = counter("batches");
         ASSERT_TRUE(posted(i.ep.get(host, i.rkey, at)));
-        EXPECT_EQ(batches + 1, counter("batches"));
+        EXPECT_EQ(batches + 2, counter("batches"));
         finish(i, 9);
         EXPECT_TRUE(host.holds(i.theirs.seed, 0, PIECE, at));
     });

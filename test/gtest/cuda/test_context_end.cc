@@ -626,3 +626,64 @@ TEST_P(EachEnd, WithoutHooksIsStillSurvivedAndSaidOnce)
         EXPECT_EQ(1U, lines_with(stage.output(0), "WARN").size());
     }
 }
+
+/* The end waits for a reader of the context's memory, and meanwhile our thread
+ * starts a post that has waited for its owner. */
+TEST(ContextEnd, KeepsAGatheredBatchThatOurThreadMeets)
+{
+    NEEDS_SIM();
+    Stage stage;
+
+    stage.without_timer();
+    stage.rank(0).setting("SHORT_TIMEOUT", std::to_string(scaled(1)) + "s");
+    stage.play([](Actor &me, const Remote &prompt, const Remote &slow) {
+        const Offer target = prompt.offer(Memory::VMM_FD),
+                    late   = slow.offer(Memory::VMM_FD);
+        const Buffer local(UNIT);
+        const Rkey target_key(target.key);
+        Completion got, first, gathered;
+
+        me.rank.stop(slow.id);
+        const Rkey late_key(late.key);
+        ASSERT_EQ(UCS_INPROGRESS, me.ep(late).get(local, late_key, 0, &got));
+
+        const Doomed context(BY_DESTROY);
+        const Offer own      = me.offer();
+        const Buffer &source = me.buffer(own);
+        prompt.read(own);
+        prompt.call([](Actor &) { sim().block(CLOSE_CALLS); });
+        ASSERT_EQ(UCS_INPROGRESS,
+                  me.ep(target).put({source, 0, KiB}, target_key, 0, &first));
+        ASSERT_EQ(
+            UCS_INPROGRESS,
+            me.ep(target).put({source, KiB, KiB}, target_key, KiB, &gathered));
+        me.buffer(own).forget();
+        CUcontext primary = nullptr;
+        CHECK_CU(cuDevicePrimaryCtxRetain(&primary, 0));
+        in_threads(2, [&](int thread) {
+            if (thread == 0) {
+                context.end();
+                return;
+            }
+
+            prompt.call([](Actor &) {
+                wait_until("the close",
+                           [] { return sim().waiting(CLOSE_CALLS) == 1; });
+            });
+            const uint64_t opens = counter("opens");
+            me.rank.resume(slow.id);
+            EXPECT_TRUE(reaches("opens", opens + 1));
+            prompt.call([](Actor &) { sim().unblock(CLOSE_CALLS); });
+        });
+        CHECK_CU(cuCtxSetCurrent(primary));
+        CHECK_CU(cuDevicePrimaryCtxRelease(0));
+
+        for (const Completion *done : {&got, &first, &gathered}) {
+            EXPECT_EQ(UCS_OK, done->wait(me.iface));
+        }
+
+        EXPECT_TRUE(local.holds(late.seed));
+        EXPECT_TRUE(same_bytes(pattern(own.seed, 2 * KiB),
+                               prompt.contents(target).substr(0, 2 * KiB)));
+    });
+}

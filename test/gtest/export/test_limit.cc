@@ -3,6 +3,8 @@
 
 #include "common/fixture.h"
 
+#include <unistd.h>
+
 using namespace cis_test;
 
 namespace
@@ -155,5 +157,36 @@ TEST(FreeLimit, AnImporterThatKeepsOnePointerIsStillWaitedFor)
         exporter.free(second);
         sim().kernel_end();
         EXPECT_EQ(2U, exporter.counter("revoke_timeouts"));
+    });
+}
+
+TEST(FreeLimit, OfOneThreadDoesNotEndAnothersWaitForAnotherImporter)
+{
+    NEEDS_SIM();
+    const double limit = scaled(1);
+    Stage stage;
+
+    stage.setting("REVOKE_TIMEOUT", std::to_string(limit) + "s");
+    stage.play([=](Actor &me, const Remote &stuck, const Remote &slow) {
+        const Offer offers[] = {me.offer(), me.offer()};
+        CUcontext context    = current_context();
+        double spent[2];
+
+        stuck.read(offers[0]);
+        slow.read(offers[1]);
+        stuck.call([](Actor &) { sim().kernel_begin(); });
+        slow.call([](Actor &) { sim().kernel_begin(); });
+        in_threads(2, [&](int thread) {
+            const PushContext scope(context);
+
+            usleep(useconds_t(thread * limit * 5e5));
+            const double start = now();
+            me.free(offers[thread]);
+            spent[thread] = now() - start;
+        });
+        stuck.call([](Actor &) { sim().kernel_end(); });
+        slow.call([](Actor &) { sim().kernel_end(); });
+        EXPECT_EQ(2U, counter("revoke_timeouts"));
+        EXPECT_GE(spent[1], limit);
     });
 }

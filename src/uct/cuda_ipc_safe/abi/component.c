@@ -4,6 +4,7 @@
 #include "../iface.h"
 #include "adapter.h"
 #include "device_api.h"
+#include "import/view.h"
 #include "md.h"
 #include "run.h"
 #include "setting.h"
@@ -87,7 +88,7 @@ static ucs_status_t query_devices(uct_md_h md,
 static ucs_status_t rkey_ptr(uct_component_h component, uct_rkey_t rkey,
                              void *handle, uint64_t remote, void **local_p)
 {
-    return cis_importer_pointer(rkey, remote, local_p);
+    return cis_view_pointer(cis_rkey_of(rkey), remote, local_p);
 }
 
 static ucs_status_t rkey_release(uct_component_h component, uct_rkey_t rkey,

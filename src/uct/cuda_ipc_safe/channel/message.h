@@ -113,7 +113,7 @@ typedef struct {
     cis_head_t head;
     uint64_t region;
     uint64_t base;
-    uint64_t receipt; /* Not 0: answer with a CLOSED that repeats it. */
+    uint64_t receipt; /* Not 0: the owner waits for a CLOSED with it. */
 } cis_revoke_t;
 
 /* The region has no mapping left that is going to close soon. */

@@ -62,7 +62,6 @@ static bool has_its_turn(cis_ep_queue_t *ep)
     cis_peer_queue_t *queue, *next;
 
     ucs_list_for_each_safe (queue, next, &iface->active, active_link) {
-        cis_peer_queue_submit_now(queue);
         cis_peer_queue_finish(queue, &scope, UINT_MAX, NULL);
     }
 
@@ -166,6 +165,8 @@ ucs_status_t cis_relay(cis_op_t *ops)
     ucs_status_t status = UCS_OK;
 
     while ((status == UCS_OK) && ((ops = cis_ops_skip_empty(ops)) != NULL)) {
+        cis_iface_queue_submit_all(ep->queue->iface);
+
         /* A close may have made way for the mapping. */
         if ((ep->relay == CIS_RELAY_ON) && (closes() != ep->relay_closes)) {
             ep->relay = CIS_RELAY_OFF;

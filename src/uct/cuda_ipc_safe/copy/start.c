@@ -34,21 +34,6 @@ static cis_stream_t *stream_for_chunk(cis_peer_queue_t *queue, int device,
     return stream;
 }
 
-/* For one who is about to block with the iface's mutex, which keeps the timer
- * from starting them. last goes last. */
-static void submit_all(cis_peer_queue_t *last)
-{
-    cis_peer_queue_t *queue;
-
-    ucs_list_for_each (queue, &last->iface->active, active_link) {
-        if (queue != last) {
-            cis_peer_queue_submit_now(queue);
-        }
-    }
-
-    cis_peer_queue_submit_now(last);
-}
-
 /* For an operation that has met its attempt's obstacle, with that status. */
 static ucs_status_t go_round(cis_op_t *op, const cis_local_t *local,
                              ucs_status_t status, cis_scope_t *scope)
@@ -107,7 +92,7 @@ static ucs_status_t pin_op(cis_op_t *op, cis_local_t *local,
     status = cis_resolve_pin_held(op->rkey, op->remote, local->device, scope,
                                   &op->pin);
     if (status == UCS_ERR_NO_ELEM) {
-        submit_all(ep->queue);
+        cis_iface_queue_submit_all(ep->queue->iface);
         status = cis_resolve_pin(op->rkey, op->remote, local->device,
                                  local->owner, scope, &ep->attempt, &op->pin);
         if ((status != UCS_OK) && (ep->attempt.obstacle != CIS_OBSTACLE_NONE)) {
@@ -200,10 +185,17 @@ void cis_post_start(cis_op_t *post, cis_scope_t *scope)
     size_t total            = 0;
     bool is_added = true, may_block = false;
 
+    for (const cis_op_t *op = post; op != NULL; op = op->next) {
+        may_block |= op->is_pageable;
+    }
+
+    if (ucs_unlikely(may_block)) {
+        cis_iface_queue_submit_all(queue->iface);
+    }
+
     for (cis_op_t *op = post, *next; op != NULL; op = next) {
         next = op->next;
         total += op->length;
-        may_block |= op->is_pageable;
         if ((queue->open != NULL) &&
             (queue->open_ops >= queue->iface->list_batch_max)) {
             cis_peer_queue_submit(queue, scope);
@@ -228,9 +220,7 @@ void cis_post_start(cis_op_t *post, cis_scope_t *scope)
     }
 
     queue->local = ep->last_local;
-    if (ucs_unlikely(may_block)) {
-        submit_all(queue);
-    } else if (cis_ep_queue_is_due(ep, total)) {
+    if (may_block || cis_ep_queue_is_due(ep, total)) {
         cis_peer_queue_submit(queue, scope);
     } else if (queue->opened_at == 0) {
         cis_peer_queue_leave_open(queue, scope);

@@ -258,9 +258,22 @@ void cis_peer_queue_submit_now(cis_peer_queue_t *queue)
 {
     cis_scope_t scope = CIS_SCOPE_INIT;
 
-    if (queue->open != NULL) {
+    if ((queue->open != NULL) &&
+        (!cis_thread_is_ours() ||
+         (cis_scope_enter(&scope, queue->open->stream->ctx) !=
+          CUDA_ERROR_NOT_PERMITTED))) {
         cis_peer_queue_submit(queue, &scope);
-        cis_scope_leave(&scope);
+    }
+
+    cis_scope_leave(&scope);
+}
+
+void cis_iface_queue_submit_all(cis_iface_queue_t *iface)
+{
+    cis_peer_queue_t *queue;
+
+    ucs_list_for_each (queue, &iface->active, active_link) {
+        cis_peer_queue_submit_now(queue);
     }
 }
 

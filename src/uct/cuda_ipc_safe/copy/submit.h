@@ -87,8 +87,12 @@ void cis_peer_queue_drop_invalid(cis_peer_queue_t *queue);
 /* Submits the open batch. A failure goes to its completions. */
 void cis_peer_queue_submit(cis_peer_queue_t *queue, cis_scope_t *scope);
 
-/* The same in a scope of its own, if there is an open batch. */
+/* The same in a scope of its own, if there is an open batch. Our threads leave
+ * one in an ending context to the thread that ends it. */
 void cis_peer_queue_submit_now(cis_peer_queue_t *queue);
+
+/* For one who is about to block with the mutex, which keeps the timer out. */
+void cis_iface_queue_submit_all(cis_iface_queue_t *iface);
 
 /* Orders later operations after those in batches. ep is NULL for all. */
 void cis_iface_queue_put_fence(cis_iface_queue_t *iface, cis_ep_queue_t *ep);

@@ -14,17 +14,9 @@ static void start_overdue(cis_iface_queue_t *iface, double now)
     cis_peer_queue_t *queue;
 
     ucs_list_for_each (queue, &iface->active, active_link) {
-        cis_scope_t scope = CIS_SCOPE_INIT;
-
-        /* A context that is ending is left to the thread that ends it. */
-        if ((queue->open != NULL) &&
-            (now >= (queue->opened_at + iface->hold_time)) &&
-            (cis_scope_enter(&scope, queue->open->stream->ctx) !=
-             CUDA_ERROR_NOT_PERMITTED)) {
-            cis_peer_queue_submit(queue, &scope);
+        if (now >= (queue->opened_at + iface->hold_time)) {
+            cis_peer_queue_submit_now(queue);
         }
-
-        cis_scope_leave(&scope);
     }
 }
 

@@ -28,12 +28,25 @@
 #define CIS_SLOW_TIME 1.0
 
 static UCS_LIST_HEAD(clients); /* Oldest first. */
-static unsigned admitted, waiters;
+static unsigned waiters;
 static double last_answer;
 
 /* A receipt is its time in nanoseconds, with the debt's index as its last bit.
  */
 static uint64_t last_receipt;
+
+/* In turn, since exports may still have the bit of a client that has left. */
+static uint64_t pick_bit(void)
+{
+    static unsigned turn;
+    uint64_t taken = cis_clients_mask();
+
+    while ((taken != UINT64_MAX) && (taken & UCS_BIT(turn % 64))) {
+        ++turn;
+    }
+
+    return UCS_BIT(turn++ % 64);
+}
 
 cis_client_t *cis_client_admit(const cis_conn_ops_t *ops)
 {
@@ -59,7 +72,7 @@ cis_client_t *cis_client_admit(const cis_conn_ops_t *ops)
     client = calloc(1, sizeof(*client));
     if (client != NULL) {
         client->conn.ops          = ops;
-        client->bit               = UCS_BIT(admitted++ % 64);
+        client->bit               = pick_bit();
         client->debts[0].given_up = client->debts[1].given_up = last_receipt;
         client->conn.deadline =
             cis_now() + ucs_max(cis_process.settings.peer_timeout,
@@ -106,7 +119,10 @@ void cis_clients_revoke(uint64_t mask, const cis_region_t *region,
 
     ucs_list_for_each (client, &clients, link) {
         if ((client->bit & mask) && (client->conn.deadline == 0)) {
-            client->debts[is_pool].awaited += is_awaited;
+            cis_debt_t *debt = &client->debts[is_pool];
+
+            debt->awaited += is_awaited;
+            debt->latest = ucs_max(debt->latest, revoke.receipt);
             cis_conn_send(&client->conn, &revoke.head);
         }
     }
@@ -156,13 +172,14 @@ static bool is_owed(cis_pace_t slowest, double start)
     return false;
 }
 
-static void give_up(cis_debt_t *debt, cis_pace_t pace)
+/* For a waiter whose own receipts go as far as latest. */
+static void give_up(cis_debt_t *debt, cis_pace_t pace, uint64_t latest)
 {
-    if ((debt->awaited > 0) && (debt->pace == CIS_PACE_PROMPT)) {
-        debt->fell_behind = last_receipt;
-    }
+    if ((debt->awaited > 0) && ((waiters == 0) || (debt->latest <= latest))) {
+        if (debt->pace == CIS_PACE_PROMPT) {
+            debt->fell_behind = debt->latest;
+        }
 
-    if (debt->awaited > 0) {
         debt->pace = ucs_max(debt->pace, pace);
     }
 
@@ -176,8 +193,9 @@ void cis_clients_await_closes_unlocking(int device, size_t bytes,
                                         double deadline)
 {
     double start = last_answer = cis_now();
-    double limit  = start + cis_process.settings.revoke_timeout, patience;
-    bool is_short = false, timed_out;
+    double limit = start + cis_process.settings.revoke_timeout, patience;
+    const uint64_t latest = last_receipt;
+    bool is_short         = false, timed_out;
     cis_client_t *client;
 
     if (!is_owed(CIS_PACE_STUCK, start)) {
@@ -212,10 +230,10 @@ void cis_clients_await_closes_unlocking(int device, size_t bytes,
     }
 
     ucs_list_for_each (client, &clients, link) {
-        give_up(&client->debts[0],
-                timed_out ? CIS_PACE_STUCK : CIS_PACE_BEHIND);
-        give_up(&client->debts[1],
-                timed_out ? CIS_PACE_STUCK : CIS_PACE_BEHIND);
+        for (int i = 0; i < 2; ++i) {
+            give_up(&client->debts[i],
+                    timed_out ? CIS_PACE_STUCK : CIS_PACE_BEHIND, latest);
+        }
     }
 }
 

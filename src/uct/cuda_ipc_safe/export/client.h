@@ -2,10 +2,11 @@
  * The importers of our memory: telling them to close it or to drain, and how
  * long to wait for them.
  *
- * Each client has a bit, which an export keeps once the client may have mapped
- * it. Bits are shared and never taken back, since a needless REVOKE does no
- * harm. Only client.c writes a client, apart from its connection. Call
- * everything with the lock held.
+ * Each client has a bit, which an export keeps from the client's first mapping
+ * until its REVOKE. So a client may be told of memory that it has closed
+ * already or, beyond 64 clients, never had; it then answers at once. Only
+ * client.c writes a client, apart from its connection. Call everything with the
+ * lock held.
  */
 
 #ifndef CIS_CLIENT_H
@@ -24,8 +25,9 @@ typedef enum {
 /* The answers that a client owes. Receipts grow with the time. */
 typedef struct {
     unsigned awaited;     /* Those to receipts after given_up. */
-    uint64_t given_up;    /* The latest receipt when the last wait ended. */
-    uint64_t fell_behind; /* The same, when it last stopped being prompt. */
+    uint64_t latest;      /* Its latest receipt. */
+    uint64_t given_up;    /* Anybody's latest, when the last wait ended. */
+    uint64_t fell_behind; /* Its latest, when it stopped being prompt. */
     cis_pace_t pace;      /* Never CIS_PACE_SLOW, which goes by the time. */
     double slow_until;
 } cis_debt_t;

@@ -181,10 +181,8 @@ void cis_export_subscribe(const cis_client_t *client, uint64_t region,
     }
 
     export->subscribers |= client->bit;
-    if (!has_subscribers) {
-        has_subscribers = true;
-        cis_thread_wake(&cis_worker);
-    }
+    has_subscribers = true;
+    cis_thread_wake(&cis_worker);
 }
 
 static bool export_add(cis_export_t *export)
@@ -235,6 +233,7 @@ static cis_reason_t create_unlocking(uint64_t address, bool only_chunk,
 
     if ((cis_stats[CIS_STAT_EXPORTS] > CIS_FEW_EXPORTS) &&
         !ucs_list_is_empty(&unfreed)) {
+        has_subscribers = true; /* A check under way will miss this one. */
         ask_driver_unlocking(next_to_check(), NULL);
     }
 
@@ -436,6 +435,9 @@ static void check_freed_unlocking(void)
     }
 }
 
+/* The analyzer does not follow the links of these lists.
+ * NOLINTBEGIN(clang-analyzer-unix.Malloc,clang-analyzer-core.Undefined*) */
+
 /* For a list of FREEING exports, which another caller may take over meanwhile.
  * With is_freed their memory is about to come back to the device. */
 static void revoke_unlocking(ucs_list_link_t *freeing, bool is_freed,
@@ -473,8 +475,6 @@ static cis_export_t *first_unheld_unlocking(ucs_list_link_t *list,
                                    : ucs_list_head(list, cis_export_t, link);
 }
 
-/* The analyzer does not see an export leave its list when it ends.
- * NOLINTBEGIN(clang-analyzer-unix.Malloc) */
 void cis_exports_before_free(uint64_t address, size_t length)
 {
     UCS_LIST_HEAD(freeing);
@@ -567,4 +567,4 @@ void cis_exports_end_in_unlocking(const cis_ctx_t *ctx)
     }
 }
 
-/* NOLINTEND(clang-analyzer-unix.Malloc) */
+/* NOLINTEND(clang-analyzer-unix.Malloc,clang-analyzer-core.Undefined*) */

@@ -154,20 +154,6 @@ int cis_importer_compare(uct_rkey_t left, uct_rkey_t right)
     return memcmp(grants[0], grants[1], sizeof(*grants));
 }
 
-ucs_status_t cis_importer_pointer(uct_rkey_t handle, uint64_t remote,
-                                  void **local_p)
-{
-    cis_rkey_t *rkey = cis_rkey_of(handle);
-
-    if ((rkey == NULL) || cis_is_forked()) {
-        return (rkey == NULL) ? UCS_ERR_INVALID_PARAM : UCS_ERR_IO_ERROR;
-    }
-
-    return cis_range_holds(rkey->base, rkey->size, remote, 1)
-               ? cis_view_pointer(rkey, remote, local_p)
-               : UCS_ERR_INVALID_ADDR;
-}
-
 cis_peer_t *cis_importer_add_ep(const cis_id_t *process)
 {
     cis_peer_t *peer;

@@ -40,10 +40,6 @@ void cis_importer_release(uct_rkey_t handle);
 /* Orders keys; two are equal if they grant the same access. */
 int cis_importer_compare(uct_rkey_t left, uct_rkey_t right);
 
-/* As cis_view_pointer, after checking its arguments. */
-ucs_status_t cis_importer_pointer(uct_rkey_t handle, uint64_t remote,
-                                  void **local_p);
-
 /* Count the endpoints to a process. Once those and its rkeys are gone, its
  * mappings close. NULL if out of memory. */
 cis_peer_t *cis_importer_add_ep(const cis_id_t *process);

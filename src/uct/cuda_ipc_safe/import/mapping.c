@@ -93,7 +93,8 @@ static bool is_left_to_nobody(const cis_mapping_t *mapping)
            (mapping->closer == CIS_BY_NOBODY);
 }
 
-/* Sends the answer, or leaves that to a mapping that has yet to close. */
+/* Sends the answer, or leaves that to a mapping that has yet to close. Of two
+ * REVOKEs, the owner has stopped waiting for the earlier. */
 static void answer(cis_peer_t *peer, uint64_t region, uint64_t base,
                    uint64_t receipt, bool took_close)
 {
@@ -109,7 +110,7 @@ static void answer(cis_peer_t *peer, uint64_t region, uint64_t base,
 
         if ((other->region.id == region) && other->is_revoked &&
             !is_left_to_nobody(other)) {
-            other->receipt = receipt;
+            other->receipt = ucs_max(other->receipt, receipt);
             return;
         }
     }
@@ -580,6 +581,11 @@ void cis_mappings_expire(void)
 bool cis_mappings_close_next_unlocking(cis_closer_t closer)
 {
     cis_mapping_t *mapping;
+
+    /* The resumer holds a mutex that the end of the mapping's context needs. */
+    if ((closer == CIS_BY_APPLICATION) && cis_thread_is_ours()) {
+        return false;
+    }
 
     /* At exit our threads make no more closes. */
     while (cis_process.exiting && (closer < CIS_BY_WORKER) &&

@@ -342,9 +342,16 @@ static ucs_status_t use_view(cis_rkey_t *rkey, uint64_t start, uint64_t end,
 
 ucs_status_t cis_view_pointer(cis_rkey_t *rkey, uint64_t remote, void **local_p)
 {
+    ucs_status_t status;
     uint64_t shift;
-    ucs_status_t status = use_view(rkey, remote, remote + 1, NULL, &shift);
 
+    if ((rkey == NULL) || cis_is_forked()) {
+        return (rkey == NULL) ? UCS_ERR_INVALID_PARAM : UCS_ERR_IO_ERROR;
+    }
+
+    status = cis_range_holds(rkey->base, rkey->size, remote, 1)
+                 ? use_view(rkey, remote, remote + 1, NULL, &shift)
+                 : UCS_ERR_INVALID_ADDR;
     if (status == UCS_OK) {
         *local_p = (void *)(remote + shift);
     }

@@ -17,7 +17,7 @@
 typedef struct cis_view cis_view_t;
 
 /* Our address for the owner's, on the thread's device. It is good until the
- * rkey is released or the last domain closes. */
+ * rkey is released or the last domain closes. rkey may be NULL. */
 ucs_status_t cis_view_pointer(cis_rkey_t *rkey, uint64_t remote,
                               void **local_p);
 
