@@ -35,6 +35,8 @@
  * the process lock, and never in a forked child. */
 static pthread_mutex_t lifecycle_lock = PTHREAD_MUTEX_INITIALIZER;
 
+static unsigned resumer_pauses; /* Under the lock. */
+
 void cis_runtime_before_free(uint64_t address, size_t length)
 {
     int saved_errno = errno;
@@ -86,6 +88,27 @@ static void find_green(CUgreenCtx green, cis_call_state_t *state)
     cis_scope_leave(&scope);
 }
 
+/* The resumer works in any context with an iface's mutex held. It could neither
+ * wait for the end of one, nor start the batches that are open in it. */
+static void pause_resumer(void)
+{
+    cis_lock();
+    ++resumer_pauses;
+    while (cis_resumer.working) {
+        cis_wait(cis_now() + CIS_FIRST_PIN_POLL);
+    }
+
+    cis_unlock();
+}
+
+static void continue_resumer(void)
+{
+    cis_lock();
+    --resumer_pauses;
+    cis_thread_wake(&cis_resumer);
+    cis_unlock();
+}
+
 static void end_exports(const cis_ctx_t *ctx)
 {
     cis_lock();
@@ -133,6 +156,7 @@ void cis_runtime_before_call(const cis_hooked_call_t *call,
     }
 
     if (state->ending != NULL) {
+        pause_resumer();
         cis_ctx_begin_end(state->ending);
         end_exports(state->ending);
         end_mappings(state->ending); /* First, so that no new copy pins one. */
@@ -187,6 +211,7 @@ void cis_runtime_after_call(const cis_hooked_call_t *call,
         cis_ctx_finish_end(state->ending,
                            (result == CUDA_SUCCESS) && !has_survived(call));
         clear_up(call, state->ending);
+        continue_resumer();
     }
 
     if (state->released != NULL) {
@@ -201,7 +226,9 @@ static double time_unlocking(void)
 
 static double resume_unlocking(void)
 {
-    return cis_process.exiting ? INFINITY : cis_waiting_work_unlocking();
+    return (cis_process.exiting || (resumer_pauses > 0))
+               ? INFINITY
+               : cis_waiting_work_unlocking();
 }
 
 static double reap_unlocking(void)

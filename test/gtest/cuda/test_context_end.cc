@@ -627,9 +627,9 @@ TEST_P(EachEnd, WithoutHooksIsStillSurvivedAndSaidOnce)
     }
 }
 
-/* The end waits for a reader of the context's memory, and meanwhile our thread
- * starts a post that has waited for its owner. */
-TEST(ContextEnd, KeepsAGatheredBatchThatOurThreadMeets)
+/* The end waits for a reader of the context's memory, and meanwhile a post
+ * that has waited gets its owner's answer. */
+TEST(ContextEnd, KeepsAGatheredBatchFromTheResumer)
 {
     NEEDS_SIM();
     Stage stage;
@@ -672,17 +672,18 @@ TEST(ContextEnd, KeepsAGatheredBatchThatOurThreadMeets)
             });
             const uint64_t opens = counter("opens");
             me.rank.resume(slow.id);
-            EXPECT_TRUE(reaches("opens", opens + 1));
+            EXPECT_FALSE(eventually([=] { return counter("opens") > opens; },
+                                    nullptr, 0.1));
             prompt.call([](Actor &) { sim().unblock(CLOSE_CALLS); });
         });
         CHECK_CU(cuCtxSetCurrent(primary));
         CHECK_CU(cuDevicePrimaryCtxRelease(0));
 
+        EXPECT_TRUE(eventually([&] { return bool(local.holds(late.seed)); }));
         for (const Completion *done : {&got, &first, &gathered}) {
             EXPECT_EQ(UCS_OK, done->wait(me.iface));
         }
 
-        EXPECT_TRUE(local.holds(late.seed));
         EXPECT_TRUE(same_bytes(pattern(own.seed, 2 * KiB),
                                prompt.contents(target).substr(0, 2 * KiB)));
     });

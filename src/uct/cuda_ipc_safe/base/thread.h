@@ -21,10 +21,10 @@ typedef struct {
     bool stopping;
 } cis_thread_t;
 
-/* Makes the calls that can wait for the application's kernels or frees. */
+/* Makes the closes and other calls that can wait for kernels or frees. */
 extern cis_thread_t cis_reaper;
 
-/* Makes all other driver calls, so that neither holds up the channel. */
+/* Makes the channel's other driver calls, so that neither holds it up. */
 extern cis_thread_t cis_worker;
 
 /* Starts the copies that the application has left; see copy/timer.h. */

@@ -2,8 +2,8 @@
  * The messages on the channel. They follow the rules of base/wire.h.
  *
  * The table in words.h says whether memory may be used, so a message that is
- * late does no harm. Messages carry descriptors, subscribe, prompt closes and
- * acknowledge. The functions keep no state.
+ * late does no harm. Messages carry descriptors and relayed bytes, subscribe,
+ * prompt closes and acknowledge. The functions keep no state.
  */
 
 #ifndef CIS_MESSAGE_H

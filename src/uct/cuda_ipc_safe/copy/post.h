@@ -10,7 +10,8 @@
  *
  * The caller's GPU work on both buffers must have finished: our stream is not
  * ordered against any other. Nothing is copied unless every piece is within its
- * key and its buffer, and its key is good.
+ * key and its buffer, and its key is good. Only a relay finds a bad key or a
+ * hole on its way.
  */
 
 #ifndef CIS_POST_H

@@ -2,11 +2,11 @@
  * Copies from post to completion.
  *
  * An iface has a queue for each peer, which the endpoints to that peer share. A
- * copy on an idle queue, or a large one, is submitted at once. Others gather in
- * the open batch until it is full, until a flush or an arm, or until progress
- * finds no reason to hold it, or the timer finds it old. Batches finish in
- * order. Their operations then wait in the iface for progress to complete them,
- * and outlive their endpoint.
+ * copy on an idle queue, or a large or pageable one, is submitted at once.
+ * Others gather in the open batch until it is full, until a flush or an arm, or
+ * until progress finds no reason to hold it, or the timer finds it old. Batches
+ * finish in order. Their operations then wait in the iface for progress to
+ * complete them, and outlive their endpoint.
  *
  * The iface's mutex guards all of it. Its own thread almost never contends:
  * the others are UCX's async thread during wire-up, our timer, our resumer, and

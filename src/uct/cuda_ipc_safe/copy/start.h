@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * Starting a post: a chain of operations, which start all or not at all. Call
- * these with the iface's mutex held.
+ * Starting a post: a chain of operations, which start all or not at all, unless
+ * they are relayed. Call these with the iface's mutex held.
  */
 
 #ifndef CIS_START_H

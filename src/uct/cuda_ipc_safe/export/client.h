@@ -4,9 +4,9 @@
  *
  * Each client has a bit, which an export keeps from the client's first mapping
  * until its REVOKE. So a client may be told of memory that it has closed
- * already or, beyond 64 clients, never had; it then answers at once. Only
- * client.c writes a client, apart from its connection. Call everything with the
- * lock held.
+ * already or, if its bit is shared or reused, never had; it then answers at
+ * once. Only client.c writes a client, apart from its connection. Call
+ * everything with the lock held.
  */
 
 #ifndef CIS_CLIENT_H

@@ -582,11 +582,6 @@ bool cis_mappings_close_next_unlocking(cis_closer_t closer)
 {
     cis_mapping_t *mapping;
 
-    /* The resumer holds a mutex that the end of the mapping's context needs. */
-    if ((closer == CIS_BY_APPLICATION) && cis_thread_is_ours()) {
-        return false;
-    }
-
     /* At exit our threads make no more closes. */
     while (cis_process.exiting && (closer < CIS_BY_WORKER) &&
            ucs_list_is_empty(&to_close[closer])) {

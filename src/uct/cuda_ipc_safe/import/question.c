@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * Asking an owner for regions and their handles.
+ * Asking an owner for regions, their handles or a relay.
  */
 
 #include "question.h"

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * Asking an owner for regions and their handles, without having to wait.
+ * Asking an owner for regions, their handles or a relay, without having to
+ * wait.
  *
  * A question belongs to the attempt that asked it, and may outlast that call.
  * The service thread makes the answer's grants into mappings, and leaves them
