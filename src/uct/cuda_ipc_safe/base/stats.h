@@ -19,7 +19,6 @@
     X(PUT_BYTES, put_bytes)                                                    \
     X(GET_OPS, get_ops)                                                        \
     X(GET_BYTES, get_bytes)                                                    \
-    X(RELAYED_BYTES, relayed_bytes)                                            \
     X(FAILED_OPS, failed_ops)                                                  \
     X(BATCHES, batches)                                                        \
     X(KERNEL_LAUNCHES, kernel_launches)
@@ -32,6 +31,7 @@
     X(EXPIRIES, expiries)                                                      \
     X(REVOCATIONS, revocations)                                                \
     X(OWN_BYTES, own_bytes)                                                    \
+    X(RELAYED_BYTES, relayed_bytes)                                            \
     X(REVOKE_TIMEOUTS, revoke_timeouts)                                        \
     X(MESSAGES_SENT, messages_sent)                                            \
     X(MESSAGES_RECEIVED, messages_received)                                    \

@@ -151,8 +151,9 @@ static ucs_status_t move_piece(cis_op_t *op)
         op->local += size;
         op->remote += size;
         op->length -= size;
-        cis_traffic_add(&op->ep->queue->iface->traffic, CIS_STAT_RELAYED_BYTES,
-                        size);
+        cis_lock();
+        cis_stats[CIS_STAT_RELAYED_BYTES] += size;
+        cis_unlock();
     }
 
     free(bytes);
