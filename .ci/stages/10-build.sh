@@ -83,13 +83,27 @@ build_sanitized() {
     mv "$plain/test/gtest/sanitized" "$sanitized/test/gtest/test_cuda_safe"
 }
 
-add_side_stage asan "the module's GoogleTest cases and unit tests under ASan and UBSan"
+# These repeat, over sizes, settings and kinds of memory, what the other cases do.
+repeats='Churn|Differential|Extreme|Generation|Growth|Modes/Transfer|(Host|Pool|Staging)Compat'
+# The rest of these look for leaks and bad unwinding, which only ASan finds.
+sweeps="$repeats|Soak|(Arena|Relay)?Sweep"
+
 # Not the other scripts: they start programs that have no sanitizer.
-stage_asan() {
+run_under_asan() {
     use_environment test
     build_sanitized build-asan address,undefined --with-gtest="$CIS_TOOLS"
     run_make test/unit
-    UBSAN_OPTIONS=print_stacktrace=1 run_tests '^(gtest|unit)/'
+    UBSAN_OPTIONS=print_stacktrace=1 run_tests "$1"
+}
+
+add_side_stage asan "the module's GoogleTest cases and unit tests under ASan and UBSan"
+stage_asan() {
+    CIS_TEST_EXCEPT=":($repeats)\." run_under_asan '^(gtest|unit)/'
+}
+
+add_release_stage asan_rest "the repeats, which that stage leaves out"
+stage_asan_rest() {
+    run_under_asan "^gtest/.*:($repeats)\."
 }
 
 add_release_stage asan_sim "the simulator's own tests under ASan and UBSan"
@@ -100,11 +114,6 @@ stage_asan_sim() {
     UBSAN_OPTIONS=print_stacktrace=1 run_tests ^contract/
 }
 
-# These repeat, over sizes, settings and kinds of memory, what the other cases do
-# with threads. They are a quarter of TSan's time.
-sweeps=':(Churn|Differential|Extreme|Generation|Growth|Modes/Transfer|Soak|Sweep'
-sweeps+='|(Host|Pool|Staging)Compat)\.'
-
 run_under_tsan() {
     use_environment test
     build_sanitized build-tsan thread --without-gtest
@@ -113,12 +122,12 @@ run_under_tsan() {
 
 add_side_stage tsan "the module's GoogleTest cases under TSan: races and lock order"
 stage_tsan() {
-    CIS_TEST_EXCEPT=$sweeps run_under_tsan ^gtest/
+    CIS_TEST_EXCEPT=":($sweeps)\." run_under_tsan ^gtest/
 }
 
 add_release_stage tsan_rest "the sweeps, which that stage leaves out"
 stage_tsan_rest() {
-    run_under_tsan "^gtest/.*$sweeps"
+    run_under_tsan "^gtest/.*:($sweeps)\."
 }
 
 add_release_stage fuzz "a short run of each libFuzzer target"

@@ -128,6 +128,11 @@ stage_clients() {
     .ci/test-clients
 }
 
+add_release_stage old_nixl ".ci/test-clients: the oldest NIXL"
+stage_old_nixl() {
+    .ci/test-clients old-nixl
+}
+
 add_release_stage aarch64 ".ci/check-aarch64: a cross build, run under qemu"
 stage_aarch64() {
     .ci/check-aarch64
