@@ -37,6 +37,7 @@ libcis_la_SOURCES  = \
 	cuda/memory.c cuda/memory.h \
 	cuda/nvlink.c cuda/nvlink.h \
 	cuda/pool.c \
+	cuda/revive.c cuda/revive.h \
 	cuda/scope.c cuda/scope.h \
 	cuda/vmm.c cuda/vmm.h \
 	export/chunks.c export/chunks.h \

@@ -11,6 +11,7 @@
 #include "copy/waiting.h"
 #include "cuda/access.h"
 #include "cuda/ctx_list.h"
+#include "cuda/revive.h"
 #include "cuda/scope.h"
 #include "export/chunks.h"
 #include "export/export.h"
@@ -370,7 +371,6 @@ static uint32_t network_namespace(void)
 ucs_status_t cis_domain_open(cis_domain_t *domain,
                              const cis_settings_t *settings)
 {
-
     cis_id_t id, random;
 
     if (cis_is_forked()) {
@@ -454,6 +454,10 @@ cis_leftovers_t cis_domain_close(cis_domain_t *domain)
 
     cis_unlock();
     cis_ctx_keep_records(!is_last);
+    if (is_last) {
+        cis_revive_undo();
+    }
+
     pthread_mutex_unlock(&lifecycle_lock);
     return left;
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * The owner copies what its importer cannot map, once it is too late to fall
+ * What no mapping can serve goes through the host, once it is too late to fall
  * back. */
 
 #include "common/fixture.h"
@@ -159,7 +159,7 @@ TEST(Relays, LeaveTheRestToAMappingOnceTheKernelHasEnded)
     });
 }
 
-TEST(Relays, ThatTheOwnerRefusesLeaveTheCopyToWaitOrFail)
+TEST(Relays, ThatTheOwnerRefusesLeaveTheCopyToWait)
 {
     NEEDS_SIM();
     Stage stage;
@@ -180,11 +180,6 @@ TEST(Relays, ThatTheOwnerRefusesLeaveTheCopyToWaitOrFail)
         sim().kernel_end();
         EXPECT_EQ(UCS_OK, done.wait(me.iface));
         EXPECT_TRUE(local.holds(offer.seed));
-
-        const CutOff cut(offer);
-        EXPECT_EQ(UCS_ERR_UNREACHABLE,
-                  me.ep(offer).get_sync(cut.local, cut.rkey));
-        EXPECT_TRUE(cut.local.holds(1));
         EXPECT_EQ(0U, counter("relayed_bytes"));
     });
 }
@@ -206,7 +201,63 @@ TEST(Relays, ThatTheOwnerRefusesTakeNoLinkThatIsBad)
         owner.call([](Actor &) {
             sim().fail("cuStreamCreate", 1, 1, CUDA_ERROR_UNKNOWN);
         });
-        EXPECT_EQ(UCS_ERR_UNREACHABLE, me.ep(offer).put_sync(local, rkey));
+        local.fill(1);
+        EXPECT_EQ(UCS_OK, me.ep(offer).put_sync(local, rkey));
+        EXPECT_TRUE(same_bytes(pattern(1, UNIT), owner.contents(offer)));
+        EXPECT_EQ(UNIT, counter("relayed_bytes"));
+    });
+}
+
+TEST_P(Relay, GoesOnAloneIfTheOwnerRefuses)
+{
+    NEEDS_SIM();
+    Stage stage(GetParam());
+
+    without_peers(stage).play([](Actor &me, const Remote &owner) {
+        const Offer offer = owner.offer(GetParam(), 3 * UNIT, 3);
+        const size_t at   = UNIT - 1;
+        Bytes model       = pattern(offer.seed, 3 * UNIT);
+        const CutOff cut(offer);
+
+        /* It copies only the first piece. */
+        owner.call([](Actor &) {
+            sim().fail("cuStreamCreate", 2, 1, CUDA_ERROR_UNKNOWN);
+        });
+        model.replace(at, SIZE, pattern(1, SIZE));
+        EXPECT_EQ(UCS_OK,
+                  me.ep(offer).put_sync({cut.local, 0, SIZE}, cut.rkey, at));
+        EXPECT_EQ(UCS_OK, me.ep(offer).get_sync(cut.local, cut.rkey));
+        EXPECT_TRUE(same_bytes(model, cut.local.read()));
+        EXPECT_EQ(SIZE + (3 * UNIT), counter("relayed_bytes"));
+        EXPECT_TRUE(same_bytes(model, owner.contents(offer)));
+        EXPECT_LT(0U, owner.counter("own_bytes"));
+        EXPECT_GE(64 * KiB, owner.counter("own_bytes"));
+    });
+}
+
+TEST(Relays, ThatGoAloneFailOnMemoryThatIsFreedMeanwhile)
+{
+    NEEDS_SIM();
+    Stage stage;
+
+    without_peers(stage).with_default_waits();
+    stage.play([](Actor &me, const Remote &owner) {
+        const Offer offer = owner.offer();
+        const CutOff cut(offer);
+        Completion done;
+
+        owner.call([](Actor &) {
+            sim().fail("cuStreamCreate", 1, 1, CUDA_ERROR_UNKNOWN);
+        });
+        sim().block("cuMemcpyAsync");
+        ASSERT_EQ(UCS_INPROGRESS,
+                  me.ep(offer).get(cut.local, cut.rkey, 0, &done));
+        wait_until("the piece",
+                   [] { return sim().waiting("cuMemcpyAsync") == 1; });
+        owner.free(offer);
+        sim().unblock("cuMemcpyAsync");
+        EXPECT_EQ(UCS_ERR_UNREACHABLE, done.wait(me.iface));
+        EXPECT_TRUE(cut.local.holds(1));
     });
 }
 

@@ -18,6 +18,15 @@ Path direct_if_offered()
     return (ucx_minor() >= 20) ? Path::DIRECT : Path::INDIRECT;
 }
 
+bool has_a_context()
+{
+    unsigned flags = 0;
+    int active     = 0;
+
+    CHECK_CU(cuDevicePrimaryCtxGetState(0, &flags, &active));
+    return active != 0;
+}
+
 /* Rank 0 has a buffer of the first kind, and rank 1 of the second. */
 void run_between(Job &job, Memory first, Memory second,
                  const std::function<void(Traffic &)> &body)
@@ -51,10 +60,11 @@ bool run_beside_stock(Job &stock, Job &ours, const std::string &host_route,
 
 /* Rank 0 unpacks a key to rank 1's plain memory. Then `later` runs, and calls
  * its argument with a local buffer that no mapping can serve, which is got into
- * and put from. */
+ * and put from. So many bytes must be relayed. */
 using Access = std::function<void(const Buffer &)>;
 
-Body access_after_unpack(const std::function<void(const Access &)> &later)
+Body access_after_unpack(size_t relayed,
+                         const std::function<void(const Access &)> &later)
 {
     return [=](Rank &r) {
         Ucp ucp;
@@ -80,7 +90,7 @@ Body access_after_unpack(const std::function<void(const Access &)> &later)
             EXPECT_EQ(UCS_OK, ep.flush());
         });
         if (!is_stock()) {
-            EXPECT_EQ((ucx_minor() >= 20) ? 2 * SIZE : 0,
+            EXPECT_EQ((ucx_minor() >= 20) ? relayed : 0,
                       counter("relayed_bytes"));
         }
         r.barrier(&ucp);
@@ -281,16 +291,19 @@ TEST(PoolCompat, ThatCannotBeSharedIsPutAndGotByAnotherRoute)
 TEST(LocalCompat, OnAGpuThatCannotReachThePeerIsServedAsOnStock)
 {
     NEEDS_SIM();
-    for (const char *fault : {"NO_PEERS", "DROP_READS"}) {
+    for (const auto &[fault, has_channel] :
+         {std::pair("NO_PEERS", "y"), {"NO_PEERS", "n"}, {"DROP_READS", "y"}}) {
         Job stock, ours;
 
-        SCOPED_TRACE(fault);
+        SCOPED_TRACE(testing::Message()
+                     << fault << ", channel " << has_channel);
+        ours.setting("CHANNEL", has_channel);
         stock.sim("NVLINKS", "0").sim(fault, "0-1");
         ours.sim("NVLINKS", "0").sim(fault, "0-1").allow_log("bad_link");
         run_beside_stock(stock, ours, "posix", [](Rank &r) {
             const Context second(1), first(0);
 
-            access_after_unpack([&](const Access &access) {
+            access_after_unpack(2 * SIZE, [&](const Access &access) {
                 const PushContext scope(second.handle);
 
                 access(Buffer(SIZE, Memory::POOL_DEFAULT));
@@ -299,28 +312,33 @@ TEST(LocalCompat, OnAGpuThatCannotReachThePeerIsServedAsOnStock)
     }
 }
 
+/* Only with no owner to relay it does the module start a context. */
 TEST(LocalCompat, OnTheHostIsServedAfterTheLastContextHasEnded)
 {
-    Job stock, ours;
+    for (const bool has_channel : {true, false}) {
+        Job stock, ours;
 
-    stock.rank(0).no_context();
-    ours.rank(0).no_context();
-    run_beside_stock(stock, ours, "posix", [](Rank &r) {
-        std::optional<Context> context;
-        unsigned flags = 0;
-        int active     = 0;
+        stock.rank(0).no_context();
+        ours.rank(0).no_context();
+        ours.setting("CHANNEL", has_channel ? "y" : "n");
+        run_beside_stock(stock, ours, "posix", [=](Rank &r) {
+            const bool starts_one =
+                !has_channel && !is_stock() && (ucx_minor() >= 20);
+            std::optional<Context> context;
 
-        if (r.id() == 0) {
-            context.emplace();
-        }
+            if (r.id() == 0) {
+                context.emplace();
+            }
 
-        access_after_unpack([&](const Access &access) {
-            context.reset();
-            access(Buffer(SIZE, Memory::HOST));
-        })(r);
-        CHECK_CU(cuDevicePrimaryCtxGetState(0, &flags, &active));
-        EXPECT_EQ(r.id() != 0, active != 0) << "after ucp_cleanup";
-    });
+            access_after_unpack(starts_one ? SIZE : 2 * SIZE,
+                                [&](const Access &access) {
+                                    context.reset();
+                                    access(Buffer(SIZE, Memory::HOST));
+                                    EXPECT_EQ(starts_one, has_a_context());
+                                })(r);
+            EXPECT_EQ(r.id() != 0, has_a_context()) << "after ucp_cleanup";
+        });
+    }
 }
 
 /* The module cannot read a setting that the program makes by a call. */
@@ -350,6 +368,7 @@ TEST(StagingCompat, TakesNoMoreOfAGpuThanOnStock)
          {std::tuple(Memory::HOST, Memory::HOST, "posix"),
           {Memory::HOST, Memory::POOL_DEFAULT, "posix,cma"},
           {Memory::POOL_DEFAULT, Memory::PLAIN, "posix"},
+          {Memory::PLAIN, Memory::POOL_DEFAULT, "posix"},
           {Memory::POOL_DEFAULT, Memory::HOST, "posix,cma"}}) {
         const Memory kinds[] = {from, to};
         Job stock, ours;

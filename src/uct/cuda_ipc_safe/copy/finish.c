@@ -57,14 +57,13 @@ static void warn_of_leak(cis_iface_queue_t *iface, const char *why)
 static ucs_status_t outcome(const cis_op_t *op, CUresult result,
                             cis_memo_t *memo)
 {
-    cis_validity_t fatal = (op->kind == CIS_PUT) ? CIS_INVALIDATED : CIS_FREED;
-
     if (result != CUDA_SUCCESS) {
         return UCS_ERR_IO_ERROR;
     }
 
-    return (cis_op_validity(op, memo) >= fatal) ? cis_status_of(op->pin->words)
-                                                : op->status;
+    return cis_op_is_spoilt(op, cis_op_validity(op, memo))
+               ? cis_status_of(op->pin->words)
+               : op->status;
 }
 
 /* Unpins before any completion runs: a completion tells the peer that it may

@@ -138,7 +138,8 @@ typedef enum {
     CIS_RELAY_OFF,
     CIS_RELAY_ON,
     CIS_RELAY_ASKING, /* A piece is with the owner. */
-    CIS_RELAY_REFUSED
+    CIS_RELAY_REFUSED,
+    CIS_RELAY_ALONE /* Without the owner. */
 } cis_relay_state_t;
 
 typedef struct cis_ep_queue {

@@ -1,10 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause
- * Having the owner copy what we cannot map.
+ * Copying through the host.
  */
 
 #include "relay.h"
 
+#include "cuda/ctx_list.h"
 #include "cuda/memory.h"
+#include "cuda/revive.h"
 #include "finish.h"
 #include "import/question.h"
 #include "submit.h"
@@ -12,7 +14,10 @@
 #include <limits.h>
 #include <stdlib.h>
 
-bool cis_relay_is_possible(const cis_op_t *op)
+/* A piece that passes through no channel may be larger. */
+#define CIS_MAX_ALONE (4 * UCS_MBYTE)
+
+bool cis_relay_has_owner(const cis_op_t *op)
 {
     bool has_link;
 
@@ -32,7 +37,7 @@ static uint64_t closes(void)
     return count;
 }
 
-ucs_status_t cis_relay_begin(const cis_op_t *op)
+ucs_status_t cis_relay_begin(const cis_op_t *op, bool has_owner)
 {
     cis_ep_queue_t *ep = op->ep;
     cis_local_t local  = {.size = 0};
@@ -48,12 +53,12 @@ ucs_status_t cis_relay_begin(const cis_op_t *op)
 
     ucs_debug("cuda_safe: relaying a copy that has no mapping");
     cis_attempt_end(&ep->attempt);
-    ep->relay        = CIS_RELAY_ON;
+    ep->relay        = has_owner ? CIS_RELAY_ON : CIS_RELAY_ALONE;
     ep->relay_closes = closes();
     return UCS_INPROGRESS;
 }
 
-/* No stream orders the owner's copy behind ours, so those that a fence may have
+/* No stream orders a piece behind our batches, so those that a fence may have
  * put before it must have ended. */
 static bool has_its_turn(cis_ep_queue_t *ep)
 {
@@ -131,18 +136,75 @@ static ucs_status_t ask(const cis_op_t *op, void *bytes, size_t *size)
     }
 }
 
+/* Cuts *size to what the mapping holds. ctx is on its device. */
+static ucs_status_t copy_mapped(const cis_op_t *op, const cis_mapping_t *pin,
+                                cis_ctx_t *ctx, void *bytes, size_t *size)
+{
+    const CUdeviceptr mapped = op->remote + pin->shift, host = (uintptr_t)bytes;
+    const bool is_put = op->kind == CIS_PUT;
+
+    *size = ucs_min(*size, cis_region_end(&pin->region) - op->remote);
+    if (cis_mapping_validity(pin, op->registration) != CIS_VALID) {
+        return cis_status_of(pin->words);
+    }
+
+    if (cis_memory_copy((pin->ctx != NULL) ? pin->ctx : ctx,
+                        is_put ? mapped : host, is_put ? host : mapped,
+                        *size) != CUDA_SUCCESS) {
+        return UCS_ERR_IO_ERROR;
+    }
+
+    return cis_op_is_spoilt(op, cis_mapping_validity(pin, op->registration))
+               ? cis_status_of(pin->words)
+               : UCS_OK;
+}
+
+static ucs_status_t copy_alone(const cis_op_t *op, void *bytes, size_t *size)
+{
+    cis_rkey_t *rkey  = op->rkey;
+    cis_ctx_t *ctx    = cis_revive(rkey->device);
+    cis_scope_t scope = CIS_SCOPE_INIT;
+    cis_mapping_t *pin;
+    ucs_status_t status;
+
+    if (ctx == NULL) {
+        return UCS_ERR_IO_ERROR;
+    }
+
+    status = cis_resolve_pin_held(rkey, op->remote, ctx->device, &scope, &pin);
+    if (status == UCS_ERR_NO_ELEM) {
+        status = cis_resolve_pin(rkey, op->remote, ctx->device, NULL, &scope,
+                                 &op->ep->attempt, &pin);
+    }
+
+    if (status == UCS_OK) {
+        status = copy_mapped(op, pin, ctx, bytes, size);
+        cis_mapping_unpin(pin);
+    }
+
+    cis_scope_leave(&scope);
+    cis_ctx_put(ctx);
+    return status;
+}
+
 static ucs_status_t move_piece(cis_op_t *op)
 {
-    size_t size         = ucs_min(op->length, CIS_MAX_RELAYED);
+    const bool is_alone = op->ep->relay == CIS_RELAY_ALONE;
+    size_t size =
+        ucs_min(op->length, is_alone ? CIS_MAX_ALONE : CIS_MAX_RELAYED);
     void *bytes         = malloc(size);
     ucs_status_t status = (bytes != NULL) ? UCS_OK : UCS_ERR_NO_MEMORY;
 
     if ((status == UCS_OK) && (op->kind == CIS_PUT) &&
-        (op->ep->relay == CIS_RELAY_ON)) {
+        (op->ep->relay != CIS_RELAY_ASKING)) {
         status = copy_local(op, bytes, size);
     }
 
-    status = (status == UCS_OK) ? ask(op, bytes, &size) : status;
+    if (status == UCS_OK) {
+        status =
+            is_alone ? copy_alone(op, bytes, &size) : ask(op, bytes, &size);
+    }
+
     if ((status == UCS_OK) && (op->kind == CIS_GET)) {
         status = copy_local(op, bytes, size);
     }
@@ -174,7 +236,7 @@ ucs_status_t cis_relay(cis_op_t *ops)
             return UCS_ERR_NO_ELEM;
         }
 
-        if ((ep->relay == CIS_RELAY_ON) && !has_its_turn(ep)) {
+        if ((ep->relay != CIS_RELAY_ASKING) && !has_its_turn(ep)) {
             ep->queue->iface->awaits_copies = true;
             return UCS_INPROGRESS;
         }

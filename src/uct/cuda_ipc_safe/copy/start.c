@@ -40,7 +40,7 @@ static ucs_status_t go_round(cis_op_t *op, const cis_local_t *local,
 {
     cis_ep_queue_t *ep = op->ep;
     int device         = op->rkey->device;
-    bool may_relay     = cis_relay_is_possible(op);
+    bool has_owner     = cis_relay_has_owner(op);
     bool is_on_gpu = (local->device != CIS_ANY_DEVICE) && !local->is_managed &&
                      (local->pool == NULL);
 
@@ -50,16 +50,21 @@ static ucs_status_t go_round(cis_op_t *op, const cis_local_t *local,
     }
 
     /* The key's GPU can copy cuMemAlloc memory of another. With peer access
-     * that takes a link which nobody has tested, so it is the last resort. */
+     * that would take a link which nobody has tested. */
     if (is_on_gpu && (local->owner != NULL) &&
-        ((!may_relay && (ep->attempt.obstacle != CIS_OBSTACLE_BAD_LINK)) ||
-         !cis_device_may_reach(device, cis_device_gpu(local->device))) &&
+        !cis_device_may_reach(device, cis_device_gpu(local->device)) &&
         (cis_resolve_pin_held(op->rkey, op->remote, device, scope, &op->pin) ==
          UCS_OK)) {
         return UCS_OK;
     }
 
-    return may_relay ? cis_relay_begin(op) : status;
+    /* Alone, we need the mapping on the key's GPU that this one has not got. */
+    if (!has_owner && ((ep->attempt.obstacle == CIS_OBSTACLE_CLOSE) ||
+                       (local->device == device))) {
+        return status;
+    }
+
+    return cis_relay_begin(op, has_owner);
 }
 
 /* local is the buffer of the operation before, and stream is the one that was

@@ -76,6 +76,12 @@ static inline cis_validity_t cis_op_validity(const cis_op_t *op,
     return memo->validity;
 }
 
+/* Whether a copy has failed, given the validity that it found at its end. */
+static inline bool cis_op_is_spoilt(const cis_op_t *op, cis_validity_t validity)
+{
+    return validity >= ((op->kind == CIS_PUT) ? CIS_INVALIDATED : CIS_FREED);
+}
+
 typedef enum {
     CIS_BATCH_UNSTARTED,
     CIS_BATCH_RECORDED,  /* Its event will tell when it has ended. */

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Records of the application's CUDA contexts.
  *
- * We never start a context or keep one alive. A dead one's handle must
+ * Only revive.h starts a context or keeps one alive. A dead one's handle must
  * not reach the driver. The hooks report a context's end, and hold it back
  * while a guest is inside: a thread that is there only because we took it
  * there. Without hooks, a record proves life before each use. Ending a context

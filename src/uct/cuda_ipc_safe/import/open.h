@@ -12,8 +12,7 @@
 typedef enum {
     CIS_OBSTACLE_NONE,
     CIS_OBSTACLE_CLOSE, /* An old one's, which may be behind a kernel. */
-    CIS_OBSTACLE_REFUSAL,
-    CIS_OBSTACLE_BAD_LINK
+    CIS_OBSTACLE_REFUSAL
 } cis_obstacle_t;
 
 /* One copy's search for its mappings, over as many calls as that takes. A

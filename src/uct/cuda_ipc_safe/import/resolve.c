@@ -178,13 +178,15 @@ ucs_status_t cis_resolve_pin(cis_rkey_t *rkey, uint64_t address, int device,
         cis_ctx_put(ctx);
     }
 
-    if ((status != UCS_ERR_NO_ELEM) || (reason == CIS_NOT_YET)) {
-        return (status != UCS_ERR_NO_ELEM) ? status : UCS_INPROGRESS;
+    if (status != UCS_ERR_NO_ELEM) {
+        return status;
+    }
+
+    if (reason == CIS_NOT_YET) {
+        return UCS_INPROGRESS;
     }
 
     attempt->obstacle = (reason == CIS_REASON_STALE_KEY) ? CIS_OBSTACLE_NONE
-                        : (reason == CIS_REASON_BAD_LINK)
-                            ? CIS_OBSTACLE_BAD_LINK
-                            : CIS_OBSTACLE_REFUSAL;
+                                                         : CIS_OBSTACLE_REFUSAL;
     return error;
 }

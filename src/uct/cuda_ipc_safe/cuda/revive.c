@@ -1,0 +1,54 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Starting a primary context, and releasing it.
+ */
+#include "revive.h"
+
+#include "base/process.h"
+#include "ctx_list.h"
+
+#include <string.h>
+
+/* Under the lock. A reset leaves a retain in place, so they add up. */
+static unsigned retains[64];
+
+cis_ctx_t *cis_revive(int device)
+{
+    cis_ctx_t *ctx = cis_ctx_pick(device, NULL);
+    CUcontext handle;
+    bool is_kept;
+
+    if ((ctx != NULL) || ((size_t)device >= ucs_static_array_size(retains)) ||
+        (cis_driver_log("starting a context",
+                        CIS_CU(DevicePrimaryCtxRetain, &handle, device)) !=
+         CUDA_SUCCESS)) {
+        return ctx;
+    }
+
+    cis_lock();
+    is_kept = cis_process.running;
+    retains[device] += is_kept;
+    cis_unlock();
+    if (!is_kept) {
+        cis_ctx_release_primary(device);
+    }
+
+    return cis_ctx_pick(device, NULL);
+}
+
+void cis_revive_undo(void)
+{
+    unsigned counts[ucs_static_array_size(retains)];
+
+    cis_lock();
+    memcpy(counts, retains, sizeof(counts));
+    memset(retains, 0, sizeof(retains));
+    cis_unlock();
+
+    /* The hooks must see it like the application's: it may be the last. */
+    for (int device = 0; device < (int)ucs_static_array_size(counts);
+         ++device) {
+        while (counts[device]-- > 0) {
+            CIS_CU_RELEASE(DevicePrimaryCtxRelease, device);
+        }
+    }
+}
