@@ -111,6 +111,10 @@ void cis_clients_revoke(uint64_t mask, const cis_region_t *region,
     bool is_pool        = region->kind == CIS_KIND_POOL;
     cis_client_t *client;
 
+    if (mask == 0) {
+        return;
+    }
+
     if (is_awaited) {
         uint64_t time = ucs_max(last_receipt + 2, (uint64_t)(cis_now() * 1e9));
 
