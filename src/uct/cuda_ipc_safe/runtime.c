@@ -332,6 +332,7 @@ static void before_exit(void)
     }
 
     cis_unlock();
+    cis_timer_stand_in();
 }
 
 static bool init_once(uint64_t salt)

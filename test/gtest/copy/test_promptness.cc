@@ -123,6 +123,50 @@ TEST_F(Prompt, GatheredCopiesArriveWithNoFurtherCall)
     }
 }
 
+/* The handler runs after the module's, which has stopped the timer. */
+TEST_F(Prompt, GatheredCopiesArriveDuringExit)
+{
+    NEEDS_SIM();
+    static std::function<void()> at_exit;
+    Job job;
+
+    job.setting("GATHER_TIME", "100s");
+    job.add([](Rank &r) {
+        ASSERT_EQ(0, atexit([] { at_exit(); }));
+        Actor me(r);
+        const Offer theirs = me.trade(me.offer());
+        const Rkey rkey(theirs.key);
+        const Buffer local(UNIT);
+        const Hold hold;
+        const auto burst = [&](size_t first) {
+            for (size_t at = first * PIECE; at < (first + 16) * PIECE;
+                 at += 2 * PIECE) {
+                EXPECT_TRUE(
+                    posted(me.ep(theirs).put({local, at, PIECE}, rkey, at)));
+            }
+        };
+
+        burst(0);
+        r.publish("before", started());
+        at_exit = [&] {
+            r.publish("at exit", started());
+            burst(16);
+            r.publish("later", started());
+        };
+        r.exit();
+    });
+    job.add([](Rank &r) {
+        Actor me(r);
+
+        me.trade(me.offer());
+        r.await_exit(0);
+    });
+    ASSERT_TRUE(job.run());
+    EXPECT_GT(8U, job.result(0, "before"));
+    EXPECT_EQ(8U, job.result(0, "at exit"));
+    EXPECT_EQ(16U, job.result(0, "later"));
+}
+
 /* The open is for a post that waited for its owner, on another iface. */
 TEST_F(Prompt, GatheredCopiesArriveWhileOurThreadIsInAnOpen)
 {

@@ -54,9 +54,9 @@ typedef struct {
 
     /* Under the lock. False without a domain: nothing new may start. */
     bool running;
-    /* Under the lock. exit() is under way, so our threads leave the driver
+    /* Set under the lock. exit() is under way, so our threads leave the driver
      * alone. */
-    bool exiting;
+    atomic_bool exiting;
 } cis_process_t;
 
 extern cis_process_t cis_process;

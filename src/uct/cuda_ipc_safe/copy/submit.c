@@ -3,6 +3,7 @@
  */
 #include "submit.h"
 
+#include "base/process.h"
 #include "base/thread.h"
 #include "cuda/device.h"
 
@@ -377,7 +378,7 @@ static bool start_timer(cis_iface_queue_t *iface)
 {
     iface->timer_is_running =
         iface->timer_is_running || cis_thread_summon(&cis_timer);
-    return iface->timer_is_running;
+    return iface->timer_is_running && !cis_process.exiting;
 }
 
 void cis_peer_queue_leave_open(cis_peer_queue_t *queue, cis_scope_t *scope)

@@ -9,6 +9,10 @@
 
 #include <math.h>
 
+/* In nanoseconds. Whoever holds an iface for longer is blocked, and has
+ * submitted its batches before that. */
+#define CIS_STAND_IN_WAIT 100000000
+
 static void start_overdue(cis_iface_queue_t *iface, double now)
 {
     cis_peer_queue_t *queue;
@@ -61,4 +65,17 @@ double cis_timer_work_unlocking(void)
 
     cis_lock();
     return due;
+}
+
+void cis_timer_stand_in(void)
+{
+    const struct timespec until = cis_realtime_in(CIS_STAND_IN_WAIT);
+
+    cis_ifaces_for_each (iface) {
+        if (pthread_mutex_timedlock(&iface->mutex, &until) == 0) {
+            cis_iface_queue_submit_all(iface);
+            cis_iface_queue_wake_if_due(iface);
+            cis_iface_queue_leave(iface);
+        }
+    }
 }

@@ -16,4 +16,8 @@
 /* For the timer's thread, with the lock held. Returns when it is due again. */
 double cis_timer_work_unlocking(void);
 
+/* Without the lock, once exit has stopped the timer: starts what it was left.
+ */
+void cis_timer_stand_in(void);
+
 #endif
