@@ -96,4 +96,13 @@ void reset_primary_context(int device)
     CHECK_CU(cuCtxSetCurrent(context));
 }
 
+bool has_primary_context(int device)
+{
+    unsigned flags = 0;
+    int active     = 0;
+
+    CHECK_CU(cuDevicePrimaryCtxGetState(device, &flags, &active));
+    return active != 0;
+}
+
 } // namespace cis_test

@@ -60,6 +60,8 @@ private:
  * successor current in the place of the thread's current context. */
 void reset_primary_context(int device = 0);
 
+bool has_primary_context(int device = 0);
+
 enum class Memory {
     PLAIN,        /* cuMemAlloc */
     VMM_FD,       /* cuMemCreate, exportable by file descriptor */

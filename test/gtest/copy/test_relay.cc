@@ -51,6 +51,14 @@ Stage &without_peers(Stage &stage)
     return stage;
 }
 
+/* It makes each piece's copy on a new stream. */
+void refuse_to_relay(const Remote &owner, uint64_t first_piece = 1)
+{
+    owner.call([=](Actor &) {
+        sim().fail("cuStreamCreate", first_piece, 1, CUDA_ERROR_UNKNOWN);
+    });
+}
+
 /* Has post start a relay, and returns when the owner is in its first copy. */
 void block_first_piece(const Remote &owner,
                        const std::function<ucs_status_t()> &post)
@@ -171,9 +179,7 @@ TEST(Relays, ThatTheOwnerRefusesLeaveTheCopyToWait)
         const Rkey rkey(offer.key);
         Completion done;
 
-        owner.call([](Actor &) {
-            sim().fail("cuStreamCreate", 1, 1, CUDA_ERROR_UNKNOWN);
-        });
+        refuse_to_relay(owner);
         ASSERT_EQ(UCS_INPROGRESS, me.ep(offer).get(local, rkey, 0, &done));
         EXPECT_FALSE(
             eventually([&] { return done.calls > 0; }, &me.iface, 0.1));
@@ -198,9 +204,7 @@ TEST(Relays, ThatTheOwnerRefusesTakeNoLinkThatIsBad)
         const Context second(1);
         const Buffer local(UNIT);
 
-        owner.call([](Actor &) {
-            sim().fail("cuStreamCreate", 1, 1, CUDA_ERROR_UNKNOWN);
-        });
+        refuse_to_relay(owner);
         local.fill(1);
         EXPECT_EQ(UCS_OK, me.ep(offer).put_sync(local, rkey));
         EXPECT_TRUE(same_bytes(pattern(1, UNIT), owner.contents(offer)));
@@ -219,10 +223,7 @@ TEST_P(Relay, GoesOnAloneIfTheOwnerRefuses)
         Bytes model       = pattern(offer.seed, 3 * UNIT);
         const CutOff cut(offer);
 
-        /* It copies only the first piece. */
-        owner.call([](Actor &) {
-            sim().fail("cuStreamCreate", 2, 1, CUDA_ERROR_UNKNOWN);
-        });
+        refuse_to_relay(owner, 2);
         model.replace(at, SIZE, pattern(1, SIZE));
         EXPECT_EQ(UCS_OK,
                   me.ep(offer).put_sync({cut.local, 0, SIZE}, cut.rkey, at));
@@ -246,9 +247,7 @@ TEST(Relays, ThatGoAloneFailOnMemoryThatIsFreedMeanwhile)
         const CutOff cut(offer);
         Completion done;
 
-        owner.call([](Actor &) {
-            sim().fail("cuStreamCreate", 1, 1, CUDA_ERROR_UNKNOWN);
-        });
+        refuse_to_relay(owner);
         sim().block("cuMemcpyAsync");
         ASSERT_EQ(UCS_INPROGRESS,
                   me.ep(offer).get(cut.local, cut.rkey, 0, &done));
@@ -258,6 +257,79 @@ TEST(Relays, ThatGoAloneFailOnMemoryThatIsFreedMeanwhile)
         sim().unblock("cuMemcpyAsync");
         EXPECT_EQ(UCS_ERR_UNREACHABLE, done.wait(me.iface));
         EXPECT_TRUE(cut.local.holds(1));
+    });
+}
+
+TEST(Relays, ThatGoAloneOutlastTheContextThatTheyUse)
+{
+    NEEDS_SIM();
+    Stage stage(Memory::VMM_FD);
+
+    without_peers(stage).play([](Actor &me, const Remote &owner) {
+        const Offer offer = owner.offer(Memory::VMM_FD);
+        const CutOff cut(offer);
+        Completion done;
+
+        refuse_to_relay(owner);
+        sim().block("cuDevicePrimaryCtxReset");
+        in_threads(2, [&](int thread) {
+            if (thread == 0) {
+                CHECK_CU(cuDevicePrimaryCtxReset(0));
+                return;
+            }
+
+            wait_until("the reset", [] {
+                return sim().waiting("cuDevicePrimaryCtxReset") == 1;
+            });
+            EXPECT_EQ(UCS_INPROGRESS,
+                      me.ep(offer).get(cut.local, cut.rkey, 0, &done));
+            EXPECT_FALSE(
+                eventually([&] { return done.calls > 0; }, &me.iface, 0.1));
+            sim().unblock("cuDevicePrimaryCtxReset");
+        });
+        EXPECT_EQ(UCS_OK, done.wait(me.iface));
+        EXPECT_TRUE(cut.local.holds(offer.seed));
+        EXPECT_EQ(UNIT, counter("relayed_bytes"));
+    });
+}
+
+/* Without hooks, only the program's calls move it. */
+TEST(Relays, ThatGoAloneGiveWayAfterEachPiece)
+{
+    NEEDS_SIM();
+    static constexpr size_t PIECE = 4 * MiB;
+    Stage stage;
+
+    without_peers(stage).env("UCX_MEM_EVENTS", "n").allow_log("hooks off");
+    stage.play([](Actor &me, const Remote &owner) {
+        const Offer offer = owner.offer(Memory::PLAIN, 3 * PIECE);
+        const CutOff cut(offer);
+        Completion done;
+
+        ASSERT_EQ(UCS_INPROGRESS,
+                  me.ep(offer).get(cut.local, cut.rkey, 0, &done));
+        wait_until(
+            "a piece", [] { return counter("relayed_bytes") > 0; }, &me.iface);
+        EXPECT_EQ(PIECE, counter("relayed_bytes"));
+        EXPECT_EQ(UCS_ERR_BUSY, me.iface.arm());
+        EXPECT_EQ(UCS_OK, done.wait(me.iface));
+        EXPECT_TRUE(cut.local.holds(offer.seed));
+    });
+}
+
+TEST(Relays, StartNoContextForADeadOwner)
+{
+    NEEDS_SIM();
+    Stage().play([](Actor &me, const Remote &owner) {
+        const Offer offer = owner.offer();
+        const Buffer local(UNIT, Memory::HOST);
+        const Ep &ep = me.ep(offer);
+        const Rkey rkey(offer.key);
+
+        CHECK_CU(cuDevicePrimaryCtxReset(0));
+        me.rank.kill(owner.id);
+        EXPECT_EQ(UCS_ERR_CONNECTION_RESET, ep.get_sync(local, rkey));
+        EXPECT_FALSE(has_primary_context());
     });
 }
 

@@ -18,15 +18,6 @@ Path direct_if_offered()
     return (ucx_minor() >= 20) ? Path::DIRECT : Path::INDIRECT;
 }
 
-bool has_a_context()
-{
-    unsigned flags = 0;
-    int active     = 0;
-
-    CHECK_CU(cuDevicePrimaryCtxGetState(0, &flags, &active));
-    return active != 0;
-}
-
 /* Rank 0 has a buffer of the first kind, and rank 1 of the second. */
 void run_between(Job &job, Memory first, Memory second,
                  const std::function<void(Traffic &)> &body)
@@ -330,13 +321,14 @@ TEST(LocalCompat, OnTheHostIsServedAfterTheLastContextHasEnded)
                 context.emplace();
             }
 
-            access_after_unpack(starts_one ? SIZE : 2 * SIZE,
-                                [&](const Access &access) {
-                                    context.reset();
-                                    access(Buffer(SIZE, Memory::HOST));
-                                    EXPECT_EQ(starts_one, has_a_context());
-                                })(r);
-            EXPECT_EQ(r.id() != 0, has_a_context()) << "after ucp_cleanup";
+            access_after_unpack(
+                starts_one ? SIZE : 2 * SIZE, [&](const Access &access) {
+                    context.reset();
+                    access(Buffer(SIZE, Memory::HOST));
+                    EXPECT_EQ(starts_one, has_primary_context());
+                })(r);
+            EXPECT_EQ(r.id() != 0, has_primary_context())
+                << "after ucp_cleanup";
         });
     }
 }

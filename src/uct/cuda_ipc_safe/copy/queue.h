@@ -65,7 +65,7 @@ typedef struct {
     cis_op_t **waiting_end;
     unsigned waiting_fences; /* Of the whole iface. */
     unsigned news_seen;
-    bool awaits_copies; /* A relay does, and their end is no news. */
+    bool is_polling; /* A relay must be tried again, even with no news. */
     uint64_t resumptions;
     cis_listener_t listener;
 

@@ -159,16 +159,36 @@ static ucs_status_t copy_mapped(const cis_op_t *op, const cis_mapping_t *pin,
                : UCS_OK;
 }
 
-static ucs_status_t copy_alone(const cis_op_t *op, void *bytes, size_t *size)
+/* Checked first, so that no context is started only to fail. */
+static ucs_status_t status_of_key(const cis_rkey_t *rkey)
 {
-    cis_rkey_t *rkey  = op->rkey;
-    cis_ctx_t *ctx    = cis_revive(rkey->device);
-    cis_scope_t scope = CIS_SCOPE_INIT;
-    cis_mapping_t *pin;
     ucs_status_t status;
 
+    cis_lock();
+    status =
+        cis_rkey_is_stale(rkey) ? cis_status_of(rkey->peer->words) : UCS_OK;
+    cis_unlock();
+    return status;
+}
+
+/* Lets go of the iface, until the next progress or the resumer's next look. */
+static ucs_status_t step_aside(cis_iface_queue_t *iface)
+{
+    iface->is_polling = true;
+    iface->news_seen  = cis_news - 1;
+    return UCS_INPROGRESS;
+}
+
+static ucs_status_t copy_alone(const cis_op_t *op, void *bytes, size_t *size)
+{
+    cis_rkey_t *rkey    = op->rkey;
+    ucs_status_t status = status_of_key(rkey);
+    cis_ctx_t *ctx      = (status == UCS_OK) ? cis_revive(rkey->device) : NULL;
+    cis_scope_t scope   = CIS_SCOPE_INIT;
+    cis_mapping_t *pin;
+
     if (ctx == NULL) {
-        return UCS_ERR_IO_ERROR;
+        return (status != UCS_OK) ? status : UCS_ERR_IO_ERROR;
     }
 
     status = cis_resolve_pin_held(rkey, op->remote, ctx->device, &scope, &pin);
@@ -180,6 +200,12 @@ static ucs_status_t copy_alone(const cis_op_t *op, void *bytes, size_t *size)
     if (status == UCS_OK) {
         status = copy_mapped(op, pin, ctx, bytes, size);
         cis_mapping_unpin(pin);
+    }
+
+    /* The context is our choice, so the application is free to end it. */
+    if (UCS_STATUS_IS_ERR(status) &&
+        ((ctx->ends > 0) || cis_ctx_is_dead(ctx))) {
+        status = step_aside(op->ep->queue->iface);
     }
 
     cis_scope_leave(&scope);
@@ -237,11 +263,16 @@ ucs_status_t cis_relay(cis_op_t *ops)
         }
 
         if ((ep->relay != CIS_RELAY_ASKING) && !has_its_turn(ep)) {
-            ep->queue->iface->awaits_copies = true;
+            ep->queue->iface->is_polling = true;
             return UCS_INPROGRESS;
         }
 
+        /* The owner's pieces give way in each round trip. */
         status = move_piece(ops);
+        if ((status == UCS_OK) && (ep->relay == CIS_RELAY_ALONE) &&
+            (cis_ops_skip_empty(ops) != NULL)) {
+            return step_aside(ep->queue->iface);
+        }
     }
 
     return status;

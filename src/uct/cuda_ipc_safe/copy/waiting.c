@@ -134,12 +134,12 @@ void cis_waiting_resume(cis_iface_queue_t *iface)
     cis_op_t **link = &iface->waiting, *entry;
     unsigned news   = cis_news;
 
-    if ((news == iface->news_seen) && !iface->awaits_copies) {
+    if ((news == iface->news_seen) && !iface->is_polling) {
         return;
     }
 
-    iface->news_seen     = news;
-    iface->awaits_copies = false;
+    iface->news_seen  = news;
+    iface->is_polling = false;
     ++iface->resumptions;
 
     /* A fence of the whole iface waits for all that is before it. */
@@ -206,7 +206,7 @@ double cis_waiting_work_unlocking(void)
         }
 
         cis_waiting_resume(iface);
-        if (iface->awaits_copies) {
+        if (iface->is_polling) {
             due = cis_now() + iface->hold_time;
         }
 

@@ -5,22 +5,33 @@
 
 #include "base/process.h"
 #include "ctx_list.h"
+#include "scope.h"
 
 #include <string.h>
 
 /* Under the lock. A reset leaves a retain in place, so they add up. */
 static unsigned retains[64];
 
+/* The thread may be capturing a graph on another device. */
+static bool retain(int device)
+{
+    cis_scope_t scope = CIS_SCOPE_INIT;
+    CUcontext handle;
+    CUresult result;
+
+    cis_scope_relax(&scope);
+    result = CIS_CU(DevicePrimaryCtxRetain, &handle, device);
+    cis_scope_leave(&scope);
+    return cis_driver_log("starting a context", result) == CUDA_SUCCESS;
+}
+
 cis_ctx_t *cis_revive(int device)
 {
     cis_ctx_t *ctx = cis_ctx_pick(device, NULL);
-    CUcontext handle;
     bool is_kept;
 
     if ((ctx != NULL) || ((size_t)device >= ucs_static_array_size(retains)) ||
-        (cis_driver_log("starting a context",
-                        CIS_CU(DevicePrimaryCtxRetain, &handle, device)) !=
-         CUDA_SUCCESS)) {
+        !retain(device)) {
         return ctx;
     }
 
