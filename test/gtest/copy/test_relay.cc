@@ -260,36 +260,43 @@ TEST(Relays, ThatGoAloneFailOnMemoryThatIsFreedMeanwhile)
     });
 }
 
+/* The reset begins during the first piece, and progress tries the second. */
 TEST(Relays, ThatGoAloneOutlastTheContextThatTheyUse)
 {
     NEEDS_SIM();
     Stage stage(Memory::VMM_FD);
 
     without_peers(stage).play([](Actor &me, const Remote &owner) {
-        const Offer offer = owner.offer(Memory::VMM_FD);
+        const Offer offer = owner.offer(Memory::VMM_FD, 2 * UNIT, 2);
         const CutOff cut(offer);
         Completion done;
 
         refuse_to_relay(owner);
+        sim().block("cuMemcpyAsync");
         sim().block("cuDevicePrimaryCtxReset");
+        ASSERT_EQ(UCS_INPROGRESS,
+                  me.ep(offer).get(cut.local, cut.rkey, 0, &done));
+        wait_until("the first piece",
+                   [] { return sim().waiting("cuMemcpyAsync") == 1; });
         in_threads(2, [&](int thread) {
+            const auto is_in_reset = [] {
+                return sim().waiting("cuDevicePrimaryCtxReset") == 1;
+            };
+
             if (thread == 0) {
                 CHECK_CU(cuDevicePrimaryCtxReset(0));
                 return;
             }
 
-            wait_until("the reset", [] {
-                return sim().waiting("cuDevicePrimaryCtxReset") == 1;
-            });
-            EXPECT_EQ(UCS_INPROGRESS,
-                      me.ep(offer).get(cut.local, cut.rkey, 0, &done));
-            EXPECT_FALSE(
-                eventually([&] { return done.calls > 0; }, &me.iface, 0.1));
+            EXPECT_FALSE(eventually(is_in_reset, nullptr, scaled(0.1)));
+            sim().unblock("cuMemcpyAsync");
+            wait_until("the reset", is_in_reset);
+            eventually([&] { return done.calls > 0; }, &me.iface, 0.05);
             sim().unblock("cuDevicePrimaryCtxReset");
         });
         EXPECT_EQ(UCS_OK, done.wait(me.iface));
         EXPECT_TRUE(cut.local.holds(offer.seed));
-        EXPECT_EQ(UNIT, counter("relayed_bytes"));
+        EXPECT_EQ(2 * UNIT, counter("relayed_bytes"));
     });
 }
 
