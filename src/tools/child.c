@@ -107,6 +107,27 @@ cis_child_t cis_child_run_program(const char *probe, const char *argument,
     return child;
 }
 
+/* The cause comes before any backtrace, but after UCX's routine remarks. */
+static const char *first_complaint(char *output)
+{
+    const char *line;
+
+    while ((line = strsep(&output, "\n")) != NULL) {
+        if (*line != '\0' && strstr(line, "UCX  DIAG") == NULL) {
+            return line;
+        }
+    }
+    return "";
+}
+
+char *cis_child_explain(cis_child_t *child)
+{
+    const char *cause = first_complaint(child->output);
+
+    return cis_format("%s%s%s", child->failure ? child->failure : "no answer",
+                      (*cause != '\0') ? ": " : "", cause);
+}
+
 void cis_child_free(cis_child_t *child)
 {
     free(child->answer);

@@ -19,6 +19,10 @@ cis_child_t cis_child_run(const char *argument, char *const *settings,
 cis_child_t cis_child_run_program(const char *probe, const char *argument,
                                   char *const *settings, unsigned seconds);
 
+/* How it ended, and the first thing that it complained of. This cuts its output
+ * short. The caller frees the result. */
+char *cis_child_explain(cis_child_t *child);
+
 void cis_child_free(cis_child_t *child);
 
 #endif

@@ -42,25 +42,9 @@ static void add_rows(char *answer)
     }
 }
 
-/* The cause comes before any backtrace, but after UCX's routine remarks. */
-static const char *first_complaint(char *output)
-{
-    const char *line;
-
-    while ((line = strsep(&output, "\n")) != NULL) {
-        if (*line != '\0' && strstr(line, "UCX  DIAG") == NULL) {
-            return line;
-        }
-    }
-    return "";
-}
-
 static void add_probe_failure(const char *check, cis_child_t *child)
 {
-    const char *cause = first_complaint(child->output);
-    char *detail =
-        cis_format("%s%s%s", child->failure ? child->failure : "no answer",
-                   (*cause != '\0') ? ": " : "", cause);
+    char *detail = cis_child_explain(child);
 
     cis_table_add(check, CIS_FAIL, detail,
                   "`ucx-cuda-safe doctor --verbose` shows UCX's own messages");

@@ -48,5 +48,7 @@ option=--no-fault test_case "so does memory that stays, but not an idle kernel" 
     UCX_CUDA_IPC_SAFE_CLOSE=lazy UCX_CUDA_IPC_SAFE_KERNEL_MAX_SIZE=1
 test_case "no GPU" exits 1 "cannot compare: .*NO_DEVICE.*doctor" \
     env CUDA_VISIBLE_DEVICES=-1 "$tool" compare
+test_case "no UCX" exits 1 "cannot compare: .*missing/libucp.so.0" \
+    env CIS_PROBE_UCP=missing/libucp.so.0 "$tool" compare
 
 end_script

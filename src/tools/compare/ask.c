@@ -115,8 +115,10 @@ cis_machine_t cis_ask_machine(const char *verb, unsigned seconds)
                                        cis_number(line, "simulated") > 0};
 
     if (machine.ucx == NULL) {
+        const char *error = cis_field(line, "error");
+
         cis_die(EXIT_FAILURE, "cannot %s: %s; `ucx-cuda-safe doctor` says more",
-                verb, cis_explain(&child, line));
+                verb, error ? error : cis_child_explain(&child));
     }
     cis_child_free(&child);
     return machine;
