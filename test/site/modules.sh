@@ -28,7 +28,8 @@ same_output() {
     prints "$("$@" 2>&1)" loaded "$system" "$@"
 }
 
-mkdir rdma_site
+mkdir rdma_site no_ipc_site
+echo UCX_TLS=^cuda_ipc >no_ipc_site/ucx.conf
 echo UCX_TLS=self,tcp >rdma_site/ucx.conf
 awkward="$scratch/a b[\$c]{'"
 copy_build "$awkward"
@@ -46,6 +47,8 @@ for system in Lmod Modules; do
         test_case "$system: a node without a GPU" same_output "${contexts[@]}"
     test_case "$system: a host-only list in ucx.conf" same_output \
         env -u UCX_TLS HOME="$scratch/rdma_site" "${contexts[@]}"
+    test_case "$system: a ucx.conf that turns IPC off" exits 0 $'(^|\n)none$' \
+        loaded "$system" env -u UCX_TLS HOME="$scratch/no_ipc_site" "${contexts[@]}"
 
     tool=$awkward/src/tools/ucx-cuda-safe write_module
     test_case "$system: an awkward prefix" prints "cuda_ipc cuda_safe" loaded "$system" "${contexts[@]}"

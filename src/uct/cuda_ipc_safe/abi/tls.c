@@ -125,12 +125,12 @@ static void adopt_site_list(void)
 {
     const char *list = site_list;
 
-    site_denies_stock =
-        list[0] == '^' && cis_setting_lists(list + 1, "cuda_ipc");
     if (cis_run_asks(CIS_RUN_SITE)) {
         return;
     }
 
+    site_denies_stock =
+        list[0] == '^' && cis_setting_lists(list + 1, "cuda_ipc");
     if (list[0] == '^') {
         if (denies_cuda(list + 1) || cis_setting_lists(list + 1, "cuda_safe")) {
             cis_run_stay_out("the UCX_TLS of a ucx.conf turns it off");
