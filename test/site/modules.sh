@@ -47,8 +47,8 @@ for system in Lmod Modules; do
         test_case "$system: a node without a GPU" same_output "${contexts[@]}"
     test_case "$system: a host-only list in ucx.conf" same_output \
         env -u UCX_TLS HOME="$scratch/rdma_site" "${contexts[@]}"
-    test_case "$system: a ucx.conf that turns IPC off" exits 0 $'(^|\n)none$' \
-        loaded "$system" env -u UCX_TLS HOME="$scratch/no_ipc_site" "${contexts[@]}"
+    test_case "$system: a ucx.conf that turns IPC off" same_output \
+        env -u UCX_TLS HOME="$scratch/no_ipc_site" "${contexts[@]}"
 
     tool=$awkward/src/tools/ucx-cuda-safe write_module
     test_case "$system: an awkward prefix" prints "cuda_ipc cuda_safe" loaded "$system" "${contexts[@]}"

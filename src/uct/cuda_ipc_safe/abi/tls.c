@@ -49,10 +49,17 @@ static bool allowance_covers_us(const char *names)
             cis_setting_lists(names, "cuda_ipc"));
 }
 
+/* Under a module file, a ucx.conf may keep IPC off without a word from us. */
+static bool is_site_policy(const char *text)
+{
+    return cis_run_asks(CIS_RUN_SITE) && !cis_run_asks(CIS_RUN_REQUIRE) &&
+           site_list != NULL && strcmp(text, site_list) == 0;
+}
+
 /* For a list that uses GPU memory and leaves IPC out without naming us. */
 static const char *remedy_for(const char *text)
 {
-    if (getenv(CIS_RUN_VARIABLE) == NULL ||
+    if (getenv(CIS_RUN_VARIABLE) == NULL || is_site_policy(text) ||
         cis_setting_lists(text + (text[0] == '^'), "cuda_safe")) {
         return NULL;
     }
