@@ -300,6 +300,33 @@ TEST(Relays, ThatGoAloneOutlastTheContextThatTheyUse)
     });
 }
 
+/* Without hooks no end is reported in time, and with them no last release. */
+TEST(Relays, ThatGoAloneOutlastAnEndThatWasNotReported)
+{
+    NEEDS_SIM();
+    Stage stage(Memory::VMM_FD);
+
+    without_peers(stage).env("UCX_MEM_EVENTS", "n").allow_log("hooks off");
+    stage.play([](Actor &me, const Remote &owner) {
+        const Offer offer = owner.offer(Memory::VMM_FD);
+        const CutOff cut(offer);
+
+        sim().block("cuStreamCreate");
+        in_threads(2, [&](int thread) {
+            if (thread == 0) {
+                EXPECT_EQ(UCS_OK, me.ep(offer).get_sync(cut.local, cut.rkey));
+                return;
+            }
+
+            wait_until("the piece",
+                       [] { return sim().waiting("cuStreamCreate") == 1; });
+            CHECK_CU(cuDevicePrimaryCtxReset(0));
+            sim().unblock("cuStreamCreate");
+        });
+        EXPECT_TRUE(cut.local.holds(offer.seed));
+    });
+}
+
 /* Without hooks, only the program's calls move it. */
 TEST(Relays, ThatGoAloneGiveWayAfterEachPiece)
 {
@@ -308,16 +335,24 @@ TEST(Relays, ThatGoAloneGiveWayAfterEachPiece)
     Stage stage;
 
     without_peers(stage).env("UCX_MEM_EVENTS", "n").allow_log("hooks off");
+    stage.setting("CHANNEL", "n");
     stage.play([](Actor &me, const Remote &owner) {
-        const Offer offer = owner.offer(Memory::PLAIN, 3 * PIECE);
+        const Offer offer = owner.offer(Memory::PLAIN, 4 * PIECE);
         const CutOff cut(offer);
-        Completion done;
+        const Ep &ep = me.ep(offer);
+        Completion done(2);
 
         ASSERT_EQ(UCS_INPROGRESS,
-                  me.ep(offer).get(cut.local, cut.rkey, 0, &done));
-        wait_until(
-            "a piece", [] { return counter("relayed_bytes") > 0; }, &me.iface);
-        EXPECT_EQ(PIECE, counter("relayed_bytes"));
+                  ep.get({cut.local, 0, PIECE}, cut.rkey, 0, &done));
+        ASSERT_EQ(UCS_INPROGRESS, ep.get({cut.local, PIECE, 3 * PIECE},
+                                         cut.rkey, PIECE, &done));
+        for (const size_t moved : {PIECE, 2 * PIECE}) {
+            wait_until(
+                "a piece", [=] { return counter("relayed_bytes") >= moved; },
+                &me.iface);
+            EXPECT_EQ(moved, counter("relayed_bytes"));
+        }
+
         EXPECT_EQ(UCS_ERR_BUSY, me.iface.arm());
         EXPECT_EQ(UCS_OK, done.wait(me.iface));
         EXPECT_TRUE(cut.local.holds(offer.seed));

@@ -67,6 +67,7 @@ typedef struct {
     unsigned news_seen;
     bool is_polling; /* A relay must be tried again, even with no news. */
     uint64_t resumptions;
+    uint64_t relayed_in; /* The last in which a relay copied a piece alone. */
     cis_listener_t listener;
 
     /* See timer.h. */

@@ -179,6 +179,14 @@ static ucs_status_t step_aside(cis_iface_queue_t *iface)
     return UCS_INPROGRESS;
 }
 
+/* A last release is reported only afterwards, so the driver is asked. */
+static bool is_ending(cis_ctx_t *ctx)
+{
+    return (ctx->ends > 0) || ((ctx->is_primary ? cis_ctx_probe_primary(ctx)
+                                                : cis_ctx_probe(ctx)) ==
+                               CUDA_ERROR_CONTEXT_IS_DESTROYED);
+}
+
 static ucs_status_t copy_alone(const cis_op_t *op, void *bytes, size_t *size)
 {
     cis_rkey_t *rkey    = op->rkey;
@@ -203,8 +211,7 @@ static ucs_status_t copy_alone(const cis_op_t *op, void *bytes, size_t *size)
     }
 
     /* The context is our choice, so the application is free to end it. */
-    if (UCS_STATUS_IS_ERR(status) &&
-        ((ctx->ends > 0) || cis_ctx_is_dead(ctx))) {
+    if (UCS_STATUS_IS_ERR(status) && is_ending(ctx)) {
         status = step_aside(op->ep->queue->iface);
     }
 
@@ -250,11 +257,12 @@ static ucs_status_t move_piece(cis_op_t *op)
 
 ucs_status_t cis_relay(cis_op_t *ops)
 {
-    cis_ep_queue_t *ep  = ops->ep;
-    ucs_status_t status = UCS_OK;
+    cis_ep_queue_t *ep       = ops->ep;
+    cis_iface_queue_t *iface = ep->queue->iface;
+    ucs_status_t status      = UCS_OK;
 
     while ((status == UCS_OK) && ((ops = cis_ops_skip_empty(ops)) != NULL)) {
-        cis_iface_queue_submit_all(ep->queue->iface);
+        cis_iface_queue_submit_all(iface);
 
         /* A close may have made way for the mapping. */
         if ((ep->relay == CIS_RELAY_ON) && (closes() != ep->relay_closes)) {
@@ -263,16 +271,20 @@ ucs_status_t cis_relay(cis_op_t *ops)
         }
 
         if ((ep->relay != CIS_RELAY_ASKING) && !has_its_turn(ep)) {
-            ep->queue->iface->is_polling = true;
+            iface->is_polling = true;
             return UCS_INPROGRESS;
         }
 
         /* The owner's pieces give way in each round trip. */
-        status = move_piece(ops);
-        if ((status == UCS_OK) && (ep->relay == CIS_RELAY_ALONE) &&
-            (cis_ops_skip_empty(ops) != NULL)) {
-            return step_aside(ep->queue->iface);
+        if (ep->relay == CIS_RELAY_ALONE) {
+            if (iface->relayed_in == iface->resumptions) {
+                return step_aside(iface);
+            }
+
+            iface->relayed_in = iface->resumptions;
         }
+
+        status = move_piece(ops);
     }
 
     return status;
