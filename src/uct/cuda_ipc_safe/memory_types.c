@@ -18,6 +18,13 @@
  * beats no route that stock's pipeline does not beat already. */
 #define CIS_PUT_FROM_HOST 9e9
 
+/* What stock's pipeline from the managed type costs, less a trifle: cuda_copy's
+ * 10.49e9 with a pause for each fragment, and its overhead and latency. So a
+ * sender skips that staging, and a receiver's choices hardly move. */
+#define CIS_PUT_FROM_MANAGED 10.44e9
+#define CIS_STAGING_OVERHEAD 4e-6
+#define CIS_STAGING_LATENCY  1.7e-6
+
 /* Below every network. UCP then takes us for ucp_put, which prefers any real
  * put to its emulation, but never for a message. */
 #define CIS_LAST_RESORT 1e6
@@ -68,9 +75,12 @@ bool cis_memory_types_estimate(const cis_abi_copy_t *copy, cis_abi_perf_t *perf)
     /* A receiver chooses a put by type alone, before any key exists, so it
      * would also choose one for memory that cannot be shared. It chooses a get
      * with the sender's key in hand. */
-    if (copy->is_put && ((copy->local == UCS_MEMORY_TYPE_CUDA_MANAGED) ||
-                         (copy->remote == UCS_MEMORY_TYPE_CUDA_MANAGED))) {
+    if (copy->is_put && (copy->remote == UCS_MEMORY_TYPE_CUDA_MANAGED)) {
         *bandwidth = CIS_LAST_RESORT;
+    } else if (copy->is_put && (copy->local == UCS_MEMORY_TYPE_CUDA_MANAGED)) {
+        *bandwidth = ucs_min(*bandwidth, CIS_PUT_FROM_MANAGED);
+        perf->send_pre_overhead += CIS_STAGING_OVERHEAD;
+        perf->latency.c += CIS_STAGING_LATENCY;
     } else if (copy->local == UCS_MEMORY_TYPE_HOST) {
         *bandwidth = ucs_min(*bandwidth, copy->is_put ? CIS_PUT_FROM_HOST
                                                       : CIS_GET_TO_HOST);

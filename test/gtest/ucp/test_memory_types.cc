@@ -248,6 +248,25 @@ TEST(PoolCompat, SendsToMemoryThatCannotBeSharedWithNoStaging)
     }
 }
 
+/* Stock cannot share the chunks, and so takes no GPU memory for them either. */
+TEST(PoolCompat, ThatCannotBeSharedSendsWithNoStaging)
+{
+    SKIP_ON_STOCK();
+    for (const Memory other : {Memory::PLAIN, Memory::VMM_FD}) {
+        Job job;
+
+        if (ucx_minor() < 20) {
+            GTEST_SKIP() << "this UCX stages it";
+        }
+
+        run_between(job, Memory::POOL_DEFAULT, other, [](Traffic &traffic) {
+            for (const size_t length : {MiB, Traffic::MOST}) {
+                traffic.transfer(Api::TAG, length);
+            }
+        });
+    }
+}
+
 TEST(PoolCompat, ThatFallsBackIsNotStagedOnTheGpu)
 {
     SKIP_ON_STOCK();
