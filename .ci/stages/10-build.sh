@@ -4,7 +4,8 @@
 
 add_first_stage test "contrib/test, whose build has -Werror"
 stage_test() {
-    contrib/test
+    # Tests often wait, and no other stage runs yet to fill that time.
+    CIS_JOBS=${CIS_JOBS:-$(($(nproc) + 1))} contrib/test
 }
 
 add_first_stage tools "the packages that only CI needs"
@@ -84,7 +85,8 @@ build_sanitized() {
 }
 
 # These repeat, over sizes, settings and kinds of memory, what the other cases do.
-repeats='Churn|Differential|Extreme|Generation|Growth|Modes/Transfer|(Host|Pool|Staging)Compat'
+repeats='Churn|Differential|Extreme|Generation|Growth|(Host|Pool|Staging)Compat'
+repeats+='|Modes/Transfer|Apis/UcpTraffic'
 # The rest of these look for leaks and bad unwinding, which only ASan finds.
 sweeps="$repeats|Soak|(Arena|Relay)?Sweep"
 
