@@ -124,7 +124,7 @@ TEST_F(Prompt, GatheredCopiesArriveWithNoFurtherCall)
 }
 
 /* The handler runs after the module's, which has stopped the timer. */
-TEST_F(Prompt, GatheredCopiesArriveDuringExit)
+TEST_F(Prompt, GatheredCopiesStartDuringExit)
 {
     NEEDS_SIM();
     static std::function<void()> at_exit;
