@@ -7,10 +7,10 @@
 #include <atomic>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
-#include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <thread>
 #include <unistd.h>
 
 /* The headers that go with glibc 2.28 predate this part of the kernel's ABI. */
@@ -64,63 +64,60 @@ int report_system_calls()
                        SECCOMP_FILTER_FLAG_NEW_LISTENER, &program));
 }
 
-/* Lets one call go on. Returns its number if `watching`, or else -1. */
-int pass_system_call(int listener, const std::atomic<bool> &watching)
+/* Lets a thread's calls go on until it ends, and adds those that it makes while
+ * `watching`. It may wait for an answer with a sanitizer's lock held, so nothing
+ * here goes through a function that a sanitizer intercepts. */
+void pass_system_calls(const std::atomic<int> &listener,
+                       const std::atomic<bool> &watching,
+                       std::vector<int> &numbers)
 {
-    pollfd event       = {listener, POLLIN, 0};
-    seccomp_notif call = {};
-
-    if ((poll(&event, 1, 1) != 1) || ((event.revents & POLLIN) == 0) ||
-        (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &call) != 0)) {
-        return -1;
+    while (listener == NOT_YET) {
+        syscall(SYS_sched_yield);
     }
 
-    const int number          = watching ? call.data.nr : -1;
-    seccomp_notif_resp answer = {call.id, 0, 0,
-                                 SECCOMP_USER_NOTIF_FLAG_CONTINUE};
-    ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &answer);
-    return number;
+    for (int number = -1; (listener >= 0) && (number != SYS_exit);) {
+        seccomp_notif call = {};
+
+        if (syscall(SYS_ioctl, int(listener), SECCOMP_IOCTL_NOTIF_RECV,
+                    &call) != 0) {
+            continue;
+        }
+
+        number = call.data.nr;
+        if (watching && (numbers.size() < numbers.capacity())) {
+            numbers.push_back(number);
+        }
+
+        seccomp_notif_resp answer = {call.id, 0, 0,
+                                     SECCOMP_USER_NOTIF_FLAG_CONTINUE};
+        syscall(SYS_ioctl, int(listener), SECCOMP_IOCTL_NOTIF_SEND, &answer);
+    }
 }
 
 /* Runs the action in a new thread, first to warm up, then again, and returns
- * the numbers of the system calls of the second run. */
+ * the numbers of the first system calls of the second run. */
 std::vector<int> system_calls_of(const std::function<void()> &action)
 {
-    CUcontext context          = current_context();
-    std::atomic<int> listener  = NOT_YET;
-    std::atomic<bool> watching = false;
+    CUcontext context           = current_context();
+    std::atomic<int> listener   = NOT_YET;
+    std::atomic<bool> answering = false, watching = false;
     std::vector<int> numbers;
-    std::function<void()> body = [&] {
+
+    numbers.reserve(KiB);
+    std::thread thread([&] {
         const PushContext scope(context);
 
         action();
+        wait_until("the answering thread", [&] { return answering.load(); });
         listener = report_system_calls();
         watching = true;
         action();
         watching = false;
-    };
-    pthread_t thread = {};
+    });
 
-    numbers.reserve(KiB);
-    if (pthread_create(
-            &thread, nullptr,
-            [](void *function) -> void * {
-                (*static_cast<std::function<void()> *>(function))();
-                return nullptr;
-            },
-            &body) != 0) {
-        throw Error("cannot start a thread");
-    }
-
-    wait_until("the filter", [&] { return listener != NOT_YET; });
-    while (pthread_tryjoin_np(thread, nullptr) != 0) {
-        const int number = pass_system_call(listener, watching);
-
-        if (number >= 0) {
-            numbers.push_back(number);
-        }
-    }
-
+    answering = true;
+    pass_system_calls(listener, watching, numbers);
+    thread.join();
     if (listener < 0) {
         throw Skip("seccomp cannot report system calls here");
     }
