@@ -137,6 +137,8 @@ Job::Job() : m_index(jobs_in_test++)
     env("UCX_TLS",
         std::string("self,posix,sysv,cuda_copy,") + transport_name());
     env("UCX_NET_DEVICES", "lo");
+    /* For the backtrace of a rank that hangs. conda-forge's UCX has it off. */
+    env("UCX_HANDLE_ERRORS", "bt").env("UCX_ERROR_SIGNALS", "ILL");
     env("CUDASIM_WORLD", m_dir + "/world");
     unset_env(
         "CUDASIM_MISUSE_LOG"); /* the job judges misuse, not contrib/sim */

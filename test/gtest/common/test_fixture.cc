@@ -68,6 +68,17 @@ TEST(Fixture, ReportsEveryWayOfGoingWrong)
     expect_failure("timed out", [](Rank &) { pause(); }, 0.05);
 }
 
+TEST(Fixture, ShowsWhereARankHangs)
+{
+    Job job;
+
+    /* The signal is the one that a job's time limit sends. */
+    job.no_context();
+    job.add([](Rank &) { raise(SIGILL); });
+    EXPECT_FALSE(job.run_for_failures().empty());
+    EXPECT_TRUE(contains(job.output(0), "backtrace")) << job.output(0);
+}
+
 TEST(Fixture, ReportsARankLeftWaiting)
 {
     Job job;
