@@ -359,6 +359,45 @@ TEST(Relays, ThatGoAloneGiveWayAfterEachPiece)
     });
 }
 
+/* The first one's next chunk needs a handle from its owner, who is stopped. */
+TEST(Relays, ThatGoAloneAreNotHeldUpByOneThatWaits)
+{
+    NEEDS_SIM();
+    Stage stage(Memory::VMM_FD);
+
+    without_peers(stage).with_default_waits();
+    stage.rank(0).env("UCX_MEM_EVENTS", "n").allow_log("hooks off");
+    stage.play([](Actor &me, const Remote &slow, const Remote &prompt) {
+        const Offer first  = slow.offer(Memory::VMM_FD, 2 * UNIT, 2);
+        const Offer second = prompt.offer(Memory::VMM_FD);
+        const Rkey rkey(second.key);
+        const CutOff cut(first);
+        const Buffer local(UNIT, Memory::VMM_FD);
+        Completion done;
+
+        slow.call([=](Actor &it) {
+            it.buffer(first).unmap_chunk(1);
+            it.buffer(first).map_chunk(1);
+            it.buffer(first).fill(first.seed);
+        });
+        refuse_to_relay(slow);
+        refuse_to_relay(prompt);
+        ASSERT_EQ(UCS_INPROGRESS,
+                  me.ep(first).get(cut.local, cut.rkey, 0, &done));
+        wait_until(
+            "a piece", [] { return counter("relayed_bytes") > 0; }, &me.iface);
+        me.rank.stop(slow.id);
+        EXPECT_EQ(UCS_OK, me.ep(second).get_sync(local, rkey));
+        EXPECT_EQ(0, done.calls);
+
+        me.rank.resume(slow.id);
+        EXPECT_EQ(UCS_OK, done.wait(me.iface));
+        EXPECT_TRUE(local.holds(second.seed));
+        EXPECT_TRUE(cut.local.holds(first.seed));
+        EXPECT_EQ(3 * UNIT, counter("relayed_bytes"));
+    });
+}
+
 TEST(Relays, StartNoContextForADeadOwner)
 {
     NEEDS_SIM();

@@ -276,15 +276,15 @@ ucs_status_t cis_relay(cis_op_t *ops)
         }
 
         /* The owner's pieces give way in each round trip. */
-        if (ep->relay == CIS_RELAY_ALONE) {
-            if (iface->relayed_in == iface->resumptions) {
-                return step_aside(iface);
-            }
-
-            iface->relayed_in = iface->resumptions;
+        if ((ep->relay == CIS_RELAY_ALONE) &&
+            (iface->relayed_in == iface->resumptions)) {
+            return step_aside(iface);
         }
 
         status = move_piece(ops);
+        if ((ep->relay == CIS_RELAY_ALONE) && (status == UCS_OK)) {
+            iface->relayed_in = iface->resumptions;
+        }
     }
 
     return status;
