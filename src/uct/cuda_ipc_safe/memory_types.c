@@ -18,12 +18,13 @@
  * beats no route that stock's pipeline does not beat already. */
 #define CIS_PUT_FROM_HOST 9e9
 
-/* What stock's pipeline from the managed type costs, less a trifle: cuda_copy's
- * 10.49e9 with a pause for each fragment, and its overhead and latency. So a
- * sender skips that staging, and a receiver's choices hardly move. */
-#define CIS_PUT_FROM_MANAGED 10.44e9
+/* What cuda_copy's step in stock's pipeline from the managed type costs, less a
+ * trifle in each term, since UCP divides only bandwidths among a node's
+ * processes. So a sender skips that staging, and a receiver's choices move
+ * little. */
+#define CIS_PUT_FROM_MANAGED 10.486e9
 #define CIS_STAGING_OVERHEAD 4e-6
-#define CIS_STAGING_LATENCY  1.7e-6
+#define CIS_STAGING_LATENCY  1.79e-6
 
 /* Below every network. UCP then takes us for ucp_put, which prefers any real
  * put to its emulation, but never for a message. */

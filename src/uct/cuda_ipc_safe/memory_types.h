@@ -7,6 +7,10 @@
  * the local end of a copy. UCP cannot be told what a copy is for, and weighs
  * ours for its staging too: each estimate must leave it no new reason to take
  * a GPU's memory for that.
+ *
+ * We could call exportable pools CUDA memory ourselves, but a type holds for
+ * every peer and transport. A stock peer's messages would then lose their IPC
+ * or gain staging, and gdr_copy would be offered what it cannot register.
  */
 #ifndef CIS_MEMORY_TYPES_H
 #define CIS_MEMORY_TYPES_H

@@ -35,6 +35,13 @@ void run_between(Job &job, Memory first, Memory second,
     });
 }
 
+void use_stock(Options &options, const std::string &others)
+{
+    options.env("CIS_TEST_TRANSPORT", "cuda_ipc")
+        .env("UCX_MODULES", "^cudaipcsafe");
+    options.env("UCX_TLS", others + ",cuda_ipc").allow_log("");
+}
+
 /* Both get the host's transports that are named, and beside them only their
  * own. Returns whether both passed. */
 bool run_beside_stock(Job &stock, Job &ours, const std::string &host_route,
@@ -42,11 +49,32 @@ bool run_beside_stock(Job &stock, Job &ours, const std::string &host_route,
 {
     const std::string others = "self,cuda_copy," + host_route;
 
-    stock.env("CIS_TEST_TRANSPORT", "cuda_ipc")
-        .env("UCX_MODULES", "^cudaipcsafe");
-    stock.env("UCX_TLS", others + ",cuda_ipc").allow_log("");
+    use_stock(stock, others);
     ours.env("UCX_TLS", others + "," + transport_name());
     return stock.run(2, body) && ours.run(2, body);
+}
+
+Body one_message(Memory from, Memory to)
+{
+    return [=](Rank &r) {
+        Traffic(r, {(r.id() == 0) ? from : to, 8})
+            .transfer(Api::TAG, Traffic::MOST, Path::ANY);
+        r.publish("allocated", sim().counter(CUDASIM_BYTES_ALLOCATED));
+        r.publish("by IPC", sim().counter(CUDASIM_BYTES_IMPORTED));
+    };
+}
+
+/* Both jobs have run one_message. */
+void expect_stocks_route(const Job &stock, const Job &ours, Memory from,
+                         Memory to)
+{
+    for (const int rank : {0, 1}) {
+        SCOPED_TRACE(testing::Message()
+                     << from << " to " << to << ", rank " << rank);
+        EXPECT_LE(ours.result(rank, "allocated"),
+                  stock.result(rank, "allocated"));
+        EXPECT_EQ(stock.result(rank, "by IPC"), ours.result(rank, "by IPC"));
+    }
 }
 
 /* Rank 0 unpacks a key to rank 1's plain memory. Then `later` runs, and calls
@@ -267,6 +295,23 @@ TEST(PoolCompat, ThatCannotBeSharedSendsWithNoStaging)
     }
 }
 
+/* Open MPI gives UCP that number, which divides each bandwidth by it. */
+TEST(PoolCompat, ThatCannotBeSharedSendsWithNoStagingAmongManyProcesses)
+{
+    SKIP_ON_STOCK();
+    Job job;
+
+    if (ucx_minor() < 20) {
+        GTEST_SKIP() << "this UCX stages it";
+    }
+
+    job.env("UCX_NUM_PPN", "8");
+    job.run(2, [](Rank &r) {
+        Traffic(r, {(r.id() == 0) ? Memory::POOL_DEFAULT : Memory::VMM_FD, 17})
+            .transfer(Api::TAG, Traffic::MOST);
+    });
+}
+
 TEST(PoolCompat, ThatFallsBackIsNotStagedOnTheGpu)
 {
     SKIP_ON_STOCK();
@@ -400,6 +445,27 @@ TEST(StagingCompat, TakesNoMoreOfAGpuThanOnStock)
     }
 }
 
+/* A type of memory holds for every peer, so what we make of pools must also
+ * suit one that has only stock. */
+TEST(StagingCompat, APoolBesideAStockPeerKeepsStocksRoute)
+{
+    NEEDS_SIM();
+    const std::string others = "self,cuda_copy,posix,cma";
+
+    for (const auto &[from, to] : {std::pair(Memory::VMM_FD, Memory::POOL_FD),
+                                   {Memory::POOL_FD, Memory::HOST},
+                                   {Memory::POOL_FD, Memory::POOL_DEFAULT}}) {
+        const Body body = one_message(from, to);
+        Job stock, mixed;
+
+        use_stock(stock, others);
+        use_stock(mixed.rank((from == Memory::POOL_FD) ? 1 : 0), others);
+        mixed.env("UCX_TLS", others + ",cuda_ipc," + transport_name());
+        ASSERT_TRUE(stock.run(2, body) && mixed.run(2, body));
+        expect_stocks_route(stock, mixed, from, to);
+    }
+}
+
 /* UCP names no types of memory there when it asks for an estimate, so a host or
  * managed type would draw messages to staging on the GPU. */
 TEST(StagingCompat, BeforeUcx120HostBuffersAndPoolsKeepStocksRoute)
@@ -414,22 +480,10 @@ TEST(StagingCompat, BeforeUcx120HostBuffersAndPoolsKeepStocksRoute)
                                    {Memory::PLAIN, Memory::HOST},
                                    {Memory::POOL_FD, Memory::POOL_FD},
                                    {Memory::POOL_DEFAULT, Memory::HOST}}) {
-        const Memory kinds[] = {from, to};
         Job stock, ours;
 
-        ASSERT_TRUE(run_beside_stock(stock, ours, "posix,cma", [=](Rank &r) {
-            Traffic(r, {kinds[r.id()], 8})
-                .transfer(Api::TAG, Traffic::MOST, Path::ANY);
-            r.publish("allocated", sim().counter(CUDASIM_BYTES_ALLOCATED));
-            r.publish("by IPC", sim().counter(CUDASIM_BYTES_IMPORTED));
-        }));
-        for (const int rank : {0, 1}) {
-            SCOPED_TRACE(testing::Message()
-                         << from << " to " << to << ", rank " << rank);
-            EXPECT_LE(ours.result(rank, "allocated"),
-                      stock.result(rank, "allocated"));
-            EXPECT_EQ(stock.result(rank, "by IPC"),
-                      ours.result(rank, "by IPC"));
-        }
+        ASSERT_TRUE(
+            run_beside_stock(stock, ours, "posix,cma", one_message(from, to)));
+        expect_stocks_route(stock, ours, from, to);
     }
 }
