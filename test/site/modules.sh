@@ -49,6 +49,8 @@ for system in Lmod Modules; do
         env -u UCX_TLS HOME="$scratch/rdma_site" "${contexts[@]}"
     test_case "$system: a ucx.conf that turns IPC off" same_output \
         env -u UCX_TLS HOME="$scratch/no_ipc_site" "${contexts[@]}"
+    test_case "$system: a UCX_TLS that turns IPC off" same_output \
+        env UCX_TLS=^cuda_ipc "${contexts[@]}"
 
     tool=$awkward/src/tools/ucx-cuda-safe write_module
     test_case "$system: an awkward prefix" prints "cuda_ipc cuda_safe" loaded "$system" "${contexts[@]}"

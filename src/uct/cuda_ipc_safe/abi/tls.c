@@ -49,7 +49,7 @@ static bool allowance_covers_us(const char *names)
             cis_setting_lists(names, "cuda_ipc"));
 }
 
-/* Under a module file, a ucx.conf may keep IPC off without a word from us. */
+/* Under a module file, UCX_TLS or a ucx.conf may keep IPC off in silence. */
 static bool is_site_policy(const char *text)
 {
     return cis_run_asks(CIS_RUN_SITE) && !cis_run_asks(CIS_RUN_REQUIRE) &&
@@ -154,7 +154,8 @@ void cis_tls_watch(void)
 {
     ucs_config_global_list_entry_t *table;
 
-    if (getenv(CIS_RUN_VARIABLE) != NULL && getenv("UCX_TLS") == NULL) {
+    if (getenv(CIS_RUN_VARIABLE) != NULL &&
+        (getenv("UCX_TLS") == NULL || cis_run_asks(CIS_RUN_SITE))) {
         site_list = cis_setting_read("TLS");
     }
     if (site_list != NULL) {
