@@ -10,7 +10,13 @@ stage_demo() {
 add_stage bench "the targets for host work, which are counted and not timed"
 stage_bench() {
     use_environment test ci
-    bench/run host
+    bench/run host '^(?!by the clock)'
+}
+
+add_release_stage clock "those that depend on the timer, and so need an idle machine"
+stage_clock() {
+    use_environment test ci
+    bench/run host '^by the clock'
 }
 
 add_stage libcuda "NVIDIA's own driver library, old and new, without a device"

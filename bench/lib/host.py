@@ -11,6 +11,10 @@ import common
 from common import KIB, SAFE, STOCK, BenchError, Options, Record, argument
 
 WINDOW = 64
+DELAY = "Median microseconds until the last copy starts"
+
+# For most kinds of case time passes in turns, which have no real duration.
+BY_TURNS = {"UCX_CUDA_IPC_SAFE_GATHER_TIME": "3600s"}
 
 
 class Case(NamedTuple):
@@ -65,11 +69,15 @@ def cases(quick: bool) -> Iterator[Case]:
         ),
     ]:
         yield Case("no target", "put, " + name, argument("put", **fields))
-    for op, name in (("tag", "posted ahead"), ("unexpected", "unexpected")):
+    for op, name, most in (
+        ("tag", "posted ahead", 13),
+        ("unexpected", "unexpected", 3),
+    ):
         yield Case(
             "tag",
             f"tag, {name}",
             argument(op, size=4 * KIB, random=1, **window),
+            most / WINDOW,
         )
     yield Case("lone tag", "tag, lone", argument("tag", **lone))
     yield Case(
@@ -149,6 +157,28 @@ def gathering_cases(quick: bool) -> Iterator[Case]:
         )
 
 
+def clock_cases() -> Iterator[Case]:
+    """These keep the timer's defaults, so a busy machine changes them."""
+    for name, size, window, rounds, most in (
+        ("a window of puts", 4 * KIB, WINDOW, 200, 0.05),
+        ("4,096 puts of 32 KiB", 32 * KIB, 4096, 5, 0.02),
+    ):
+        fields = {"size": size, "window": window, "pieces": window}
+        yield Case(
+            "clock",
+            "by the clock, " + name,
+            argument("put", random=1, rounds=rounds, **fields),
+            most,
+        )
+    yield Case(
+        "clock",
+        "by the clock, 8 puts and no further call",
+        argument(
+            "put", size=4 * KIB, window=8, pieces=8, compute=100, rounds=200
+        ),
+    )
+
+
 def per_operation(counts: Record, operations: int) -> Record:
     return {name: count / operations for name, count in counts.items()}
 
@@ -174,6 +204,7 @@ def run(
     prefix: List[str], transport: str, selected: List[Case]
 ) -> List[Record]:
     arguments = [case.argument for case in selected]
+    kind = selected[0].kind
     return common.run_figures(
         [*prefix, common.built("bench/host_work"), transport, *arguments],
         common.environment(
@@ -182,11 +213,8 @@ def run(
             UCX_CUDA_IPC_SAFE_CHECK_INTERVAL="3600s",
             # Under valgrind an owner is slow to answer.
             UCX_CUDA_IPC_SAFE_SHORT_TIMEOUT="60s",
-            # Here time passes in turns, which have no real duration.
-            UCX_CUDA_IPC_SAFE_GATHER_TIME="3600s",
-            UCX_CUDA_IPC_SAFE_KERNEL="y"
-            if selected[0].kind == "kernel"
-            else "n",
+            UCX_CUDA_IPC_SAFE_KERNEL="y" if kind == "kernel" else "n",
+            **({} if kind == "clock" else BY_TURNS),
             **common.FORCE_IPC,
         ),
     )
@@ -196,8 +224,11 @@ def measure(transport: str, selected: List[Case]) -> Dict[str, Record]:
     counts: Dict[Case, Record] = {}
     if transport == STOCK:
         selected = [c for c in selected if c.kind not in ("list", "chunked")]
-    for with_kernel in (False, True):
-        alike = [c for c in selected if (c.kind == "kernel") == with_kernel]
+    apart = ("kernel", "clock")  # These need settings of their own.
+    for alike in (
+        [c for c in selected if c.kind not in apart],
+        *([c for c in selected if c.kind == kind] for kind in apart),
+    ):
         counts.update(zip(alike, run([], transport, alike) if alike else []))
     figures = {}
     for case, found in counts.items():
@@ -209,6 +240,8 @@ def measure(transport: str, selected: List[Case]) -> Dict[str, Record]:
             raise BenchError(f"{case.name}: the wrong mover was used")
         found["submissions"] = found["copy_calls"] + found["launches"]
         figures[case.name] = per_operation(found, found["operations"])
+        if "delay" in found:
+            figures[case.name]["delay"] = found["delay"]
 
     # Under valgrind UCP can lose its registration cache, which adds work.
     kinds = ("window", "lone", "keys", "chunked")
@@ -234,7 +267,8 @@ def judge(case: Case, safe: Record, stock: Record) -> Iterator[Row]:
         yield row(
             "Copy calls and launches", "submissions", case.most_submissions
         )
-    elif case.kind == "window":
+
+    if case.kind == "window":
         yield row("Driver calls", "calls", 0.5)
         yield row("Copy calls and launches", "submissions", 0.05)
         yield beside_stock("Instructions", "instructions")
@@ -253,7 +287,9 @@ def judge(case: Case, safe: Record, stock: Record) -> Iterator[Row]:
         yield row("Heap allocations", "allocations", 0)
     elif case.kind == "chunked":
         yield row("Heap allocations", "allocations", 0)
-    else:
+    elif "delay" in safe:
+        yield row(DELAY, "delay", 1000)
+    elif not case.most_submissions:
         yield Row("Driver calls", case.name, safe["calls"], stock["calls"])
 
     if case.kind in ("window", "lone"):
@@ -274,7 +310,9 @@ def print_rows(rows: List[Row]) -> None:
             [row.case, *figures, row.target, row.verdict()]
         )
     for what, table in tables.items():
-        common.print_table(what + " per operation", table)
+        common.print_table(
+            what if what == DELAY else what + " per operation", table
+        )
 
 
 def main(options: Options) -> bool:
@@ -282,7 +320,11 @@ def main(options: Options) -> bool:
         raise BenchError("valgrind is missing: install it")
     selected = [
         c
-        for c in (*cases(options.quick), *gathering_cases(options.quick))
+        for c in (
+            *cases(options.quick),
+            *gathering_cases(options.quick),
+            *([] if options.quick else clock_cases()),
+        )
         if options.selects(c.name)
     ]
     if not selected:

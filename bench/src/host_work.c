@@ -5,7 +5,9 @@
  * mode. All pending copies end just before each progress call, unless the
  * workload has turns, so that neither
  * transport polls more often than its design makes it. Answers as the measuring
- * program does, once per workload, with the sums over both ranks.
+ * program does, once per workload, with the sums over both ranks. For a
+ * workload that computes, it adds the median time until a round's last copy has
+ * started.
  */
 #include "cudasim.h"
 #include "link.h"
@@ -17,6 +19,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 /* Pools and tables have reached their size after this many laps. */
 enum {
@@ -28,6 +31,7 @@ typedef void (*round_t)(void *state, size_t round);
 typedef struct {
     link_t link;
     uct_completion_t *completions;
+    double *delays; /* One for each round, if the workload computes. */
 } rma_t;
 
 static const cudasim_t *sim;
@@ -113,6 +117,26 @@ static void post_list(rma_t *rma, size_t round)
 #endif
 }
 
+/* Returns the seconds until the driver has that many copies. */
+static double compute(const cis_workload_t *workload)
+{
+    const double start = cis_seconds();
+    const double end   = start + ((double)workload->compute * 1e-3);
+
+    while (sim->counter(CUDASIM_PENDING_COPIES) < workload->window &&
+           cis_seconds() < end) {
+        usleep(10);
+    }
+    return cis_seconds() - start;
+}
+
+static int by_size(const void *one, const void *other)
+{
+    const double a = *(const double *)one, b = *(const double *)other;
+
+    return (a > b) - (a < b);
+}
+
 static void rma_round(void *state, size_t round)
 {
     rma_t *rma                     = state;
@@ -122,12 +146,19 @@ static void rma_round(void *state, size_t round)
         return;
     }
 
+    /* The gaps find a timer awake, dozing off and asleep. */
+    if (workload->compute) {
+        usleep(10 * round);
+    }
     if (workload->list) {
         post_list(rma, round);
     }
     for (size_t i = 0; !workload->list && i < workload->window; ++i) {
         post_rma(rma, cis_workload_piece(workload, round, i),
                  &rma->completions[i]);
+    }
+    if (workload->compute) {
+        rma->delays[round % workload->rounds] = compute(workload);
     }
     for (size_t i = 0; i < workload->empty_polls; ++i) {
         uct_worker_progress(rma->link.worker);
@@ -237,7 +268,8 @@ static void warm_up(round_t run_round, void *state,
     cis_pair_barrier();
 }
 
-/* Returns how many operations it measured. */
+/* Returns how many operations it measured. The caller ends the answer's line.
+ */
 static size_t measure(round_t run_round, void *state,
                       const cis_workload_t *workload)
 {
@@ -259,7 +291,6 @@ static size_t measure(round_t run_round, void *state,
             dprintf(CIS_PROBE_FD, "\t%s=%zu", kinds[i].name,
                     (size_t)(counts[i] + theirs[i]));
         }
-        dprintf(CIS_PROBE_FD, "\n");
     }
     free(theirs);
     return rounds * workload->window;
@@ -272,6 +303,7 @@ static void count_uct(const char *transport, const cis_area_t *area)
 
     link_open(&rma.link, transport, area);
     rma.completions = cis_calloc(workload->window, sizeof(*rma.completions));
+    rma.delays      = cis_calloc(workload->rounds, sizeof(*rma.delays));
 
     /* This also fills the cache, which stock does only at post. */
     warm_up(rma_round, &rma, workload);
@@ -285,8 +317,15 @@ static void count_uct(const char *transport, const cis_area_t *area)
         cis_area_check(area, 0);
     }
 
+    if (workload->compute && cis_pair_rank == 0) {
+        qsort(rma.delays, workload->rounds, sizeof(*rma.delays), by_size);
+        dprintf(CIS_PROBE_FD, "\tdelay=%.0f",
+                rma.delays[workload->rounds / 2] * 1e6);
+    }
+
     link_close(&rma.link);
     free(rma.completions);
+    free(rma.delays);
 }
 
 /* Nothing moves, so the chunks need only stand in for the owner's pieces. */
@@ -358,6 +397,9 @@ static void run_rank(char **words)
             count_chunked_keys(words[0], &area);
         } else {
             count_uct(words[0], &area);
+        }
+        if (cis_pair_rank == 0) {
+            dprintf(CIS_PROBE_FD, "\n");
         }
         cis_area_destroy(&area);
     }

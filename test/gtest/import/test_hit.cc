@@ -65,8 +65,8 @@ int report_system_calls()
 }
 
 /* Lets a thread's calls go on until it ends, and adds those that it makes while
- * `watching`. It may wait for an answer with a sanitizer's lock held, so nothing
- * here goes through a function that a sanitizer intercepts. */
+ * `watching`. It may wait for an answer with a sanitizer's lock held, so
+ * nothing here goes through a function that a sanitizer intercepts. */
 void pass_system_calls(const std::atomic<int> &listener,
                        const std::atomic<bool> &watching,
                        std::vector<int> &numbers)
