@@ -36,7 +36,7 @@ jobs:
         run: .ci/run
       - name: Check a release
         if: github.ref_type == 'tag' || github.event_name == 'workflow_dispatch'
-        run: .ci/run --all
+        run: sudo --preserve-env env "PATH=$PATH" .ci/run --all
       - uses: actions/upload-artifact@v4
         if: failure()
         with:
