@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <ctime>
+#include <dlfcn.h>
 #include <fstream>
 #include <sstream>
 #include <sys/wait.h>
@@ -50,6 +51,11 @@ double now()
 
     clock_gettime(CLOCK_MONOTONIC, &time);
     return double(time.tv_sec) + (double(time.tv_nsec) * 1e-9);
+}
+
+bool has_sanitizer()
+{
+    return dlsym(RTLD_DEFAULT, "__sanitizer_get_heap_size") != nullptr;
 }
 
 bool eventually(const Condition &condition, Pollable *worker, double seconds)

@@ -61,6 +61,8 @@ constexpr double WAIT_LIMIT = 30;
 
 double scaled(double seconds);
 
+bool has_sanitizer();
+
 /* Seconds on a monotonic clock that all ranks share. */
 double now();
 

@@ -137,8 +137,16 @@ Job::Job() : m_index(jobs_in_test++)
     env("UCX_TLS",
         std::string("self,posix,sysv,cuda_copy,") + transport_name());
     env("UCX_NET_DEVICES", "lo");
-    /* For the backtrace of a rank that hangs. conda-forge's UCX has it off. */
-    env("UCX_HANDLE_ERRORS", "bt").env("UCX_ERROR_SIGNALS", "ILL");
+    /* conda-forge's UCX prints no backtrace of a rank that hangs or crashes. A
+     * sanitizer reports a crash better itself. */
+    if (getenv("UCX_HANDLE_ERRORS") == nullptr) {
+        env("UCX_HANDLE_ERRORS", "bt");
+    }
+
+    if (has_sanitizer()) {
+        env("UCX_ERROR_SIGNALS", "ILL");
+    }
+
     env("CUDASIM_WORLD", m_dir + "/world");
     unset_env(
         "CUDASIM_MISUSE_LOG"); /* the job judges misuse, not contrib/sim */

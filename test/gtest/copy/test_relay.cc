@@ -370,6 +370,8 @@ TEST(Relays, ThatGoAloneAreNotHeldUpByOneThatWaits)
     stage.play([](Actor &me, const Remote &slow, const Remote &prompt) {
         const Offer first  = slow.offer(Memory::VMM_FD, 2 * UNIT, 2);
         const Offer second = prompt.offer(Memory::VMM_FD);
+
+        EXPECT_TRUE(me.reads(first));
         const Rkey rkey(second.key);
         const CutOff cut(first);
         const Buffer local(UNIT, Memory::VMM_FD);

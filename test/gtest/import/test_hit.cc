@@ -129,7 +129,7 @@ std::vector<int> system_calls_of(const std::function<void()> &action)
 /* A sanitizer's allocator maps memory now and then. */
 std::vector<int> without_sanitizer(std::vector<int> numbers)
 {
-    if (dlsym(RTLD_DEFAULT, "__sanitizer_get_heap_size") != nullptr) {
+    if (has_sanitizer()) {
         numbers.erase(std::remove(numbers.begin(), numbers.end(), SYS_mmap),
                       numbers.end());
     }

@@ -458,6 +458,10 @@ TEST(StagingCompat, APoolBesideAStockPeerKeepsStocksRoute)
         const Body body = one_message(from, to);
         Job stock, mixed;
 
+        if ((from == Memory::VMM_FD) && (ucx_minor() < 18)) {
+            continue; /* Such a UCX crashes on it. */
+        }
+
         use_stock(stock, others);
         use_stock(mixed.rank((from == Memory::POOL_FD) ? 1 : 0), others);
         mixed.env("UCX_TLS", others + ",cuda_ipc," + transport_name());
