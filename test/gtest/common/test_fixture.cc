@@ -76,7 +76,12 @@ TEST(Fixture, ShowsWhereARankHangs)
     job.no_context();
     job.add([](Rank &) { raise(SIGILL); });
     EXPECT_FALSE(job.run_for_failures().empty());
-    EXPECT_TRUE(contains(job.output(0), "backtrace")) << job.output(0);
+
+    /* TSan stops UCX's handler, and prints the stack itself. */
+    const std::string output = job.output(0);
+    EXPECT_TRUE(contains(output, "backtrace") ||
+                contains(output, "signal-unsafe call"))
+        << output;
 }
 
 TEST(Fixture, ReportsARankLeftWaiting)

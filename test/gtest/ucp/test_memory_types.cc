@@ -465,6 +465,7 @@ TEST(StagingCompat, APoolBesideAStockPeerKeepsStocksRoute)
         use_stock(stock, others);
         use_stock(mixed.rank((from == Memory::POOL_FD) ? 1 : 0), others);
         mixed.env("UCX_TLS", others + ",cuda_ipc," + transport_name());
+        mixed.allow_log("unsupported key handle type"); /* Stock's, in 1.18. */
         ASSERT_TRUE(stock.run(2, body) && mixed.run(2, body));
         expect_stocks_route(stock, mixed, from, to);
     }
