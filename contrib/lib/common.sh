@@ -6,6 +6,9 @@
 CIS_SOURCE_DIR=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 export CIS_SOURCE_DIR
 
+# Python's lines and UCX's then keep their order, which some tests check.
+export PYTHONUNBUFFERED=1
+
 say() {
     printf '==> %s\n' "$*"
 }
