@@ -56,6 +56,7 @@ def cases(quick: bool) -> Iterator[Case]:
                     "window",
                     f"{op} {common.size_name(size)}, window, {order}",
                     argument(op, size=size, random=random, **window),
+                    0.05,
                 )
     lone = {"size": 4 * KIB, "pieces": 256, "random": 1}
     for op in ("put", "get"):
@@ -270,7 +271,6 @@ def judge(case: Case, safe: Record, stock: Record) -> Iterator[Row]:
 
     if case.kind == "window":
         yield row("Driver calls", "calls", 0.5)
-        yield row("Copy calls and launches", "submissions", 0.05)
         yield beside_stock("Instructions", "instructions")
     elif case.kind == "lone":
         yield row("Driver calls", "calls", stock["calls"] + 1)

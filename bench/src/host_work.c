@@ -15,6 +15,7 @@
 #include "tools/measure/pair.h"
 #include "tools/measure/route.h"
 #include "tools/protocol.h"
+#include "tools/util.h"
 #include "uct/cuda_ipc_safe/abi/layout.h"
 
 #include <stdio.h>
@@ -128,13 +129,6 @@ static double compute(const cis_workload_t *workload)
         usleep(10);
     }
     return cis_seconds() - start;
-}
-
-static int by_size(const void *one, const void *other)
-{
-    const double a = *(const double *)one, b = *(const double *)other;
-
-    return (a > b) - (a < b);
 }
 
 static void rma_round(void *state, size_t round)
@@ -318,7 +312,7 @@ static void count_uct(const char *transport, const cis_area_t *area)
     }
 
     if (workload->compute && cis_pair_rank == 0) {
-        qsort(rma.delays, workload->rounds, sizeof(*rma.delays), by_size);
+        cis_sort(rma.delays, workload->rounds);
         dprintf(CIS_PROBE_FD, "\tdelay=%.0f",
                 rma.delays[workload->rounds / 2] * 1e6);
     }

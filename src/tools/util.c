@@ -131,3 +131,15 @@ void cis_print_json_field(const char *name, const char *text, const char *after)
     print_escaped(text, "\"\\", "\\u00");
     printf("\"%s", after);
 }
+
+static int by_value(const void *a, const void *b)
+{
+    double left = *(const double *)a, right = *(const double *)b;
+
+    return (left > right) - (left < right);
+}
+
+void cis_sort(double *values, size_t count)
+{
+    qsort(values, count, sizeof(*values), by_value);
+}

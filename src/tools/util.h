@@ -48,4 +48,7 @@ void cis_print_plain_text(const char *text);
 void cis_print_json_field(const char *name, const char *text,
                           const char *after);
 
+/* From the least to the greatest. */
+void cis_sort(double *values, size_t count);
+
 #endif

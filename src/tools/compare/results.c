@@ -32,13 +32,6 @@ void cis_times_add(cis_times_t *times, double seconds)
     times->seconds         = longer;
 }
 
-static int by_value(const void *a, const void *b)
-{
-    double left = *(const double *)a, right = *(const double *)b;
-
-    return (left > right) - (left < right);
-}
-
 cis_summary_t cis_summarise(const cis_times_t *times)
 {
     const unsigned last = times->count - 1;
@@ -48,7 +41,7 @@ cis_summary_t cis_summarise(const cis_times_t *times)
     do {
         cis_times_add(&sorted, times->seconds[sorted.count]);
     } while (sorted.count < times->count);
-    qsort(sorted.seconds, sorted.count, sizeof(double), by_value);
+    cis_sort(sorted.seconds, sorted.count);
 
     summary.fastest = sorted.seconds[0];
     summary.slowest = sorted.seconds[last];
