@@ -45,6 +45,8 @@
  *   DROP_WRITES       pairs as above: one's writes to the other's memory vanish
  *   PEER_LIMIT 8      peer devices per device, over the whole node
  *   NVLINKS    18     links that NVML reports
+ *   NO_NVLINK         pairs as above that none of those links joins, as where
+ *                     bridges join cards two by two
  *   CLUSTER    0      multi-node fabric of this node; 0 is none
  *   CLIQUE     0      partition of that fabric
  *   IMEX       0      1: this process may create and import fabric handles

@@ -359,6 +359,7 @@ bool cudasim_nvml_enter(const char *name, const void *return_address,
     for (unsigned device = 0; device < identity->device_count; device++) {
         identity->used[device] =
             (sim.phase == SIM_RUNNING) ? sim_world_used((int)device) : 0;
+        identity->no_nvlink[device] = sim.settings.no_nvlink[device];
         identity->pci_buses[device] = (unsigned char)pci_bus_of(device);
         format_uuid(device, identity->uuids[device]);
     }

@@ -15,6 +15,7 @@
 typedef struct {
     unsigned device_count, nvlinks, cluster, clique;
     uint64_t capacity, used[SIM_MAX_DEVICES]; /* None used before cuInit() */
+    uint32_t no_nvlink[SIM_MAX_DEVICES];      /* A mask of devices for each */
     unsigned char pci_buses[SIM_MAX_DEVICES];
     char uuids[SIM_MAX_DEVICES][SIM_UUID_TEXT_SIZE]; /* "GPU-..." */
 } sim_identity_t;

@@ -165,11 +165,16 @@ int nvmlDeviceGetP2PStatus(device_t device, device_t other, int kind,
         return status;
     }
 
-    *answer = (node.nvlinks > 0) ? 0 : NVML_P2P_STATUS_NOT_SUPPORTED;
-    return ((kind == NVML_P2P_CAPS_INDEX_NVLINK) &&
-            (other - 1 < node.device_count))
-               ? NVML_SUCCESS
-               : NVML_ERROR_NOT_SUPPORTED;
+    if ((kind != NVML_P2P_CAPS_INDEX_NVLINK) ||
+        (other - 1 >= node.device_count)) {
+        return NVML_ERROR_NOT_SUPPORTED;
+    }
+
+    *answer = ((node.nvlinks == 0) ||
+               (node.no_nvlink[device - 1] & (1U << (other - 1))))
+                  ? NVML_P2P_STATUS_NOT_SUPPORTED
+                  : 0;
+    return NVML_SUCCESS;
 }
 
 int nvmlDeviceGetUUID(device_t device, char *uuid, unsigned length)

@@ -90,6 +90,11 @@ static bool set_no_peers(const char *text)
     return scan_pairs(text, sim.settings.no_peers);
 }
 
+static bool set_no_nvlink(const char *text)
+{
+    return scan_pairs(text, sim.settings.no_nvlink);
+}
+
 static bool set_drop_reads(const char *text)
 {
     return scan_pairs(text, sim.settings.drop_reads);
@@ -158,6 +163,7 @@ static const struct {
     const char *name;
     bool (*set)(const char *text);
 } texts[] = {{"NO_PEERS", set_no_peers},
+             {"NO_NVLINK", set_no_nvlink},
              {"DROP_READS", set_drop_reads},
              {"DROP_WRITES", set_drop_writes},
              {"FAIL", set_fail},

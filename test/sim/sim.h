@@ -46,7 +46,7 @@ typedef struct {
     uint64_t same_handle, unmap_waits, load_blocks, pool_first, green_shares;
     uint64_t deny_mapping, deny_range, whole_params, integrated, shared_pci;
     uint64_t address_space;
-    sim_pairs_t no_peers, drop_reads, drop_writes;
+    sim_pairs_t no_peers, no_nvlink, drop_reads, drop_writes;
     bool stale_faults;
     sim_misuse_mode_t misuse;
 } sim_settings_t;

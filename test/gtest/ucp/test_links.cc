@@ -126,6 +126,49 @@ TEST_F(Link, WithoutNvlinkNothingAbove64KiBIsGathered)
     });
 }
 
+/* Bridges join GPUs 0 and 1, and 2 and 3. No copy to the host uses one. */
+TEST_F(Link, WithBridgesOnlyAJoinedPairGathersAbove64KiB)
+{
+    struct Case {
+        int owners_device;
+        Memory local;
+        unsigned batches;
+    };
+
+    for (const Case &one :
+         {Case{2, Memory::PLAIN, 8}, Case{3, Memory::PLAIN, 8},
+          Case{0, Memory::PLAIN, 16}, Case{3, Memory::PINNED, 16}}) {
+        Stage stage;
+
+        stage.sim("DEVICES", "4").sim("NO_NVLINK", "0-2,0-3,1-2,1-3");
+        stage.setting("GATHER_TIME", "1000s");
+        stage.rank(0).device(2);
+        stage.rank(1).device(one.owners_device);
+        stage.play([&](Actor &me, const Remote &owner) {
+            constexpr size_t SIZE = 128 * KiB;
+            const Offer offer     = owner.offer(Memory::PLAIN, 16 * SIZE);
+            const Buffer local(16 * SIZE, one.local);
+            const Rkey rkey(offer.key);
+
+            EXPECT_TRUE(me.reads(offer, rkey));
+            const uint64_t before = counter("batches");
+            const Route route;
+            Hold hold;
+
+            for (size_t at = 0; at < (16 * SIZE); at += SIZE) {
+                EXPECT_TRUE(posted(
+                    me.ep(offer).get({local, at, SIZE}, rkey, at, nullptr)));
+            }
+
+            EXPECT_EQ(one.batches, counter("batches") - before);
+            hold.release();
+            EXPECT_EQ(UCS_OK, me.ep(offer).flush());
+            EXPECT_TRUE(local.holds(offer.seed));
+            EXPECT_TRUE(route.carried(16 * SIZE));
+        });
+    }
+}
+
 TEST_F(Link, NvmlAndTheDriverNameAPairAlike)
 {
     for (const bool has_links : {true, false}) {

@@ -223,7 +223,7 @@ static bool join_open_batch(cis_ep_queue_t *ep, cis_op_kind_t kind,
     op->kernel_reaches =
         cis_local_suits_kernel(&queue->local, queue->open->stream->ctx);
     cis_peer_queue_append(queue, op);
-    if (cis_ep_queue_is_due(ep, length)) {
+    if (cis_ep_queue_is_due(ep, length, pin->region.gpu)) {
         cis_peer_queue_submit_now(queue);
     }
 

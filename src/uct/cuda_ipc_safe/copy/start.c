@@ -188,6 +188,7 @@ void cis_post_start(cis_op_t *post, cis_scope_t *scope)
     cis_ep_queue_t *ep      = post->ep;
     cis_peer_queue_t *queue = ep->queue;
     size_t total            = 0;
+    uint32_t gpu            = 0;
     bool is_added = true, may_block = false;
 
     for (const cis_op_t *op = post; op != NULL; op = op->next) {
@@ -200,6 +201,7 @@ void cis_post_start(cis_op_t *post, cis_scope_t *scope)
 
     for (cis_op_t *op = post, *next; op != NULL; op = next) {
         next = op->next;
+        gpu  = op->pin->region.gpu;
         total += op->length;
         if ((queue->open != NULL) &&
             (queue->open_ops >= queue->iface->list_batch_max)) {
@@ -225,7 +227,7 @@ void cis_post_start(cis_op_t *post, cis_scope_t *scope)
     }
 
     queue->local = ep->last_local;
-    if (may_block || cis_ep_queue_is_due(ep, total)) {
+    if (may_block || cis_ep_queue_is_due(ep, total, gpu)) {
         cis_peer_queue_submit(queue, scope);
     } else if (queue->opened_at == 0) {
         cis_peer_queue_leave_open(queue, scope);

@@ -46,9 +46,10 @@ bool cis_peer_queue_add(cis_peer_queue_t *queue, cis_op_t *op,
                         cis_scope_t *scope);
 
 static inline bool cis_ep_queue_may_gather(const cis_ep_queue_t *ep,
-                                           size_t length)
+                                           size_t length, uint32_t gpu)
 {
     size_t most = ep->queue->iface->config.gather_max_size;
+    int device  = ep->queue->local.device;
 
     if (most != UCS_MEMUNITS_AUTO) {
         return length <= most;
@@ -58,18 +59,21 @@ static inline bool cis_ep_queue_may_gather(const cis_ep_queue_t *ep,
      */
     return (length <= (64 * UCS_KBYTE)) ||
            ((length <= UCS_MBYTE) && (ep->outstanding > CIS_DEEP_QUEUE) &&
-            cis_nvlink_is_present());
+            (device != CIS_ANY_DEVICE) &&
+            cis_nvlink_may_join(cis_device_gpu(device), gpu));
 }
 
-/* After a post of so many bytes: whether the open batch must start now. */
-static inline bool cis_ep_queue_is_due(const cis_ep_queue_t *ep, size_t length)
+/* After a post of so many bytes, between the queue's local buffer and that GPU:
+ * whether the open batch must start now. */
+static inline bool cis_ep_queue_is_due(const cis_ep_queue_t *ep, size_t length,
+                                       uint32_t gpu)
 {
     const cis_peer_queue_t *queue = ep->queue;
 
     return (queue->oldest == NULL) ||
            (queue->open_ops >= queue->iface->config.batch_max) ||
            (queue->open_bytes >= CIS_MOST_OPEN_BYTES) ||
-           !cis_ep_queue_may_gather(ep, length);
+           !cis_ep_queue_may_gather(ep, length, gpu);
 }
 
 /* After a post that was not due, and opened the batch: submits it if the post

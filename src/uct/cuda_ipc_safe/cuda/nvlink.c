@@ -5,6 +5,7 @@
 
 #include <ucs/algorithm/crc.h>
 #include <ucs/debug/log_def.h>
+#include <ucs/sys/math.h>
 
 #include <dlfcn.h>
 #include <pthread.h>
@@ -210,6 +211,17 @@ bool cis_nvlink_joins(uint32_t gpu, uint32_t other)
     i = index_of(gpu);
     j = index_of(other);
     return (i < node.count) && (j < node.count) && node.joined[i][j];
+}
+
+bool cis_nvlink_may_join(uint32_t gpu, uint32_t other)
+{
+    unsigned i, j;
+
+    pthread_once(&once, survey);
+    i = index_of(gpu);
+    j = index_of(other);
+    return node.has_links &&
+           ((i == j) || (ucs_max(i, j) == node.count) || node.joined[i][j]);
 }
 
 uint64_t cis_nvlink_fabric(void)

@@ -17,6 +17,9 @@ bool cis_nvlink_is_present(void);
  * another node, and for one that this container was not given. */
 bool cis_nvlink_joins(uint32_t gpu, uint32_t other);
 
+/* The same, except that those, and a GPU with itself, go by the first test. */
+bool cis_nvlink_may_join(uint32_t gpu, uint32_t other);
+
 /* Names the multi-node NVLink partition of this node; 0 if it is in none. */
 uint64_t cis_nvlink_fabric(void);
 
