@@ -125,8 +125,8 @@ test_cuda_safe_LDADD = $(top_builddir)/src/uct/cuda_ipc_safe/libcis.la $(LDADD)
 # The tests for other UCX series alone, which are much quicker to build.
 EXTRA_PROGRAMS = test_compat
 test_compat_SOURCES = copy/test_lists.cc copy/test_refused_get.cc \
-    ucp/test_device_api.cc ucp/test_memory_types.cc ucp/test_mixed_peers.cc \
-    ucp/test_failover.cc uct/test_smoke.cc
+    export/test_unseen.cc ucp/test_device_api.cc ucp/test_memory_types.cc \
+    ucp/test_mixed_peers.cc ucp/test_failover.cc uct/test_smoke.cc
 
 # The same objects with the runtime, and the parsers, of the build in SANITIZED,
 # which was configured with --enable-sanitize=$(SANITIZERS).

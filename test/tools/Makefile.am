@@ -25,4 +25,4 @@ unhookable_la_LIBADD     = -ldl
 
 EXTRA_DIST = common.sh memory_type.py pack_twice.py test-doctor.sh \
              test-exports.sh test-preload.sh test-run.sh test-status.sh \
-             test-stock.sh transports.py
+             test-stock.sh transports.py unhookable.h

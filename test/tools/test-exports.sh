@@ -25,7 +25,7 @@ needs_beyond_libc() {
 }
 
 module=$module_dir/libuct_cudaipcsafe.so.0
-test_case "the module exports its ways in, and its hooks" prints "cuda_ipc_safe_attach cuda_ipc_safe_hooks_1 ucs_module_global_init" \
+test_case "the module exports its ways in, and its hooks" prints "cuda_ipc_safe_attach cuda_ipc_safe_hooks_2 ucs_module_global_init" \
     exports "$module"
 test_case "the module needs only libc" prints "" needs_beyond_libc "$module"
 test_case "the preload library exports two functions" prints \

@@ -4,6 +4,7 @@
 
 #include "hooks.h"
 
+#include "abi/imports.h"
 #include "abi/loaded.h"
 #include "abi/series.h"
 #include "abi/stock_md.h"
@@ -92,11 +93,16 @@ static cis_hooks_state_t patch_all(void)
         /* An older driver lacks some, and then nobody calls them. */
         void *function = dlsym(cis_driver.library, hooks[i].name);
 
-        if ((function != NULL) &&
+        if ((function == NULL) ||
             (cis_abi_series->patch(function, (void *)hooks[i].hook,
                                    hooks[i].name,
-                                   (void **)hooks[i].original) != UCS_OK) &&
-            (hooks[i].call != CIS_CALL_FREE)) {
+                                   (void **)hooks[i].original) == UCS_OK)) {
+            continue;
+        }
+
+        if (hooks[i].call == CIS_CALL_FREE) {
+            table->lacks_free = true;
+        } else {
             snprintf(table->failure, sizeof(table->failure),
                      "this UCX cannot hook this driver's %s", hooks[i].name);
             return CIS_HOOKS_IMPOSSIBLE;
@@ -111,6 +117,8 @@ static bool find_table(const void *address, void *unused)
     table = cis_loaded_symbol(address, CIS_HOOK_TABLE_NAME);
     return table != NULL;
 }
+
+#define CIS_LIBUCM_MARK "ucm_set_event_handler"
 
 #define CIS_EVENTS (UCM_EVENT_MEM_TYPE_ALLOC | UCM_EVENT_MEM_TYPE_FREE)
 
@@ -148,7 +156,7 @@ static void await_frees(void)
 static bool subscribe_to_other(const void *address, void *unused)
 {
     __typeof__(ucm_set_event_handler) *set =
-        cis_loaded_symbol(address, "ucm_set_event_handler");
+        cis_loaded_symbol(address, CIS_LIBUCM_MARK);
 
     if ((set == NULL) || (set(CIS_EVENTS, 0, on_event, NULL) != UCS_OK)) {
         return false;
@@ -158,17 +166,27 @@ static bool subscribe_to_other(const void *address, void *unused)
     return true;
 }
 
+/* Subscribing succeeds without UCM's module for CUDA too, and before UCX 1.18
+ * that module misses cuMemUnmap. So look for its hooks by name. */
+static bool hooks_every_free(const void *in_libucm)
+{
+    return cis_loaded_above(in_libucm, CIS_LIBUCM_MARK, "ucm_cuMemUnmap") &&
+           cis_loaded_above(in_libucm, CIS_LIBUCM_MARK, "ucm_cuMemFreeAsync");
+}
+
 /* UCM cannot patch a function twice, so only one of a process's copies sees
  * frees. It is for good: removing a handler waits for every free in progress.
- */
-static void subscribe(void)
+ * Returns whether UCM, where it may patch, will report them all. */
+static bool subscribe(void)
 {
-    if ((ucm_set_event_handler(CIS_EVENTS, 0, on_event, NULL) != UCS_OK) &&
-        !(cis_abi_series->may_patch() &&
-          cis_loaded_each(subscribe_to_other, NULL))) {
-        ucs_debug("cuda_safe: UCM reports no frees; the periodic check will "
-                  "find them");
+    if (ucm_set_event_handler(CIS_EVENTS, 0, on_event, NULL) == UCS_OK) {
+        return hooks_every_free(
+            (const void *)CIS_ABI_IMPORTED(ucm_set_event_handler));
     }
+
+    return cis_abi_series->may_patch() &&
+           cis_loaded_each(subscribe_to_other, NULL) &&
+           hooks_every_free((const void *)unset_in_other);
 }
 
 static void set_once(void)
@@ -176,8 +194,8 @@ static void set_once(void)
     static const cis_listener_ops_t ours = {
         cis_ctx_is_releasing, cis_runtime_before_call, cis_runtime_after_call};
     const char *failure = "the process has too many copies of UCX";
+    bool sees_frees     = subscribe();
 
-    subscribe();
     if (!cis_loaded_each(find_table, NULL)) {
         table = &CIS_HOOK_TABLE;
     }
@@ -193,8 +211,14 @@ static void set_once(void)
         failure = (table->state == CIS_HOOKS_SET) ? NULL : table->failure;
     }
 
+    sees_frees = sees_frees && (failure == NULL) && !table->lacks_free;
     pthread_mutex_unlock(&table->mutex);
-    cis_runtime_note_hooks(failure, await_frees);
+    if (!sees_frees) {
+        ucs_debug("cuda_safe: some frees may go unreported; the periodic check "
+                  "will find them");
+    }
+
+    cis_runtime_note_hooks(failure, sees_frees, await_frees);
 }
 
 void cis_hooks_set(void)

@@ -61,8 +61,10 @@ void cis_runtime_after_allocation(uint64_t address, size_t length)
     errno = saved_errno;
 }
 
-void cis_runtime_note_hooks(const char *failure, void (*await_frees)(void))
+void cis_runtime_note_hooks(const char *failure, bool sees_frees,
+                            void (*await_frees)(void))
 {
+    cis_process.sees_frees   = sees_frees;
     cis_process.await_frees  = await_frees;
     cis_process.why_no_hooks = failure;
     cis_process.has_hooks    = failure == NULL;
@@ -283,7 +285,7 @@ static double check_unlocking(void)
         cis_exports_check_unlocking();
     }
 
-    if (!cis_exports_have_subscribers() && (cis_cache->unwatched == 0)) {
+    if (!cis_exports_need_checks() && (cis_cache->unwatched == 0)) {
         due = INFINITY;
     } else if (isinf(due)) {
         due = cis_now() + ucs_max(cis_process.settings.check_interval,

@@ -28,7 +28,8 @@ cis_leftovers_t cis_domain_close(cis_domain_t *domain);
 /* For the hooks. */
 
 /* failure is NULL if they are set, and else lives for good. */
-void cis_runtime_note_hooks(const char *failure, void (*await_frees)(void));
+void cis_runtime_note_hooks(const char *failure, bool sees_frees,
+                            void (*await_frees)(void));
 
 /* Before the driver frees memory, which is just when CUDA wants the importers
  * to have closed it. Our own unmaps arrive here too. */

@@ -164,7 +164,8 @@ TEST(Hygiene, NothingRunsWithNothingToWatch)
 {
     Stage stage;
 
-    stage.setting("CHECK_INTERVAL", "10ms");
+    /* Without UCM's module, an owner has to look for frees. */
+    stage.setting("CHECK_INTERVAL", "10ms").env("UCX_MODULES", "cudaipcsafe");
     stage.play([](Actor &me, const Remote &importer) {
         EXPECT_TRUE(thread_status("Name").empty());
 

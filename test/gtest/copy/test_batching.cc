@@ -329,7 +329,6 @@ TEST_F(Batching, AnIdleInterfaceLeavesTheDriverAlone)
 {
     Stage stage;
 
-    stage.setting("CHECK_INTERVAL", "1000s");
     run(stage, [](Importer &i) {
         for (int n = 0; n < 1000; ++n) {
             EXPECT_EQ(0U, i.iface.progress());

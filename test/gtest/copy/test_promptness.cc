@@ -99,10 +99,10 @@ CUresult note_batch_flags(CUdeviceptr *dsts, CUdeviceptr *srcs, size_t *sizes,
 TEST_F(Prompt, GatheredCopiesArriveWithNoFurtherCall)
 {
     for (const Context::Kind kind : {Context::PRIMARY, Context::USER}) {
-        for (const char *time : {"10us", "50ms"}) {
+        for (const char *time : {"400us", "50ms"}) {
             Stage own;
 
-            own.setting("GATHER_TIME", time).setting("CHECK_INTERVAL", "1000s");
+            own.setting("GATHER_TIME", time);
             own.play([&](const Remote &exporter) {
                 const Context context(0, kind);
                 Importer i(exporter, MiB);
@@ -356,7 +356,7 @@ TEST_F(Prompt, WindowsToOnePeerHoldNoShortBurstToAnother)
 TEST_F(Prompt, ShortBurstsComeToStartAsTheyArePosted)
 {
     NEEDS_SIM();
-    stage.setting("GATHER_TIME", "100ms").setting("CHECK_INTERVAL", "1000s");
+    stage.setting("GATHER_TIME", "100ms");
     stage.play(MiB, [](Importer &i) {
         post(i, 2);
         finish(i, 2);
@@ -393,7 +393,7 @@ TEST_F(Prompt, TheTimerTicksByTheClockAndSleepsWhenIdle)
 {
     constexpr double TICK = 0.02;
 
-    stage.setting("GATHER_TIME", "20ms").setting("CHECK_INTERVAL", "1000s");
+    stage.setting("GATHER_TIME", "20ms");
     stage.play(MiB, [](Importer &i) {
         post(i, 64);
         finish(i, 64);
@@ -459,7 +459,6 @@ TEST_F(Prompt, MoreKeysThanAreKeptForReuseStillWork)
 TEST_F(Prompt, ALonePutOrGetMakesNineDriverCalls)
 {
     stage.sim("STEPPED", "1").sim("QUERIES", "1");
-    stage.setting("CHECK_INTERVAL", "1000s");
     stage.play(MiB, [](Importer &i) {
         post(i, 1);
         finish(i, 1);
@@ -479,7 +478,6 @@ TEST_F(Prompt, ALonePutOrGetMakesNineDriverCalls)
 TEST_F(Prompt, ALoneMessageMakesElevenDriverCalls)
 {
     stage.sim("STEPPED", "1").sim("QUERIES", "1");
-    stage.setting("CHECK_INTERVAL", "1000s");
     stage.env("UCX_RNDV_THRESH", "0").env("UCX_RNDV_SCHEME", "get_zcopy");
     stage.run(2, [](Rank &r) {
         Traffic traffic(r, {});

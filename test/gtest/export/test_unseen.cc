@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Memory that goes without a free event. */
 
+#include "../../tools/unhookable.h"
 #include "common/fixture.h"
 
 using namespace cis_test;
@@ -55,6 +56,59 @@ TEST(UnseenEnd, HookModuleMissing)
 
     stage.env("UCX_MODULES", "cudaipcsafe");
     expect_unseen_free_noticed(stage, Memory::PLAIN);
+}
+
+#ifdef __x86_64__
+TEST(UnseenEnd, UcmCannotHookTheFree)
+{
+    NEEDS_SIM();
+    Stage stage;
+
+    stage.prelude = [] { make_unhookable("cuMemFree_v2"); };
+    expect_unseen_free_noticed(stage, Memory::PLAIN);
+}
+
+TEST(UnseenEnd, WeCannotHookTheFreeInThePerThreadStream)
+{
+    NEEDS_SIM();
+    static const char *const name = "cuMemFreeAsync_ptsz";
+    Stage stage(Memory::POOL_FD);
+
+    stage.prelude = [] { make_unhookable(name); };
+    stage.play([](Actor &me, const Remote &exporter) {
+        const Offer offer = exporter.offer(Memory::POOL_FD);
+
+        EXPECT_TRUE(me.reads(offer));
+        exporter.call([=](Actor &it) {
+            const auto release = reinterpret_cast<decltype(&cuMemFreeAsync)>(
+                dlsym(RTLD_DEFAULT, name));
+
+            it.buffer(offer).forget();
+            CHECK_CU(release(offer.key.address, nullptr));
+            CHECK_CU(cuCtxSynchronize());
+        });
+        expect_revoked("an unseen free", now());
+    });
+}
+#endif
+
+/* Before UCX 1.18, UCM does not report cuMemUnmap. */
+TEST(UnseenCompat, AnIdleOwnerWakesOnlyIfItCanMissAFree)
+{
+    for (const Memory kind : {Memory::PLAIN, Memory::VMM_FD}) {
+        Stage stage(kind);
+
+        stage.setting("CHECK_INTERVAL", "10ms");
+        stage.play([=](Actor &me, const Remote &importer) {
+            const Offer offer = me.offer(kind);
+
+            importer.read(offer);
+            EXPECT_TRUE(eventually(
+                [] { return threads_sleep() == (ucx_minor() >= 18); }));
+            me.free(offer);
+            importer.call([](Actor &) { expect_revoked("a free", now()); });
+        });
+    }
 }
 
 TEST(UnseenEnd, OneChunkInTheMiddleWithHooksOff)

@@ -140,6 +140,7 @@ TEST(Growth, AnIdleProcessChecksOnlyWhatIsMappedWithinABudget)
     Stage stage;
 
     stage.setting("CHECK_INTERVAL", std::to_string(INTERVAL) + "s");
+    stage.rank(0).env("UCX_MEM_CUDA_HOOK_MODE", "none");
     stage.play([=](Actor &me, const Remote &importer) {
         const Exports exports(me, 4 * BUDGET);
         const Offer offer          = me.offer();
@@ -155,6 +156,7 @@ TEST(Growth, AnIdleProcessChecksOnlyWhatIsMappedWithinABudget)
 
         EXPECT_EQ(0, calls_per_check());
         exports.show(importer, 10);
+        EXPECT_TRUE(eventually([&] { return calls_per_check() > 0; }));
         EXPECT_LE(calls_per_check(), 10);
         exports.show(importer, 4 * BUDGET);
         EXPECT_LE(calls_per_check(), BUDGET);

@@ -45,10 +45,11 @@ typedef struct {
 
     /* Whether the end of every context is reported before it happens. Only then
      * may our threads enter one. Set once, by the first domain, like the next
-     * two.
-     */
+     * three. */
     atomic_bool has_hooks;
     const char *why_no_hooks;
+    /* Whether every free is reported too, so that none need be looked for. */
+    atomic_bool sees_frees;
     /* Returns when the frees that UCM has reported have. Without the lock. */
     void (*await_frees)(void);
 

@@ -14,8 +14,8 @@
 #include <stdint.h>
 
 /* The table's symbol. It changes whenever a type in this file does. */
-#define CIS_HOOK_TABLE      cuda_ipc_safe_hooks_1
-#define CIS_HOOK_TABLE_NAME "cuda_ipc_safe_hooks_1"
+#define CIS_HOOK_TABLE      cuda_ipc_safe_hooks_2
+#define CIS_HOOK_TABLE_NAME "cuda_ipc_safe_hooks_2"
 
 /* One for each UCX that a process may have. */
 #define CIS_MAX_LISTENERS 8
@@ -61,6 +61,7 @@ typedef struct {
     pthread_mutex_t mutex;
     cis_hooks_state_t state;
     char failure[160]; /* Why they are not set. */
+    bool lacks_free;   /* They are set, but for that of CIS_CALL_FREE. */
     atomic_uint count;
     const cis_listener_ops_t *listeners[CIS_MAX_LISTENERS];
 } cis_hook_table_t;

@@ -148,6 +148,10 @@ void cis_exports_check_unlocking(void)
     const uint64_t clients = cis_clients_mask();
     unsigned budget        = CIS_CHECK_BUDGET;
 
+    if (!cis_exports_need_checks()) {
+        return;
+    }
+
     has_subscribers = false;
     for (size_t left = ucs_list_length(&unfreed);
          (left > 0) && (budget > 0) && !ucs_list_is_empty(&unfreed) &&
@@ -164,9 +168,9 @@ void cis_exports_check_unlocking(void)
     }
 }
 
-bool cis_exports_have_subscribers(void)
+bool cis_exports_need_checks(void)
 {
-    return has_subscribers;
+    return has_subscribers && !cis_process.sees_frees;
 }
 
 void cis_export_subscribe(const cis_client_t *client, uint64_t region,

@@ -129,7 +129,7 @@ void cis_exports_end_in_unlocking(const cis_ctx_t *ctx);
 void cis_exports_check_unlocking(void);
 
 /* Whether such a check may find anything. */
-bool cis_exports_have_subscribers(void);
+bool cis_exports_need_checks(void);
 
 /* For the reaper: if somebody needs to know, waits until the frees that were
  * reported have returned. */
