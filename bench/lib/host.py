@@ -4,7 +4,7 @@
 import shutil
 import tempfile
 from pathlib import Path
-from typing import Dict, Iterator, List, NamedTuple, Optional
+from typing import Dict, Iterator, List, NamedTuple, Optional, Tuple
 
 import callgrind
 import common
@@ -13,8 +13,15 @@ from common import KIB, SAFE, STOCK, BenchError, Options, Record, argument
 WINDOW = 64
 DELAY = "Median microseconds until the last copy starts"
 
-# For most kinds of case time passes in turns, which have no real duration.
-BY_TURNS = {"UCX_CUDA_IPC_SAFE_GATHER_TIME": "3600s"}
+# The operation, its name, and the most submissions for a window.
+TAG_WINDOWS = (("tag", "posted ahead", 13), ("unexpected", "unexpected", 3))
+
+# For most cases time passes in turns, so that neither valgrind nor a busy
+# machine changes a count.
+BY_TURNS = {
+    "UCX_CUDA_IPC_SAFE_GATHER_TIME": "3600s",
+    "UCX_CUDA_IPC_SAFE_SHORT_TIMEOUT": "60s",
+}
 
 
 class Case(NamedTuple):
@@ -22,6 +29,11 @@ class Case(NamedTuple):
     name: str
     argument: str
     most_submissions: float = 0
+    by_clock: bool = False
+
+    def settings(self) -> Tuple[bool, bool]:
+        """Cases that agree in these can share their processes."""
+        return self.kind == "kernel", self.by_clock
 
 
 class Row(NamedTuple):
@@ -70,10 +82,7 @@ def cases(quick: bool) -> Iterator[Case]:
         ),
     ]:
         yield Case("no target", "put, " + name, argument("put", **fields))
-    for op, name, most in (
-        ("tag", "posted ahead", 13),
-        ("unexpected", "unexpected", 3),
-    ):
+    for op, name, most in TAG_WINDOWS:
         yield Case(
             "tag",
             f"tag, {name}",
@@ -159,25 +168,25 @@ def gathering_cases(quick: bool) -> Iterator[Case]:
 
 
 def clock_cases() -> Iterator[Case]:
-    """These keep the timer's defaults, so a busy machine changes them."""
-    for name, size, window, rounds, most in (
-        ("a window of puts", 4 * KIB, WINDOW, 200, 0.05),
-        ("4,096 puts of 32 KiB", 32 * KIB, 4096, 5, 0.02),
-    ):
-        fields = {"size": size, "window": window, "pieces": window}
-        yield Case(
-            "clock",
-            "by the clock, " + name,
-            argument("put", random=1, rounds=rounds, **fields),
-            most,
-        )
-    yield Case(
-        "clock",
-        "by the clock, 8 puts and no further call",
-        argument(
-            "put", size=4 * KIB, window=8, pieces=8, compute=100, rounds=200
-        ),
+    """These keep the default settings, so a busy machine changes them."""
+    usual = {"size": 4 * KIB, "window": WINDOW, "pieces": WINDOW, "rounds": 200}
+    blocks = {"size": 32 * KIB, "window": 4096, "pieces": 4096, "rounds": 5}
+    few = {"window": 8, "pieces": 8, "compute": 100}
+
+    def case(kind: str, name: str, op: str, most: float, **fields: int) -> Case:
+        workload = argument(op, **{**usual, **fields})
+        return Case(kind, "by the clock, " + name, workload, most, True)
+
+    yield case("gathering", "a window of puts", "put", 0.05, random=1)
+    yield case(
+        "gathering", "4,096 puts of 32 KiB", "put", 0.02, random=1, **blocks
     )
+    for op, name, most in TAG_WINDOWS:
+        yield case("tag", f"tag, {name}", op, most / WINDOW, random=1)
+    for op in ("put", "tag"):
+        name = f"kernel, {op}, always one buffer"
+        yield case("kernel", name, op, 0.1, pieces=1, turns=8)
+    yield case("gathering", "8 puts and no further call", "put", 0, **few)
 
 
 def per_operation(counts: Record, operations: int) -> Record:
@@ -205,17 +214,13 @@ def run(
     prefix: List[str], transport: str, selected: List[Case]
 ) -> List[Record]:
     arguments = [case.argument for case in selected]
-    kind = selected[0].kind
+    first = selected[0]
     return common.run_figures(
         [*prefix, common.built("bench/host_work"), transport, *arguments],
         common.environment(
             transport,
-            # The scan for freed memory is paid per second, not per operation.
-            UCX_CUDA_IPC_SAFE_CHECK_INTERVAL="3600s",
-            # Under valgrind an owner is slow to answer.
-            UCX_CUDA_IPC_SAFE_SHORT_TIMEOUT="60s",
-            UCX_CUDA_IPC_SAFE_KERNEL="y" if kind == "kernel" else "n",
-            **({} if kind == "clock" else BY_TURNS),
+            UCX_CUDA_IPC_SAFE_KERNEL="y" if first.kind == "kernel" else "n",
+            **({} if first.by_clock else BY_TURNS),
             **common.FORCE_IPC,
         ),
     )
@@ -225,12 +230,9 @@ def measure(transport: str, selected: List[Case]) -> Dict[str, Record]:
     counts: Dict[Case, Record] = {}
     if transport == STOCK:
         selected = [c for c in selected if c.kind not in ("list", "chunked")]
-    apart = ("kernel", "clock")  # These need settings of their own.
-    for alike in (
-        [c for c in selected if c.kind not in apart],
-        *([c for c in selected if c.kind == kind] for kind in apart),
-    ):
-        counts.update(zip(alike, run([], transport, alike) if alike else []))
+    for settings in sorted({case.settings() for case in selected}):
+        alike = [case for case in selected if case.settings() == settings]
+        counts.update(zip(alike, run([], transport, alike)))
     figures = {}
     for case, found in counts.items():
         if found["open_calls"] != 0:

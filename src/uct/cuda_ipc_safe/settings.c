@@ -76,8 +76,8 @@ ucs_config_field_t cis_md_config_table[] = {
      MD(shared.peer_timeout), UCS_CONFIG_TYPE_TIME},
 
     {"CHECK_INTERVAL", "500ms",
-     "How often to look for shared memory that was freed without notice from\n"
-     "UCM's hooks, and for mappings that have expired.",
+     "How often an owner whose hooks can miss a free looks for one, and a\n"
+     "reader with no channel for mappings that have expired.",
      MD(shared.check_interval), UCS_CONFIG_TYPE_TIME},
 
     {"ENABLE_MNNVL", "try", "Reach peers on other nodes of an NVLink fabric.",
@@ -118,14 +118,14 @@ ucs_config_field_t cis_iface_config_table[] = {
      IFACE(copy.gather), UCS_CONFIG_TYPE_BOOL},
 
     {"GATHER_MAX_SIZE", "auto",
-     "A larger operation always starts at once. auto is 64k; with NVLink it\n"
+     "A larger operation always starts at once. auto is 64k; over NVLink it\n"
      "is 1m behind 8 others on the same endpoint.",
      IFACE(copy.gather_max_size), UCS_CONFIG_TYPE_MEMUNITS},
 
-    {"GATHER_TIME", "10us",
-     "How long progress may hold a batch that keeps growing behind a running\n"
-     "one. With 0, each progress call starts all that has gathered. The timer\n"
-     "waits this long too, but at least 400us.",
+    {"GATHER_TIME", "400us",
+     "The age at which a batch starts, even if it keeps growing behind a\n"
+     "running one. With 0, each progress call starts all that has gathered.\n"
+     "Without such a call, a timer starts it, but not before 400us.",
      IFACE(copy.gather_time), UCS_CONFIG_TYPE_TIME},
 
     {"BATCH_MAX", "auto",

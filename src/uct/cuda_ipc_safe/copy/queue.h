@@ -108,8 +108,7 @@ typedef struct {
     unsigned open_ops;
     size_t open_bytes;
     double opened_at; /* 0 until a post has left it open. */
-    /* When progress first held it, and last saw it grow, to seen_ops. */
-    double held_at, grown_at;
+    double grown_at;  /* When progress last saw it grow, to seen_ops. */
     unsigned seen_ops;
     /* The local allocation used last. With an operation outstanding in it, it
      * cannot have been freed, so the driver need not be asked again. Its size

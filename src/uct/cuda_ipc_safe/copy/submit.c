@@ -416,16 +416,12 @@ bool cis_peer_queue_may_hold(cis_peer_queue_t *queue)
     }
 
     now = cis_now();
-    if (queue->seen_ops == 0) {
-        queue->held_at = now;
-    }
-
     if (queue->seen_ops != queue->open_ops) {
         queue->seen_ops = queue->open_ops;
         queue->grown_at = now;
     }
 
-    return ((now - queue->held_at) < queue->iface->config.gather_time) &&
+    return ((now - queue->opened_at) < queue->iface->config.gather_time) &&
            ((now - queue->grown_at) < CIS_GATHER_LULL);
 }
 
