@@ -46,6 +46,7 @@ libcis_la_SOURCES  = \
 	export/registration.c export/registration.h \
 	export/scratch.c export/scratch.h \
 	export/server.c export/server.h \
+	export/unmaps.c export/unmaps.h \
 	import/chunks.c import/chunks.h \
 	import/fetch.c import/fetch.h \
 	import/importer.c import/importer.h \

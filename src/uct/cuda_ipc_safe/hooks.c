@@ -131,6 +131,11 @@ static void on_event(ucm_event_type_t type, ucm_event_t *event, void *arg)
     }
 
     if (type == UCM_EVENT_MEM_TYPE_FREE) {
+        /* UCM gives no type only for cuMemUnmap. */
+        if (event->mem_type.mem_type == UCS_MEMORY_TYPE_UNKNOWN) {
+            cis_runtime_before_unmap(address, event->mem_type.size);
+        }
+
         cis_stock_md_before_free(address, event->mem_type.size);
         cis_runtime_before_free(address, event->mem_type.size);
     } else {
@@ -211,7 +216,8 @@ static void set_once(void)
         failure = (table->state == CIS_HOOKS_SET) ? NULL : table->failure;
     }
 
-    sees_frees = sees_frees && (failure == NULL) && !table->lacks_free;
+    sees_frees = sees_frees && cis_abi_series->may_patch() &&
+                 (failure == NULL) && !table->lacks_free;
     pthread_mutex_unlock(&table->mutex);
     if (!sees_frees) {
         ucs_debug("cuda_safe: some frees may go unreported; the periodic check "

@@ -17,6 +17,7 @@
 #include "export/export.h"
 #include "export/scratch.h"
 #include "export/server.h"
+#include "export/unmaps.h"
 #include "import/view.h"
 
 #include <ucs/sys/math.h>
@@ -38,6 +39,15 @@ static pthread_mutex_t lifecycle_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static unsigned resumer_pauses; /* Under the lock. */
 
+void cis_runtime_before_unmap(uint64_t address, size_t length)
+{
+    if (!cis_is_forked()) {
+        cis_lock();
+        cis_unmaps_add(address, address + length);
+        cis_unlock();
+    }
+}
+
 void cis_runtime_before_free(uint64_t address, size_t length)
 {
     int saved_errno = errno;
@@ -55,6 +65,9 @@ void cis_runtime_after_allocation(uint64_t address, size_t length)
     int saved_errno = errno;
 
     if (!cis_is_forked()) {
+        cis_lock();
+        cis_unmaps_forget(address, address + length);
+        cis_unlock();
         cis_registrations_follow(address, length, true);
     }
 

@@ -36,6 +36,9 @@ void cis_runtime_note_hooks(const char *failure, bool sees_frees,
 void cis_runtime_before_free(uint64_t address, size_t length);
 void cis_runtime_after_allocation(uint64_t address, size_t length);
 
+/* Before the first of those, if the call is cuMemUnmap. */
+void cis_runtime_before_unmap(uint64_t address, size_t length);
+
 /* These bracket a call of the driver's. Before a context ends, its exports have
  * ended, its copies have finished, and its guests have left it. Only after a
  * release can anybody tell that it was the last, so that is dealt with then. */

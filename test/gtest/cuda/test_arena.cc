@@ -10,19 +10,21 @@ namespace
 
 std::list<Buffer> arenas; /* In the owner. Too large to fill. */
 
-} // namespace
-
 /* The owner's unmap waits for a kernel, for longer than any of our limits. */
-TEST(Arena, APutAfterASlowUnmapReachesTheNewPages)
+void put_after_a_slow_unmap(bool is_exported)
 {
-    NEEDS_SIM();
-    Stage().with_default_waits().play([](Actor &me, const Remote &owner) {
+    Stage().with_default_waits().play([=](Actor &me, const Remote &owner) {
         const Offer arena = owner.offer(Memory::VMM_FD, 2 * UNIT, 2);
         const Buffer local(UNIT);
         Completion early;
 
         EXPECT_TRUE(me.reads(arena));
         owner.start([=](Actor &it) {
+            if (!is_exported) {
+                it.buffer(arena).unmap_chunk(1);
+                it.buffer(arena).map_chunk(1);
+            }
+
             sim().kernel_begin();
             in_threads(2, [&](int thread) {
                 if (thread == 0) {
@@ -61,6 +63,20 @@ TEST(Arena, APutAfterASlowUnmapReachesTheNewPages)
         EXPECT_TRUE(same_bytes(pattern(arena.seed, UNIT) + pattern(7, UNIT),
                                owner.contents(arena)));
     });
+}
+
+} // namespace
+
+TEST(Arena, APutAfterASlowUnmapReachesTheNewPages)
+{
+    NEEDS_SIM();
+    put_after_a_slow_unmap(true);
+}
+
+TEST(Arena, SoItDoesIfNobodyHadAskedForTheOldOnes)
+{
+    NEEDS_SIM();
+    put_after_a_slow_unmap(false);
 }
 
 TEST(Arena, AGetFollowsAChunkThatAPointerStillHolds)

@@ -92,6 +92,49 @@ TEST(UnseenEnd, WeCannotHookTheFreeInThePerThreadStream)
 }
 #endif
 
+/* As with cuMemFreeAsync of plain memory: the call is reported and leaves the
+ * memory there, which goes later with no report. */
+TEST(UnseenEnd, AFreeThatWasPutOff)
+{
+    NEEDS_SIM();
+    Stage().play([](Actor &me, const Remote &exporter) {
+        const Offer offer = exporter.offer();
+
+        exporter.call([=](Actor &) {
+            sim().set("CALLER", "");
+            sim().fail("cuMemFree", 1, 0, CUDA_ERROR_NOT_PERMITTED);
+            EXPECT_NE(CUDA_SUCCESS, cuMemFree(offer.key.address));
+        });
+        EXPECT_TRUE(me.reads(offer));
+        exporter.call([=](Actor &it) {
+            void *ucm = dlopen("libucm_cuda.so.0", RTLD_LAZY | RTLD_NOLOAD);
+            const auto *unhooked = static_cast<decltype(&cuMemFree) *>(
+                dlsym(ucm, "ucm_orig_cuMemFree_v2"));
+
+            ASSERT_NE(nullptr, unhooked);
+            it.buffer(offer).forget();
+            CHECK_CU((*unhooked)(offer.key.address));
+        });
+        expect_revoked("an unseen free", now());
+    });
+}
+
+TEST(UnseenEnd, AContextThatCouldNotBeRecorded)
+{
+    NEEDS_SIM();
+    Stage().play([](Actor &me, const Remote &importer) {
+        Context context(0, Context::USER);
+
+        sim().fail("cuCtxGetId", 1, 0, CUDA_ERROR_UNKNOWN);
+        const Offer offer = me.offer();
+
+        importer.keep(offer);
+        me.buffer(offer).forget();
+        context.close();
+        importer.call([](Actor &) { expect_revoked("cuCtxDestroy", now()); });
+    });
+}
+
 /* Before UCX 1.18, UCM does not report cuMemUnmap. */
 TEST(UnseenCompat, AnIdleOwnerWakesOnlyIfItCanMissAFree)
 {
@@ -100,6 +143,7 @@ TEST(UnseenCompat, AnIdleOwnerWakesOnlyIfItCanMissAFree)
 
         stage.setting("CHECK_INTERVAL", "10ms");
         stage.play([=](Actor &me, const Remote &importer) {
+            me.free(me.offer(kind)); /* The next takes its addresses. */
             const Offer offer = me.offer(kind);
 
             importer.read(offer);

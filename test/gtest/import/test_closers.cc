@@ -195,6 +195,7 @@ TEST(OurThreads, LeaveTheDriverAloneOnceExitHasBegun)
     Stage stage;
 
     stage.setting("SHORT_TIMEOUT", "200ms").setting("CHECK_INTERVAL", "1ms");
+    stage.rank(1).env("UCX_MODULES", "cudaipcsafe"); /* It looks for frees. */
     static const std::string dir = stage.dir();
     stage.play([](Actor &me, const Remote &leaver) {
         const Offer mine = me.offer();

@@ -180,6 +180,8 @@ TEST_F(Link, NvmlAndTheDriverNameAPairAlike)
             EXPECT_EQ(has_links, cis_nvlink_joins(gpu_name(0), gpu_name(1)));
             EXPECT_EQ(has_links, cis_nvlink_joins(gpu_name(1), gpu_name(0)));
             EXPECT_FALSE(cis_nvlink_joins(gpu_name(0), ~gpu_name(1)));
+            EXPECT_EQ(has_links,
+                      cis_nvlink_may_join(gpu_name(0), ~gpu_name(1)));
         });
     }
 }

@@ -32,6 +32,7 @@ typedef struct {
     size_t size;
     unsigned long long buffer_id;
     unsigned long long ctx_id; /* Of plain memory, which ends with it. */
+    bool has_unknown_ctx;      /* That id is another's, for want of a record. */
     cis_extent_t reservation;  /* In VMM. */
     bool is_mirrored;          /* It is a peer's chunk, which we have mapped. */
 

@@ -157,8 +157,10 @@ cis_reason_t cis_memory_find(CUdeviceptr address, bool only_chunk,
         memory->ctx_id = ((memory->kind == CIS_KIND_LEGACY) && (ctx != NULL))
                              ? ctx->id
                              : CIS_NO_CTX_ID;
-        memory->gpu    = cis_device_gpu(pointer.device);
-        reason         = kinds[memory->kind]->describe(memory, ticket);
+        memory->has_unknown_ctx =
+            (memory->ctx_id != CIS_NO_CTX_ID) && (ctx->handle != pointer.owner);
+        memory->gpu = cis_device_gpu(pointer.device);
+        reason      = kinds[memory->kind]->describe(memory, ticket);
     }
 
     cis_scope_leave(&scope);

@@ -8,6 +8,7 @@
 #include "base/stats.h"
 #include "base/thread.h"
 #include "channel/words.h"
+#include "unmaps.h"
 
 #include <ucs/debug/log_def.h>
 
@@ -30,7 +31,7 @@ static UCS_LIST_HEAD(unfreed); /* Those that are live, or long FREED. */
 static UCS_LIST_HEAD(freed);   /* Those not looked at since their free. */
 
 static uint64_t chunk_changes;
-static bool has_subscribers; /* Since the last check. */
+static bool needs_check; /* As far as is known since the last one. */
 
 /* Frees are numbered. All up to returned have come back from the driver. */
 static struct {
@@ -92,6 +93,13 @@ static void set_state(cis_export_t *export, cis_export_state_t state,
     }
 }
 
+static void set_freed(cis_export_t *export, pthread_t thread)
+{
+    set_state(export, CIS_EXPORT_FREED, &freed);
+    export->freed_by    = thread;
+    export->free_number = ++frees.latest;
+}
+
 static void export_end(cis_export_t *export)
 {
     if (export->state != CIS_EXPORT_ENDED) {
@@ -143,16 +151,20 @@ static cis_export_t *next_to_check(void)
     return export;
 }
 
+/* A free that seemed refused may only have been put off: cuMemFreeAsync of
+ * cuMemAlloc memory takes effect when its stream is next synchronized. */
+static bool may_go_unreported(const cis_export_t *export)
+{
+    return !cis_process.sees_frees || (export->free_number != 0) ||
+           export->memory.has_unknown_ctx;
+}
+
 void cis_exports_check_unlocking(void)
 {
     const uint64_t clients = cis_clients_mask();
     unsigned budget        = CIS_CHECK_BUDGET;
 
-    if (!cis_exports_need_checks()) {
-        return;
-    }
-
-    has_subscribers = false;
+    needs_check = false;
     for (size_t left = ucs_list_length(&unfreed);
          (left > 0) && (budget > 0) && !ucs_list_is_empty(&unfreed) &&
          !cis_process.exiting;
@@ -160,9 +172,9 @@ void cis_exports_check_unlocking(void)
         cis_export_t *export = next_to_check();
 
         /* What is gone costs no budget: a reset takes all of it at once. */
-        if ((export->subscribers & clients) &&
+        if ((export->subscribers & clients) && may_go_unreported(export) &&
             (ask_driver_unlocking(export, NULL) != CIS_REASON_STALE_KEY)) {
-            has_subscribers = true;
+            needs_check = true;
             --budget;
         }
     }
@@ -170,7 +182,7 @@ void cis_exports_check_unlocking(void)
 
 bool cis_exports_need_checks(void)
 {
-    return has_subscribers && !cis_process.sees_frees;
+    return needs_check;
 }
 
 void cis_export_subscribe(const cis_client_t *client, uint64_t region,
@@ -185,13 +197,17 @@ void cis_export_subscribe(const cis_client_t *client, uint64_t region,
     }
 
     export->subscribers |= client->bit;
-    has_subscribers = true;
-    cis_thread_wake(&cis_worker);
+    if (may_go_unreported(export)) {
+        needs_check = true;
+        cis_thread_wake(&cis_worker);
+    }
 }
 
 static bool export_add(cis_export_t *export)
 {
     const cis_memory_t *memory = &export->memory;
+    const pthread_t *unmapper =
+        cis_unmaps_find(memory->base, memory->base + memory->size);
 
     export->region =
         (cis_region_t){.id           = cis_word_take(CIS_WORD_FOR_REGION),
@@ -212,6 +228,10 @@ static bool export_add(cis_export_t *export)
                    memory->base + memory->size);
     ++cis_stats[CIS_STAT_EXPORTS];
     chunk_changes += memory->kind == CIS_KIND_VMM;
+    if (unmapper != NULL) {
+        set_freed(export, *unmapper);
+    }
+
     return true;
 }
 
@@ -237,8 +257,11 @@ static cis_reason_t create_unlocking(uint64_t address, bool only_chunk,
 
     if ((cis_stats[CIS_STAT_EXPORTS] > CIS_FEW_EXPORTS) &&
         !ucs_list_is_empty(&unfreed)) {
-        has_subscribers = true; /* A check under way will miss this one. */
-        ask_driver_unlocking(next_to_check(), NULL);
+        cis_export_t *old = next_to_check();
+
+        /* A check under way will miss this one. */
+        needs_check |= may_go_unreported(old);
+        ask_driver_unlocking(old, NULL);
     }
 
     cis_unlock();
@@ -299,7 +322,7 @@ cis_reason_t cis_export_get_unlocking(uint64_t address, uint64_t buffer_id,
     return get_unlocking(address, buffer_id, false, md_bit, export_p);
 }
 
-/* UCM's hooks can be off without a sign, so the driver is always asked. */
+/* UCM's hooks can be off, so the driver is always asked. */
 cis_reason_t cis_export_next_chunk_unlocking(uint64_t *at, uint64_t md_bit,
                                              cis_export_t **export_p)
 {
@@ -509,9 +532,7 @@ void cis_exports_before_free(uint64_t address, size_t length)
         if (export->region.kind == CIS_KIND_POOL) {
             export_end(export);
         } else {
-            set_state(export, CIS_EXPORT_FREED, &freed);
-            export->freed_by    = pthread_self();
-            export->free_number = ++frees.latest;
+            set_freed(export, pthread_self());
         }
     }
 

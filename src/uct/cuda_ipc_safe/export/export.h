@@ -46,7 +46,7 @@ typedef struct {
      * stays meanwhile, and a free of its memory waits. */
     unsigned holds;
 
-    /* About its latest free. */
+    /* About its latest free, if the number is not 0. */
     pthread_t freed_by;
     uint64_t free_number;
 
