@@ -57,6 +57,8 @@ def command(directory: Path) -> List[str]:
         ":glibc.cpu.x86_rep_stosb_threshold=0x10000",
         "valgrind",
         "--quiet",
+        # Otherwise it misses UCM's hooks in code that has already run.
+        "--smc-check=all",
         "--tool=callgrind",
         "--separate-callers=64",
         "--separate-recs=1",

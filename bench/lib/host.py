@@ -246,9 +246,8 @@ def measure(transport: str, selected: List[Case]) -> Dict[str, Record]:
         if "delay" in found:
             figures[case.name]["delay"] = found["delay"]
 
-    # Under valgrind UCP can lose its registration cache, which adds work.
-    kinds = ("window", "lone", "keys", "chunked")
-    profiled = [c for c in selected if c.kind in kinds]
+    kinds = ("window", "lone", "tag", "lone tag", "keys", "chunked")
+    profiled = [c for c in selected if c.kind in kinds and not c.by_clock]
     if profiled:
         with tempfile.TemporaryDirectory() as name:
             run(callgrind.command(Path(name)), transport, profiled)
@@ -286,16 +285,18 @@ def judge(case: Case, safe: Record, stock: Record) -> Iterator[Row]:
         yield row("Driver calls", "calls", stock["calls"] + 1)
     elif case.kind == "keys":
         yield beside_stock("Driver calls", "calls")
-        yield row("Heap allocations", "allocations", 0)
-    elif case.kind == "chunked":
-        yield row("Heap allocations", "allocations", 0)
     elif "delay" in safe:
         yield row(DELAY, "delay", 1000)
-    elif not case.most_submissions:
+    elif case.kind == "no target":
         yield Row("Driver calls", case.name, safe["calls"], stock["calls"])
 
-    if case.kind in ("window", "lone"):
+    if "allocations" in safe:
         yield row("Heap allocations", "allocations", 0)
+        if case.kind in ("lone", "tag", "lone tag"):
+            yield beside_stock("Instructions", "instructions")._replace(
+                target=""
+            )
+    if case.kind in ("window", "lone"):
         yield row("System calls", "system_calls", 0)
         yield row("Process-wide locks", "locks", 0)
 
