@@ -281,6 +281,53 @@ TEST_F(Prompt, GatheredCopiesWakeOneWhoArmedBeforePostingThem)
     });
 }
 
+/* As NIXL's progress thread does, between two posts of a long transfer. */
+TEST_F(Prompt, AnotherThreadStartsABatchOnlyWhenTheOneBeforeHasEnded)
+{
+    NEEDS_SIM();
+    stage.setting("GATHER_TIME", "1000s");
+    stage.play(MiB, [](Importer &i) {
+        Hold hold;
+
+        post(i, 8);
+        in_threads(1, [&](int) {
+            i.iface.progress_a_while();
+            EXPECT_EQ(UCS_OK, i.iface.arm());
+            EXPECT_EQ(1U, started());
+
+            hold.release();
+            EXPECT_TRUE(i.iface.signalled());
+            i.iface.progress();
+            EXPECT_TRUE(
+                eventually([&] { return i.remote_bytes() == i.remote_model; }));
+        });
+        finish(i, 8);
+    });
+}
+
+TEST_F(Prompt, EachThreadThatHasPostedStartsTheBatchByWaiting)
+{
+    NEEDS_SIM();
+    stage.setting("GATHER_TIME", "1000s");
+    stage.play(MiB, [](Importer &i) {
+        Hold hold;
+
+        post(i, 8);
+        in_threads(1, [&](int) {
+            post(i, 1, 8);
+            i.iface.progress();
+            EXPECT_EQ(9U, started());
+        });
+
+        post(i, 8, 9);
+        in_threads(1, [&](int) { post(i, 1, 17); });
+        EXPECT_EQ(UCS_OK, i.iface.arm());
+        EXPECT_EQ(18U, started());
+        hold.release();
+        finish(i, 18);
+    });
+}
+
 TEST_F(Prompt, APostAfterAPauseStartsInItsOwnCall)
 {
     NEEDS_SIM();

@@ -3,6 +3,8 @@
  */
 #include "gather.h"
 
+#include <ucs/sys/compiler_def.h>
+
 #include <string.h>
 
 void cis_gather_cut(cis_gather_t *gather)
@@ -63,7 +65,8 @@ void cis_gather_add(cis_gather_t *gather, CUdeviceptr dst, CUdeviceptr src,
     uint8_t *end  = &gather->order[gather->target_count];
     unsigned last = gather->count - 1, index;
 
-    if ((at < end) && (gather->targets[*at].start < (target + size))) {
+    if (ucs_unlikely((at < end) &&
+                     (gather->targets[*at].start < (target + size)))) {
         if ((size <= gather->most_repeated) &&
             is_in_last_run(gather, dst, src, size)) {
             append(gather, dst, src, size);

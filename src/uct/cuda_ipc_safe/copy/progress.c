@@ -16,7 +16,7 @@ static unsigned advance(cis_peer_queue_t *queue, cis_scope_t *scope,
 {
     unsigned finished = cis_peer_queue_finish(queue, scope, limit, NULL);
 
-    if ((queue->open != NULL) &&
+    if ((queue->open != NULL) && !cis_peer_queue_is_anothers(queue) &&
         !(may_hold && cis_peer_queue_may_hold(queue))) {
         cis_peer_queue_submit(queue, scope);
     }

@@ -3,10 +3,10 @@
  *
  * An iface has a queue for each peer, which the endpoints to that peer share. A
  * copy on an idle queue, or a large or pageable one, is submitted at once.
- * Others gather in the open batch until it is full, until a flush or an arm, or
- * until progress finds no reason to hold it, or the timer finds it old. Batches
- * finish in order. Their operations then wait in the iface for progress to
- * complete them, and outlive their endpoint.
+ * Others gather in the open batch until it is full, until a flush, until
+ * progress or an arm finds no reason to hold it, or until the timer finds it
+ * old. Batches finish in order. Their operations then wait in the iface for
+ * progress to complete them, and outlive their endpoint.
  *
  * The iface's mutex guards all of it. Its own thread almost never contends:
  * the others are UCX's async thread during wire-up, our timer, our resumer, and
@@ -110,6 +110,8 @@ typedef struct {
     double opened_at; /* 0 until a post has left it open. */
     double grown_at;  /* When progress last saw it grow, to seen_ops. */
     unsigned seen_ops;
+    pthread_t poster;    /* Of its first operation. */
+    bool has_one_poster; /* That thread of the application's posted them all. */
     /* The local allocation used last. With an operation outstanding in it, it
      * cannot have been freed, so the driver need not be asked again. Its size
      * is 0 without an open batch. */

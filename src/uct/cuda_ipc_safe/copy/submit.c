@@ -351,11 +351,13 @@ static bool open_batch(cis_peer_queue_t *queue, cis_stream_t *stream,
         ucs_list_add_tail(&queue->iface->unfenced, &queue->unfenced_link);
     }
 
-    queue->open       = batch;
-    queue->open_ops   = 0;
-    queue->open_bytes = 0;
-    queue->seen_ops   = 0;
-    queue->opened_at  = 0;
+    queue->open           = batch;
+    queue->open_ops       = 0;
+    queue->open_bytes     = 0;
+    queue->seen_ops       = 0;
+    queue->opened_at      = 0;
+    queue->poster         = pthread_self();
+    queue->has_one_poster = !cis_thread_is_ours();
     return true;
 }
 
@@ -405,6 +407,18 @@ void cis_peer_queue_leave_open(cis_peer_queue_t *queue, cis_scope_t *scope)
     }
 }
 
+static bool is_young(const cis_peer_queue_t *queue, double now)
+{
+    return (now - queue->opened_at) < queue->iface->config.gather_time;
+}
+
+bool cis_peer_queue_is_anothers(const cis_peer_queue_t *queue)
+{
+    return (queue->oldest != NULL) && queue->has_one_poster &&
+           !pthread_equal(queue->poster, pthread_self()) &&
+           is_young(queue, cis_now());
+}
+
 bool cis_peer_queue_may_hold(cis_peer_queue_t *queue)
 {
     double now;
@@ -421,8 +435,7 @@ bool cis_peer_queue_may_hold(cis_peer_queue_t *queue)
         queue->grown_at = now;
     }
 
-    return ((now - queue->opened_at) < queue->iface->config.gather_time) &&
-           ((now - queue->grown_at) < CIS_GATHER_LULL);
+    return is_young(queue, now) && ((now - queue->grown_at) < CIS_GATHER_LULL);
 }
 
 void cis_iface_queue_put_fence(cis_iface_queue_t *iface, cis_ep_queue_t *ep)

@@ -31,6 +31,9 @@ static inline void cis_peer_queue_append(cis_peer_queue_t *queue, cis_op_t *op)
     queue->open_bytes += op->length;
     ++queue->open_ops;
     cis_batch_append(queue->open, op);
+    if (ucs_unlikely(!pthread_equal(queue->poster, pthread_self()))) {
+        queue->has_one_poster = false;
+    }
 }
 
 /* The queue's stream in ctx, which it makes if need be. NULL on failure. */
@@ -80,6 +83,11 @@ static inline bool cis_ep_queue_is_due(const cis_ep_queue_t *ep, size_t length,
  * came after a pause, or seems to be one of a few, and otherwise has the timer
  * watch it. */
 void cis_peer_queue_leave_open(cis_peer_queue_t *queue, cis_scope_t *scope);
+
+/* For progress and an arm: whether the open batch is behind a running one, and
+ * all another thread's. The caller then knows nothing of the burst's end, and
+ * NIXL's progress thread would cut a long one into small batches. */
+bool cis_peer_queue_is_anothers(const cis_peer_queue_t *queue);
 
 /* For progress: whether the open batch, which is behind a running one and still
  * growing, had better gather more. */
