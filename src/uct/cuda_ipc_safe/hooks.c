@@ -131,12 +131,14 @@ static void on_event(ucm_event_type_t type, ucm_event_t *event, void *arg)
     }
 
     if (type == UCM_EVENT_MEM_TYPE_FREE) {
+        /* First, since stock may unmap something in this thread. */
+        cis_stock_md_before_free(address, event->mem_type.size);
+
         /* UCM gives no type only for cuMemUnmap. */
         if (event->mem_type.mem_type == UCS_MEMORY_TYPE_UNKNOWN) {
             cis_runtime_before_unmap(address, event->mem_type.size);
         }
 
-        cis_stock_md_before_free(address, event->mem_type.size);
         cis_runtime_before_free(address, event->mem_type.size);
     } else {
         cis_runtime_after_allocation(address, event->mem_type.size);

@@ -65,9 +65,7 @@ void cis_runtime_after_allocation(uint64_t address, size_t length)
     int saved_errno = errno;
 
     if (!cis_is_forked()) {
-        cis_lock();
-        cis_unmaps_forget(address, address + length);
-        cis_unlock();
+        cis_exports_after_allocation(address, length);
         cis_registrations_follow(address, length, true);
     }
 

@@ -305,6 +305,23 @@ TEST_F(Prompt, AnotherThreadStartsABatchOnlyWhenTheOneBeforeHasEnded)
     });
 }
 
+TEST_F(Prompt, AnotherThreadStartsAnOldBatchAtOnce)
+{
+    NEEDS_SIM();
+    stage.setting("GATHER_TIME", "0us");
+    stage.play(MiB, [](Importer &i) {
+        Hold hold;
+
+        post(i, 8);
+        in_threads(1, [&](int) {
+            i.iface.progress();
+            EXPECT_EQ(8U, started());
+        });
+        hold.release();
+        finish(i, 8);
+    });
+}
+
 TEST_F(Prompt, EachThreadThatHasPostedStartsTheBatchByWaiting)
 {
     NEEDS_SIM();

@@ -4,6 +4,8 @@
 #include "channel/line.h"
 #include "common/places.h"
 
+#include <ucm/api/ucm.h>
+
 using namespace cis_test;
 
 namespace
@@ -74,6 +76,52 @@ void read_through_endpoints(Actor &me, const Offer &offer)
         ep.close();
         EXPECT_TRUE(eventually([] { return bool(imports_nothing()); }));
     }
+}
+
+/* The owner makes an arena of three chunks, and has pack offer it. Only the
+ * table tells the other node of them, so it must name each as it then is. */
+void read_a_changing_arena(const std::function<Offer(Actor &, Buffer &)> &pack)
+{
+    Stage stage;
+
+    place_pair(stage, 1);
+    stage.run(2, [&](Rank &r) {
+        Actor me(r);
+
+        if (r.id() == 0) {
+            EXPECT_TRUE(me.reads(r.recv<Offer>(1)));
+            r.notify(1);
+            return;
+        }
+
+        Buffer arena(3 * UNIT, Memory::VMM_FABRIC, 3);
+
+        me.offer(Memory::VMM_FABRIC, 2 * UNIT, 2); /* It makes the table. */
+        const Offer offer = pack(me, arena);
+
+        arena.fill(offer.seed);
+        r.send(0, offer);
+        r.await(0);
+    });
+}
+
+/* Runs change while a pack of the arena waits in call. */
+Offer pack_around(Actor &me, const Buffer &arena, const char *call,
+                  const std::function<void()> &change)
+{
+    Offer offer{};
+
+    sim().block(call);
+    in_threads(2, [&](int thread) {
+        if (thread == 0) {
+            offer = me.share(arena, 7);
+            return;
+        }
+        wait_until(call, [=] { return sim().waiting(call) > 0; });
+        change();
+        sim().unblock(call);
+    });
+    return offer;
 }
 
 } // namespace
@@ -353,6 +401,51 @@ TEST(ChunkTable, FollowsAChunkThatBeginsBeforeTheKey)
             it.buffer(part).fill(part.seed);
         });
         EXPECT_TRUE(me.reads(part, rkey));
+    });
+}
+
+TEST(ChunkTable, HasAChunkThatWasReplacedWhileItsHandleWasMade)
+{
+    read_a_changing_arena([](Actor &me, Buffer &arena) {
+        return pack_around(me, arena, "cuMemExportToShareableHandle", [&] {
+            arena.unmap_chunk(0);
+            arena.map_chunk(0);
+        });
+    });
+}
+
+TEST(ChunkTable, HasAChunkThatWasMappedWhileItWasWritten)
+{
+    read_a_changing_arena([](Actor &me, Buffer &arena) {
+        arena.unmap_chunk(1);
+        return pack_around(me, arena, "cuMemcpyAsync",
+                           [&] { arena.map_chunk(1); });
+    });
+}
+
+TEST(ChunkTable, HasAChunkThatWasPackedBeforeUcmReportedIt)
+{
+    read_a_changing_arena([](Actor &me, Buffer &arena) {
+        auto *subscribe = reinterpret_cast<decltype(&ucm_set_event_handler)>(
+            dlsym(RTLD_DEFAULT, "ucm_set_event_handler"));
+        static std::function<void()> before_ours;
+        Offer offer{};
+
+        EXPECT_EQ(UCS_OK,
+                  subscribe(
+                      UCM_EVENT_MEM_TYPE_ALLOC, -1,
+                      [](ucm_event_type_t, ucm_event_t *, void *) {
+                          if (auto run = std::exchange(before_ours, {})) {
+                              run();
+                          }
+                      },
+                      nullptr));
+        arena.unmap_chunk(1);
+        before_ours = [&] {
+            in_threads(1, [&](int) { offer = me.share(arena, 7); });
+        };
+        arena.map_chunk(1);
+        return offer;
     });
 }
 

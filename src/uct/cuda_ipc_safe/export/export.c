@@ -244,6 +244,30 @@ static cis_export_t *find_buffer(uint64_t address, uint64_t buffer_id)
                : NULL;
 }
 
+/* An unmap that ends while the lock is released leaves no trace, so the driver
+ * must show a chunk again until none has. */
+static cis_reason_t find_unlocking(uint64_t address, bool only_chunk,
+                                   cis_export_t *export)
+{
+    cis_reason_t reason = CIS_REASON_STALE_KEY;
+    uint64_t ended;
+
+    do {
+        ended = cis_unmaps_ended();
+        cis_unlock();
+        if ((reason != CIS_USABLE) ||
+            (cis_memory_check(&export->memory) != CIS_USABLE)) {
+            reason = cis_memory_find(address, only_chunk, &export->memory,
+                                     &export->ticket);
+        }
+
+        cis_lock();
+    } while ((reason == CIS_USABLE) && (export->memory.kind == CIS_KIND_VMM) &&
+             (ended != cis_unmaps_ended()));
+
+    return reason;
+}
+
 static cis_reason_t create_unlocking(uint64_t address, bool only_chunk,
                                      cis_export_t **export_p)
 {
@@ -264,10 +288,7 @@ static cis_reason_t create_unlocking(uint64_t address, bool only_chunk,
         ask_driver_unlocking(old, NULL);
     }
 
-    cis_unlock();
-    reason =
-        cis_memory_find(address, only_chunk, &export->memory, &export->ticket);
-    cis_lock();
+    reason = find_unlocking(address, only_chunk, export);
     if (reason != CIS_USABLE) {
         free(export);
         return reason;
@@ -449,6 +470,25 @@ void cis_exports_await_frees_unlocking(void)
         cis_lock();
         frees.returned = wanted;
     }
+}
+
+/* A chunk that was exported between its cuMemMap and this report was taken for
+ * its predecessor, on its way out. */
+void cis_exports_after_allocation(uint64_t address, size_t length)
+{
+    cis_export_t *export;
+
+    cis_lock();
+    cis_unmaps_forget(address, address + length);
+    export = cis_export_first(address, address + 1);
+    if ((export != NULL) && (export->region.kind == CIS_KIND_VMM) &&
+        (export->state == CIS_EXPORT_FREED) && !cis_process.exiting &&
+        (ask_driver_unlocking(export, NULL) == CIS_USABLE)) {
+        export->free_number = 0;
+        set_state(export, CIS_EXPORT_LIVE, &unfreed);
+    }
+
+    cis_unlock();
 }
 
 /* Earlier frees have most likely returned. What they left stays FREED. */

@@ -116,6 +116,9 @@ cis_reason_t cis_export_copy_unlocking(cis_export_t *export,
 /* Without the lock, just before the range is freed. */
 void cis_exports_before_free(uint64_t address, size_t length);
 
+/* Without the lock, once the range has been allocated or mapped. */
+void cis_exports_after_allocation(uint64_t address, size_t length);
+
 /* Ends the exports that no domain in md_mask has packed. It waits for importers
  * until deadline. */
 void cis_exports_end_unused_unlocking(uint64_t md_mask, double deadline);

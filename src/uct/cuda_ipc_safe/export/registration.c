@@ -38,6 +38,8 @@ static UCS_LIST_HEAD(domains);
 static UCS_LIST_HEAD(listed); /* Those with a key that names the table. */
 static cis_table_t by_id;
 
+static _Atomic uint64_t allocations; /* How many UCM has reported. */
+
 cis_registration_t *cis_registration_create(cis_domain_t *domain,
                                             uint64_t address, size_t length)
 {
@@ -240,10 +242,12 @@ static cis_reason_t finish_key(cis_registration_t *registration, cis_key_t *key)
 }
 
 /* Without hooks we would miss the chunks that are mapped later. A copy to one
- * would then fail, where another route would have carried it. */
-static void list_chunks(cis_registration_t *registration, cis_key_t *key)
+ * would then fail, where another route would have carried it. Returns whether
+ * one may have been mapped after packing began, and before it was followed. */
+static bool list_chunks(cis_registration_t *registration, cis_key_t *key,
+                        uint64_t allocations_before)
 {
-    bool is_allowed = key->flags & CIS_KEY_CHUNK_TABLE;
+    bool is_allowed = key->flags & CIS_KEY_CHUNK_TABLE, may_lack_one = false;
 
     key->flags &= ~CIS_KEY_CHUNK_TABLE;
     if (is_allowed && cis_process.has_hooks &&
@@ -253,8 +257,11 @@ static void list_chunks(cis_registration_t *registration, cis_key_t *key)
         registration->reservation = key->ticket.span.reservation;
         ucs_list_del(&registration->listed_link);
         ucs_list_add_tail(&listed, &registration->listed_link);
+        may_lack_one = allocations != allocations_before;
         cis_unlock();
     }
+
+    return may_lack_one;
 }
 
 static bool overlaps(const cis_registration_t *registration, uint64_t start,
@@ -286,6 +293,7 @@ void cis_registrations_follow(uint64_t address, size_t length, bool is_mapped)
     uint64_t md_bits = 0;
 
     cis_lock();
+    allocations += is_mapped;
     ucs_list_for_each (registration, &listed, listed_link) {
         if (overlaps(registration, address, address + length)) {
             md_bits |= registration->md_bit;
@@ -304,10 +312,13 @@ void cis_registrations_follow(uint64_t address, size_t length, bool is_mapped)
     }
 }
 
-void cis_registration_pack(cis_registration_t *registration, uint64_t address,
-                           size_t length, uint16_t flags, void *packed)
+/* Returns as list_chunks does. */
+static bool pack_once(cis_registration_t *registration, uint64_t address,
+                      size_t length, uint16_t flags, void *packed)
 {
-    cis_reason_t reason = CIS_REASON_NO_CONTEXT;
+    cis_reason_t reason         = CIS_REASON_NO_CONTEXT;
+    uint64_t allocations_before = allocations;
+    bool may_lack_one           = false;
     unsigned long long buffer_id;
     cis_key_t key;
 
@@ -335,13 +346,23 @@ void cis_registration_pack(cis_registration_t *registration, uint64_t address,
     }
 
     if (reason == CIS_USABLE) {
-        list_chunks(registration, &key);
+        may_lack_one = list_chunks(registration, &key, allocations_before);
     } else {
         key = (cis_key_t){.reason = reason, .owner.process = cis_process.id};
     }
 
     cis_key_seal(&key);
     memcpy(packed, &key, sizeof(key));
+    return may_lack_one;
+}
+
+void cis_registration_pack(cis_registration_t *registration, uint64_t address,
+                           size_t length, uint16_t flags, void *packed)
+{
+    /* By the second time, the registration follows every new chunk. */
+    if (pack_once(registration, address, length, flags, packed)) {
+        pack_once(registration, address, length, flags, packed);
+    }
 }
 
 uint64_t cis_registration_covers(uint64_t id, uint64_t start, uint64_t end)

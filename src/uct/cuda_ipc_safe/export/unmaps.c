@@ -9,6 +9,7 @@
 /* A thread that has ended leaves its last one, so the oldest must make room. */
 #define CIS_MOST_UNMAPS 256
 
+static uint64_t dropped;
 static unsigned count;
 static struct {
     pthread_t thread;
@@ -18,6 +19,12 @@ static struct {
 static void drop(unsigned i)
 {
     memmove(&unmaps[i], &unmaps[i + 1], (--count - i) * sizeof(*unmaps));
+    ++dropped;
+}
+
+uint64_t cis_unmaps_ended(void)
+{
+    return dropped;
 }
 
 /* Returns count if none overlaps the range. */

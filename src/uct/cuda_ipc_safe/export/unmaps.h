@@ -22,6 +22,9 @@ void cis_unmaps_add(uint64_t start, uint64_t end);
 /* The range has been mapped. */
 void cis_unmaps_forget(uint64_t start, uint64_t end);
 
+/* Grows whenever a call is taken to have returned. */
+uint64_t cis_unmaps_ended(void);
+
 /* The thread that may be unmapping some of the range, or NULL. */
 const pthread_t *cis_unmaps_find(uint64_t start, uint64_t end);
 
