@@ -414,6 +414,18 @@ TEST(ChunkTable, HasAChunkThatWasReplacedWhileItsHandleWasMade)
     });
 }
 
+TEST(ChunkTable, HasTheSuccessorOfAChunkThatWentBeforeItsHandleWasMade)
+{
+    read_a_changing_arena([](Actor &me, Buffer &arena) {
+        const Offer offer =
+            pack_around(me, arena, "cuMemRetainAllocationHandle",
+                        [&] { arena.unmap_chunk(0); });
+
+        arena.map_chunk(0);
+        return offer;
+    });
+}
+
 TEST(ChunkTable, HasAChunkThatWasMappedWhileItWasWritten)
 {
     read_a_changing_arena([](Actor &me, Buffer &arena) {

@@ -112,8 +112,8 @@ static cis_reason_t find_extent(CUdeviceptr address,
                : CIS_REASON_EXPORT_FAILED;
 }
 
-cis_reason_t cis_memory_find(CUdeviceptr address, bool only_chunk,
-                             cis_memory_t *memory, cis_ticket_t *ticket)
+static cis_reason_t find_once(CUdeviceptr address, bool only_chunk,
+                              cis_memory_t *memory, cis_ticket_t *ticket)
 {
     cis_scope_t scope = CIS_SCOPE_INIT;
     cis_pointer_t pointer;
@@ -171,6 +171,24 @@ cis_reason_t cis_memory_find(CUdeviceptr address, bool only_chunk,
     return reason;
 }
 
+/* Each answer comes by address, and one thread may replace a chunk while
+ * another packs its arena. */
+cis_reason_t cis_memory_find(CUdeviceptr address, bool only_chunk,
+                             cis_memory_t *memory, cis_ticket_t *ticket)
+{
+    unsigned long long id;
+    cis_reason_t reason;
+
+    do {
+        memory->kind = CIS_KIND_NONE;
+        reason       = find_once(address, only_chunk, memory, ticket);
+    } while ((memory->kind == CIS_KIND_VMM) &&
+             (cis_driver_buffer_id(address, &id) == CUDA_SUCCESS) &&
+             (id != memory->buffer_id));
+
+    return reason;
+}
+
 bool cis_memory_is_unshareable(CUdeviceptr address)
 {
     cis_pointer_t pointer;
@@ -185,7 +203,7 @@ cis_extent_t cis_memory_reservation(CUdeviceptr address)
     cis_pointer_t pointer;
 
     return ((query(address, &pointer) == CUDA_SUCCESS) && !pointer.is_managed &&
-            (pointer.buffer_id == 0))
+            ((pointer.buffer_id == 0) || (kind_of(&pointer) == CIS_KIND_VMM)))
                ? pointer.range
                : (cis_extent_t){0};
 }

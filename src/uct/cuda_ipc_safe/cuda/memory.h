@@ -19,7 +19,7 @@ cis_reason_t cis_memory_find(CUdeviceptr address, bool only_chunk,
 /* Whether it is managed memory, or from a pool that has no handle type. */
 bool cis_memory_is_unshareable(CUdeviceptr address);
 
-/* The VMM reservation around a hole. Its size is 0 if there is none. */
+/* The VMM reservation around a hole or a chunk, or one of size 0. */
 cis_extent_t cis_memory_reservation(CUdeviceptr address);
 
 /* With the lock held. */

@@ -160,10 +160,8 @@ static cis_reason_t pack_chunks_unlocking(cis_extent_t range,
     }
 }
 
-/* hole is the reservation around the first byte, if no memory is there. */
 static cis_reason_t pack_range_unlocking(cis_extent_t range, uint64_t buffer_id,
-                                         cis_extent_t hole, uint64_t md_bit,
-                                         cis_key_t *key)
+                                         uint64_t md_bit, cis_key_t *key)
 {
     cis_export_t *export;
     cis_reason_t reason;
@@ -172,11 +170,19 @@ static cis_reason_t pack_range_unlocking(cis_extent_t range, uint64_t buffer_id,
         return CIS_REASON_NOT_DEVICE_MEMORY;
     }
 
-    if (hole.size != 0) {
-        return pack_chunks_unlocking(range, hole, NULL, md_bit, key);
+    reason = cis_export_get_unlocking(range.base, buffer_id, md_bit, &export);
+    if (reason == CIS_REASON_NOT_DEVICE_MEMORY) {
+        cis_extent_t around;
+
+        /* The range may begin in a hole. */
+        cis_unlock();
+        around = cis_memory_reservation(range.base);
+        cis_lock();
+        if (around.size != 0) {
+            return pack_chunks_unlocking(range, around, NULL, md_bit, key);
+        }
     }
 
-    reason = cis_export_get_unlocking(range.base, buffer_id, md_bit, &export);
     if (reason != CIS_USABLE) {
         return reason;
     }
@@ -324,20 +330,15 @@ static bool pack_once(cis_registration_t *registration, uint64_t address,
 
     key.flags = flags;
     if (!cis_is_forked()) {
-        cis_extent_t hole  = {0};
         cis_extent_t range = (address != 0) ? (cis_extent_t){address, length}
                                             : registration->range;
 
         /* A failure leaves 0, which matches no export and gets a closer look.
          */
         cis_driver_buffer_id(range.base, &buffer_id);
-        if (buffer_id == 0) {
-            hole = cis_memory_reservation(range.base);
-        }
-
         cis_lock();
-        reason = pack_range_unlocking(range, buffer_id, hole,
-                                      registration->md_bit, &key);
+        reason =
+            pack_range_unlocking(range, buffer_id, registration->md_bit, &key);
         if (reason == CIS_USABLE) {
             reason = finish_key(registration, &key);
         }
