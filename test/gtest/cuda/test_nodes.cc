@@ -2,6 +2,7 @@
  * Peers on other simulated nodes, in and out of a multi-node NVLink fabric. */
 
 #include "channel/line.h"
+#include "common/interpose.h"
 #include "common/places.h"
 
 #include <ucm/api/ucm.h>
@@ -122,6 +123,24 @@ Offer pack_around(Actor &me, const Buffer &arena, const char *call,
         sim().unblock(call);
     });
     return offer;
+}
+
+decltype(&cuPointerGetAttributes) real_query;
+std::function<void()> after_last_look;
+
+/* The module asks for many attributes of a new chunk, and last for its id. */
+CUresult query_and_meddle(unsigned count, CUpointer_attribute *attributes,
+                          void **data, CUdeviceptr address)
+{
+    static thread_local bool has_described;
+    const CUresult result = real_query(count, attributes, data, address);
+
+    if (std::exchange(has_described, count > 1) && (count == 1)) {
+        if (auto run = std::exchange(after_last_look, {})) {
+            run();
+        }
+    }
+    return result;
 }
 
 } // namespace
@@ -411,6 +430,30 @@ TEST(ChunkTable, HasAChunkThatWasReplacedWhileItsHandleWasMade)
             arena.unmap_chunk(0);
             arena.map_chunk(0);
         });
+    });
+}
+
+/* The second unmap ends the record of the first. */
+TEST(ChunkTable, LacksAChunkThatWentJustAfterTheDriverShowedIt)
+{
+    read_a_changing_arena([](Actor &me, Buffer &arena) {
+        CHECK_CU(cuGetProcAddress("cuPointerGetAttributes",
+                                  reinterpret_cast<void **>(&real_query), 12000,
+                                  CU_GET_PROC_ADDRESS_LEGACY_STREAM, nullptr));
+        replace_in_module(reinterpret_cast<void *>(real_query),
+                          reinterpret_cast<void *>(query_and_meddle));
+        after_last_look = [&] {
+            arena.unmap_chunk(0);
+            arena.unmap_chunk(2);
+        };
+
+        const uint64_t before = counter("exports");
+        const Offer offer     = me.share(arena, 7);
+
+        EXPECT_EQ(1U, counter("exports") - before);
+        arena.map_chunk(0);
+        arena.map_chunk(2);
+        return offer;
     });
 }
 
